@@ -1,0 +1,55 @@
+//! The consumers that are written in Rust. `run` describes what a consumer takes and prints.
+
+mod outrigger;
+mod rdkafka;
+mod stream;
+mod tally;
+
+use std::thread;
+
+use clap::{Parser, ValueEnum};
+
+use self::tally::Tally;
+use crate::Result;
+
+/// As the first argument, makes this binary a consumer.
+pub const SUBCOMMAND: &str = "consumer";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Kind {
+    Rdkafka,
+    Outrigger,
+}
+
+#[derive(Parser)]
+pub struct Job {
+    kind: Kind,
+    /// Of the brokers, or of the sidecar.
+    address: String,
+    group: String,
+    topic: String,
+    lanes: usize,
+    records: u64,
+    #[arg(value_parser = setting)]
+    settings: Vec<(String, String)>,
+}
+
+impl Job {
+    pub fn run(&self) -> Result {
+        let mut tally = Tally::new(self.lanes, self.records);
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+        match self.kind {
+            Kind::Rdkafka => rdkafka::consume(self, &mut tally)?,
+            Kind::Outrigger => runtime()?.block_on(outrigger::consume(self, &mut tally))?,
+        }
+        println!("figures {}", tally.figures());
+        loop {
+            thread::park();
+        }
+    }
+}
+
+fn setting(text: &str) -> Result<(String, String)> {
+    let (key, value) = text.split_once('=').ok_or("a setting is KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

@@ -1,0 +1,95 @@
+//! A `Consume` call to the sidecar.
+
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Streaming, transport::Endpoint};
+
+use self::proto::{
+    Batch, ConsumeRequest, ConsumeResponse, SettleRequest, Settlement, Subscribe, Subscription, Window,
+    consume_request::Request, consumer_service_client::ConsumerServiceClient, event::Event,
+};
+use super::Job;
+use crate::Result;
+
+#[allow(dead_code, clippy::all, reason = "generated")]
+pub mod proto {
+    tonic::include_proto!("outrigger.v1");
+}
+
+/// Larger than what the sidecar has out at once, so that HTTP/2's flow control never makes it wait.
+const HTTP2_WINDOW_BYTES: u32 = 64 << 20;
+/// At the default of 16 KiB, a response is cut into hundreds of frames.
+const HTTP2_FRAME_BYTES: u32 = 1 << 20;
+
+pub struct Stream {
+    /// Bounded in effect: it holds at most one settlement for each record that is out.
+    requests: UnboundedSender<ConsumeRequest>,
+    responses: Streaming<ConsumeResponse>,
+}
+
+impl Stream {
+    pub async fn open(job: &Job) -> Result<Self> {
+        let channel = Endpoint::from_shared(format!("http://{}", job.address))?
+            .initial_stream_window_size(HTTP2_WINDOW_BYTES)
+            .initial_connection_window_size(HTTP2_WINDOW_BYTES)
+            .max_frame_size(HTTP2_FRAME_BYTES)
+            .connect()
+            .await?;
+        let (requests, outgoing) = mpsc::unbounded_channel();
+        requests.send(ConsumeRequest { request: Some(Request::Subscribe(subscribe(job)?)) })?;
+        let responses = ConsumerServiceClient::new(channel).consume(UnboundedReceiverStream::new(outgoing)).await?;
+        Ok(Self { requests, responses: responses.into_inner() })
+    }
+
+    /// The batches of the next response. Safe to cancel.
+    pub async fn receive(&mut self) -> Result<Vec<Batch>> {
+        let response = self.responses.message().await?.ok_or("the sidecar ended the stream early")?;
+        batches(response)
+    }
+
+    pub fn settle(&self, settlements: Vec<Settlement>) {
+        if !settlements.is_empty() {
+            let request = Request::Settle(SettleRequest { settlements, wait_for_commit: false });
+            // If the call has ended, the next `receive` tells why.
+            let _ = self.requests.send(ConsumeRequest { request: Some(request) });
+        }
+    }
+
+    /// Returns once the last ack is committed.
+    pub async fn close(mut self) -> Result {
+        drop(self.requests);
+        while let Some(response) = self.responses.message().await? {
+            if !batches(response)?.is_empty() {
+                return Err("records came after the last one".into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The job's settings are named after the fields that they set.
+fn subscribe(job: &Job) -> Result<Subscribe> {
+    let subscription = Subscription { group: job.group.clone(), topics: vec![job.topic.clone()], ..Default::default() };
+    let mut window = Window::default();
+    for (key, value) in &job.settings {
+        match key.as_str() {
+            "max_records" => window.max_records = Some(value.parse()?),
+            "max_bytes" => window.max_bytes = Some(value.parse()?),
+            "max_batch_records" => window.max_batch_records = Some(value.parse()?),
+            "max_batches_per_partition" => window.max_batches_per_partition = Some(value.parse()?),
+            _ => return Err(format!("the Rust client has no setting {key}").into()),
+        }
+    }
+    Ok(Subscribe { subscription: Some(subscription), window: Some(window), ..Default::default() })
+}
+
+fn batches(response: ConsumeResponse) -> Result<Vec<Batch>> {
+    for event in response.events.into_iter().filter_map(|event| event.event) {
+        match event {
+            Event::Notice(notice) if notice.code != "JOINING" => eprintln!("{}: {}", notice.code, notice.message),
+            Event::Withdrawn(_) | Event::Stale(_) => return Err(format!("the sidecar sent {event:?}").into()),
+            _ => {}
+        }
+    }
+    Ok(response.batches)
+}

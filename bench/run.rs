@@ -1,0 +1,81 @@
+//! One contestant reads one topic in a new group, and is measured and checked.
+//!
+//! Whatever its language, a consumer takes the arguments `ADDRESS GROUP TOPIC LANES RECORDS [KEY=VALUE]...`, fails if a
+//! record is out of order, and prints three lines:
+//!
+//! 1. `first`, on its first record;
+//! 2. `last`, when it has dealt with its last one;
+//! 3. `figures` and a JSON object of numbers, once it has committed. `seconds` is the time between the other two.
+//!
+//! It then stays until it is killed, because a process that has ended no longer shows its peak memory.
+
+use std::{collections::HashMap, time::Duration};
+
+use crate::{Result, contestant::Contestant, process::Process, sidecar::Sidecar, stage::Stage, topic::Topic};
+
+/// What a process used. CPU counts from the first record to the last, memory over its whole life.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub cpu_ns_per_record: f64,
+    pub peak_rss_mb: f64,
+}
+
+pub struct Outcome {
+    records: u64,
+    figures: HashMap<String, f64>,
+    pub consumer: Usage,
+    pub sidecar: Option<Usage>,
+}
+
+impl Outcome {
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        self.figures.get(name).copied()
+    }
+
+    pub fn rate(&self) -> Option<f64> {
+        Some(self.records as f64 / self.figure("seconds")?)
+    }
+}
+
+/// Measures a contestant on a topic that is already loaded.
+pub fn drain(stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
+    follow(stage, contestant, topic, || Ok(()))
+}
+
+/// Measures a contestant on a topic that `produce` completes. It is called once the first record has arrived.
+pub fn follow(
+    stage: &Stage,
+    contestant: &Contestant,
+    topic: &Topic,
+    produce: impl FnOnce() -> Result,
+) -> Result<Outcome> {
+    let group = stage.fresh_name("group");
+    let records = topic.shape.records;
+    let mut command = contestant.program.command(stage)?;
+    let sidecar = contestant.program.uses_sidecar().then(|| Sidecar::start(stage)).transpose()?;
+    let address = sidecar.as_ref().map_or(stage.kafka.address(), |sidecar| sidecar.address.clone());
+    command.args([&address, &group, &topic.name, &topic.shape.lanes().to_string(), &records.to_string()]);
+    let consumer = Process::talking("the consumer", command.args(contestant.settings).args(&stage.options.settings));
+
+    let processes: Vec<&Process> = [&consumer].into_iter().chain(sidecar.iter().map(|it| &it.process)).collect();
+    let cpu = || processes.iter().map(|process| process.cpu()).collect::<Result<Vec<Duration>>>();
+    consumer.await_line("first")?;
+    let before = cpu()?;
+    produce()?;
+    consumer.await_line("last")?;
+    let after = cpu()?;
+    let figures = serde_json::from_str(&consumer.await_line("figures")?)?;
+    let usage = |index: usize| -> Result<Usage> {
+        Ok(Usage {
+            cpu_ns_per_record: (after[index] - before[index]).as_nanos() as f64 / records as f64,
+            peak_rss_mb: processes[index].peak_rss_bytes()? as f64 / 1e6,
+        })
+    };
+    let outcome =
+        Outcome { records, figures, consumer: usage(0)?, sidecar: sidecar.as_ref().map(|_| usage(1)).transpose()? };
+
+    // Before the sidecar stops, whose last commit could make up for one that it confirmed too early.
+    topic.check_committed(stage, &group)?;
+    sidecar.map(Sidecar::stop).transpose()?;
+    Ok(outcome)
+}

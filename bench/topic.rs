@@ -1,0 +1,129 @@
+//! Creates topics, writes checkable records to them, and asks the broker what a group committed.
+
+use std::{process::Command, thread, time::Duration};
+
+use rdkafka::{
+    error::{KafkaError, RDKafkaErrorCode},
+    producer::{BaseProducer, BaseRecord, Producer},
+};
+
+use crate::{
+    Result,
+    payload::Payload,
+    stage::{Stage, complete},
+};
+
+/// Only a broken broker takes this long.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// For a backlog: full, uncompressed batches of 128 KiB.
+const BULK: &[(&str, &str)] = &[
+    ("batch.size", "131072"),
+    ("linger.ms", "1000"),
+    ("queue.buffering.max.messages", "500000"),
+    ("queue.buffering.max.kbytes", "131072"),
+];
+
+/// What a topic holds once it is written.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub partitions: u32,
+    pub records: u64,
+    pub value_bytes: usize,
+}
+
+impl Shape {
+    pub fn lanes(&self) -> u32 {
+        self.partitions
+    }
+}
+
+pub struct Topic {
+    pub name: String,
+    pub shape: Shape,
+}
+
+impl Topic {
+    pub fn create(stage: &Stage, shape: Shape) -> Self {
+        let name = stage.fresh_name("topic");
+        stage.kafka.create_topic(&name, shape.partitions as i32, &[]);
+        Self { name, shape }
+    }
+
+    /// Creates a topic that already holds all of its records.
+    pub fn load(stage: &Stage, shape: Shape) -> Result<Self> {
+        eprintln!("loading {} records of {} bytes", shape.records, shape.value_bytes);
+        let topic = Self::create(stage, shape);
+        let mut writer = topic.writer(stage, BULK)?;
+        (0..shape.records).try_for_each(|_| writer.send(0))?;
+        writer.flush()?;
+        // Otherwise the kernel would write the log to disk during somebody's run.
+        complete(&mut Command::new("sync"))?;
+        Ok(topic)
+    }
+
+    pub fn writer(&self, stage: &Stage, settings: &[(&str, &str)]) -> Result<Writer<'_>> {
+        let mut config = stage.kafka.client_config();
+        // Without idempotence a retry could reorder records, and the consumer would get the blame.
+        config.set("enable.idempotence", "true").set("delivery.report.only.error", "true");
+        for (key, value) in settings {
+            config.set(*key, *value);
+        }
+        let mut value = vec![0; self.shape.value_bytes];
+        fastrand::Rng::with_seed(1).fill(&mut value);
+        let sequences = vec![0; self.shape.lanes() as usize];
+        Ok(Writer { topic: self, producer: config.create()?, value, sequences, sent: 0 })
+    }
+
+    /// Fails unless the log holds every record, and `group` has committed the end of every partition.
+    pub fn check_committed(&self, stage: &Stage, group: &str) -> Result {
+        let partitions = self.shape.partitions as i32;
+        let ends = stage.kafka.end_offsets(&self.name, partitions);
+        let committed = stage.kafka.committed(group, &self.name, partitions);
+        if !committed.iter().copied().eq(ends.iter().copied().map(Some)) {
+            return Err(format!("the partitions end at {ends:?}, but the commits are at {committed:?}").into());
+        }
+        let records = ends.iter().sum::<i64>() as u64;
+        if records != self.shape.records {
+            return Err(format!("the log holds {records} records, not {}", self.shape.records).into());
+        }
+        Ok(())
+    }
+}
+
+pub struct Writer<'a> {
+    topic: &'a Topic,
+    producer: BaseProducer,
+    value: Vec<u8>,
+    /// The next sequence number of each lane.
+    sequences: Vec<u32>,
+    sent: u64,
+}
+
+impl Writer<'_> {
+    pub fn send(&mut self, due_ns: u64) -> Result {
+        let Topic { name, shape } = self.topic;
+        let lane = (self.sent % u64::from(shape.partitions)) as u32;
+        let sequence = &mut self.sequences[lane as usize];
+        Payload { lane, sequence: *sequence, due_ns }.write(&mut self.value);
+        *sequence += 1;
+        self.sent += 1;
+
+        let partition = (lane % shape.partitions) as i32;
+        let mut record = BaseRecord::<[u8], [u8]>::to(name).partition(partition).payload(&self.value);
+        loop {
+            match self.producer.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), refused)) => record = refused,
+                Err((error, _)) => return Err(error.into()),
+            }
+            // A record that failed keeps its room in the queue until it is polled for.
+            self.producer.poll(Duration::ZERO);
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    pub fn flush(&self) -> Result {
+        Ok(self.producer.flush(TIMEOUT)?)
+    }
+}
