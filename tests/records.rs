@@ -1,0 +1,130 @@
+//! A record arrives as it was written.
+
+use crate::support::{raw_produce::write_with_headers, *};
+
+fn headers(record: &Record) -> Vec<(&str, Option<Vec<u8>>)> {
+    record.headers.iter().map(|header| (&*header.name, header.value.as_ref().map(|value| value.to_vec()))).collect()
+}
+
+#[test]
+fn null_empty_and_binary_parts_arrive_unchanged() {
+    let odd_headers = vec![
+        ("null", None),
+        ("empty", Some(vec![])),
+        ("two", Some(vec![0x02])),
+        ("binary", Some(vec![0xff, 0, 0xfe])),
+        ("twice", Some(b"1".to_vec())),
+        ("twice", Some(b"2".to_vec())),
+        ("", Some(b"nameless".to_vec())),
+        ("größe", Some(vec![7; 300])),
+    ];
+    let written = [
+        Entry::default().at(1),
+        Entry::of("").key("").at(1_700_000_000_123),
+        Entry::of([0, 0xff, 0x80]).key([0xc3, 0x28]).at(5),
+        Entry { headers: odd_headers.clone(), ..Entry::of(vec![b'v'; 70_000]).at(6) },
+        Entry { headers: odd_headers, ..Entry::default().key("gone").at(7) },
+    ];
+    let topic = Topic::new(1);
+    topic.write(written.clone());
+    let sidecar = Sidecar::start();
+
+    let consumed = sidecar.attach(topic.subscribe()).consume(written.len());
+    let tailed = sidecar.client().tail(topic.tail()).unwrap().batches;
+
+    assert_eq!((&consumed[0].topic, consumed[0].partition), (&topic.name, Some(0)));
+    assert_eq!(records(&tailed), records(&consumed));
+    for (record, entry) in records(&consumed).into_iter().zip(&written) {
+        assert_eq!(record.key.as_deref(), entry.key.as_deref());
+        assert_eq!(record.value.as_deref(), entry.value.as_deref());
+        assert_eq!(record.tombstone, entry.value.is_none());
+        assert_eq!(Some(record.timestamp_ms), entry.timestamp_ms);
+        assert_eq!(headers(record), entry.headers);
+        assert_eq!((record.redeliveries, record.failed_attempts), (0, 0));
+        assert_eq!((&*record.key_text, &*record.value_text), ("", ""));
+    }
+}
+
+#[test]
+fn header_name_that_is_not_text_is_made_readable() {
+    let topic = Topic::new(1);
+    write_with_headers(&topic, b"v", &[(b"a\xffb", b"1"), (b"cut\0off", b"2")]);
+    let sidecar = Sidecar::start();
+
+    let batch = sidecar.attach(topic.subscribe()).batch();
+
+    assert_eq!(headers(&batch.records[0]), [("a\u{fffd}b", Some(b"1".to_vec())), ("cut", Some(b"2".to_vec()))]);
+}
+
+#[test]
+fn record_with_too_many_headers_comes_without_them_and_with_a_notice() {
+    let topic = Topic::new(1);
+    write_with_headers(&topic, b"crowded", &vec![(&b"h"[..], &b""[..]); 100_001]);
+    let sidecar = Sidecar::start();
+    let mut stream = sidecar.attach(topic.subscribe());
+
+    let batches = stream.consume(1);
+
+    assert_eq!(values(&batches), ["crowded"]);
+    assert_eq!(batches[0].records[0].headers.len(), 0);
+    assert_eq!(stream.await_notice("HEADERS_UNREADABLE").offset, Some(0));
+}
+
+#[test]
+fn every_compression_codec_is_read() {
+    let topic = Topic::new(1);
+    let mut written = Vec::new();
+    for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
+        // Repetitive, since a producer sends a batch uncompressed if that is smaller.
+        let values: Vec<_> = (0..200).map(|index| format!("{codec} {index} ").repeat(20)).collect();
+        topic.writer(&[("compression.codec", codec)]).write(values.iter().map(|value| Entry::of(&**value)));
+        written.extend(values);
+    }
+    let sidecar = Sidecar::start();
+
+    assert_eq!(values(&sidecar.attach(topic.subscribe()).consume(1000)), written);
+}
+
+#[test]
+fn text_adds_readable_copies_in_every_call() {
+    let topic = Topic::new(1);
+    topic.write([Entry::of(*b"caf\xc3\xa9 \xff").key("k")]);
+    let sidecar = Sidecar::start();
+    let client = sidecar.client();
+
+    let pulled = client.pull(PullRequest { text: true, ..topic.pull() }).unwrap().batches;
+    client.settle([release(&pulled[0])]).unwrap();
+    let consumed = sidecar.attach(Subscribe { text: true, ..topic.subscribe() }).consume(1);
+    let tailed = client.tail(TailRequest { text: true, ..topic.tail() }).unwrap().batches;
+
+    for batches in [pulled, consumed, tailed] {
+        let record = &batches[0].records[0];
+        assert_eq!((&*record.key_text, &*record.value_text), ("k", "café \u{fffd}"));
+        assert_eq!(record.value(), b"caf\xc3\xa9 \xff");
+    }
+}
+
+#[test]
+fn record_over_4_mib_waits_for_a_client_that_can_take_it() {
+    let topic = Topic::new(2);
+    let large = vec![b'x'; 5 << 20];
+    topic.write([Entry::of("before"), Entry::of(large.clone()), Entry::of("after")]);
+    let sidecar = Sidecar::start();
+    let mut small = sidecar.attach(topic.subscribe());
+
+    assert_eq!(values(&small.consume(1)), ["before"]);
+    let notice = small.await_notice("RECORD_TOO_LARGE");
+    assert!(notice.message.contains("max_message_bytes"), "{notice:?}");
+    assert_eq!((&notice.topic, notice.partition, notice.offset), (&topic.name, Some(0), Some(1)));
+    topic.write([Entry::of("elsewhere").partition(1)]);
+    assert_eq!(values(&small.consume(1)), ["elsewhere"]);
+    small.finish().unwrap();
+    assert_eq!(topic.committed(), [1, 1]);
+
+    let subscribe = topic.subscribe().with_window(|window| window.max_message_bytes = Some(8 << 20));
+    let mut roomy = sidecar.client().receiving_up_to(8 << 20).attach(subscribe).unwrap();
+    let batches = roomy.consume(2);
+    assert_eq!(offsets(&batches), [1, 2]);
+    assert!(batches[0].records[0].value() == large);
+    topic.await_committed(&[3, 1]);
+}

@@ -1,0 +1,55 @@
+//! The harness. A case makes its own `Topic` and `Sidecar`, and talks to it through a `Stream` or a `Client`.
+
+pub mod client;
+// The benchmark uses parts that the tests do not.
+#[allow(dead_code)]
+pub mod kafka;
+pub mod process;
+pub mod raw_produce;
+pub mod requests;
+pub mod sidecar;
+pub mod stream;
+pub mod topic;
+pub mod wait;
+
+pub mod proto {
+    tonic::include_proto!("outrigger.v1");
+}
+
+use std::sync::LazyLock;
+
+pub use std::time::{Duration, Instant};
+
+pub use self::{
+    client::{Client, assert_refused},
+    kafka::{Kafka, Port},
+    process::Process,
+    proto::{event::Event, *},
+    requests::*,
+    sidecar::{Sidecar, outrigger},
+    stream::Stream,
+    topic::{Entry, Topic},
+    wait::*,
+};
+pub use tonic::Code;
+
+/// The login on the shared broker's SASL listener. It may do only what a case grants.
+pub const SASL_USER: (&str, &str) = ("app", "app-secret");
+
+/// The broker that all cases share. A case that stops a broker starts its own.
+pub fn broker() -> &'static Kafka {
+    static BROKER: LazyLock<Kafka> = LazyLock::new(|| {
+        Kafka::start(&kafka::Options {
+            jvm_flags: kafka::QUICK_JVM,
+            properties: &[
+                "message.max.bytes=16777216",
+                "group.consumer.min.heartbeat.interval.ms=200",
+                "group.consumer.heartbeat.interval.ms=200",
+                "log.initial.task.delay.ms=100",
+                "log.cleaner.backoff.ms=200",
+            ],
+            sasl_users: &[SASL_USER],
+        })
+    });
+    &BROKER
+}
