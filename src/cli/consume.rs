@@ -1,0 +1,95 @@
+//! `outrigger consume`.
+
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{
+    Failure, Signals,
+    client::{MAX_MESSAGE_BYTES, Sidecar, print_notices, print_records, refused},
+};
+use crate::proto::{self, consume_request::Request};
+
+/// Print a group's records as JSON lines, and ack each once it is written
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    sidecar: Sidecar,
+    /// The consumer group. Its offsets move; to only look, use `tail`
+    #[arg(long)]
+    group: String,
+    /// A topic; may be repeated
+    #[arg(long, required = true, value_delimiter = ',')]
+    topic: Vec<String>,
+    /// Where a partition with no committed offset starts
+    #[arg(long, value_enum, default_value = "earliest", ignore_case = true)]
+    start: Start,
+    /// Stop after this many records
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    max_records: Option<u64>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Start {
+    Earliest,
+    Latest,
+}
+
+pub async fn run(options: Options) -> Result<(), Failure> {
+    let mut client = options.sidecar.connect().await?;
+    let start = match options.start {
+        Start::Earliest => proto::Start::Earliest,
+        Start::Latest => proto::Start::Latest,
+    };
+    let subscription =
+        proto::Subscription { group: options.group, topics: options.topic, start: start.into(), ..Default::default() };
+    let subscribe = proto::Subscribe {
+        subscription: Some(subscription),
+        window: Some(proto::Window { max_message_bytes: Some(MAX_MESSAGE_BYTES), ..Default::default() }),
+        client_name: "outrigger consume".into(),
+        ..Default::default()
+    };
+    let (requests, outgoing) = mpsc::channel(16);
+    let wrap = |request| proto::ConsumeRequest { request: Some(request) };
+    requests.send(wrap(Request::Subscribe(subscribe))).await?;
+    let mut responses = client.consume(ReceiverStream::new(outgoing)).await.map_err(refused)?.into_inner();
+
+    let mut signals = Signals::new()?;
+    // Dropping it finishes the stream: what was not printed goes back, and the status says whether the rest is committed.
+    let mut requests = Some(requests);
+    let mut wanted = options.max_records.map_or(usize::MAX, |max| max as usize);
+    loop {
+        let response = tokio::select! {
+            response = responses.message() => response.map_err(refused)?,
+            () = signals.next() => match requests.take() {
+                Some(_) => continue,
+                None => return Err(Failure::Other("stopped before the commit was confirmed".into())),
+            },
+        };
+        let Some(response) = response else { return Ok(()) };
+        print_notices(&response.events);
+        for batch in response.batches {
+            let Some(sender) = &requests else { break };
+            let records = &batch.records[..batch.records.len().min(wanted)];
+            if print_records(&batch, records)? {
+                wanted -= records.len();
+                let offsets = records.iter().filter_map(|record| record.offset).collect();
+                let ack = proto::Settlement {
+                    batch: batch.id,
+                    offsets,
+                    outcome: proto::Outcome::Ack.into(),
+                    ..Default::default()
+                };
+                // If the stream has ended, its status says why.
+                let _ = sender
+                    .send(wrap(Request::Settle(proto::SettleRequest {
+                        settlements: vec![ack],
+                        wait_for_commit: false,
+                    })))
+                    .await;
+            } else {
+                wanted = 0;
+            }
+            requests.take_if(|_| wanted == 0);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The command line.
+
+mod client;
+mod consume;
+mod demo;
+mod serve;
+mod tail;
+
+use std::io::{self, Write};
+
+use clap::{Args, Command, FromArgMatches};
+
+use crate::config::Config;
+
+/// Why a command failed.
+enum Failure {
+    /// Exit status 2, as for a wrong flag.
+    Settings(Vec<String>),
+    Other(String),
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
+fn command() -> Command {
+    let about = |name: &'static str, about: &'static str| Command::new(name).about(about);
+    Command::new("outrigger")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .args_override_self(true)
+        .subcommand(about("serve", "Run the sidecar").args(Config::serve_args()))
+        .subcommand(
+            about("demo", "Run the sidecar on an embedded broker with made-up orders").args(Config::demo_args()),
+        )
+        .subcommand(consume::Options::augment_args(Command::new("consume")))
+        .subcommand(tail::Options::augment_args(Command::new("tail")))
+}
+
+/// Returns the exit status.
+pub fn run() -> u8 {
+    // Only a broken invariant panics. A restart replays safely, while a half-dead sidecar would just stall.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |info| {
+        report(info);
+        std::process::abort();
+    }));
+
+    let matches = command().get_matches();
+    let (name, flags) = matches.subcommand().expect("clap requires a subcommand");
+    // One thread serves every call and subscription: between threads, each batch would pay for wake-ups and cold
+    // caches. librdkafka fetches and decompresses on threads of its own.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the runtime starts");
+    let result = runtime.block_on(async {
+        match name {
+            "serve" => serve::run(Config::for_serve(flags).map_err(Failure::Settings)?, |_| {}).await,
+            "demo" => demo::run(flags).await,
+            "consume" => consume::run(consume::Options::from_arg_matches(flags)?).await,
+            _ => tail::run(tail::Options::from_arg_matches(flags)?).await,
+        }
+    });
+    // Dropping it would wait for lookups that are stuck on a broker.
+    std::mem::forget(runtime);
+    let (status, problems) = match result {
+        Ok(()) => (0, Vec::new()),
+        Err(Failure::Other(problem)) => (1, vec![problem]),
+        Err(Failure::Settings(problems)) => (2, problems),
+    };
+    for problem in problems {
+        let _ = writeln!(io::stderr(), "error: {problem}");
+    }
+    status
+}
+
+/// SIGTERM and SIGINT.
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        super::command().debug_assert();
+    }
+}

@@ -1,0 +1,98 @@
+//! `outrigger serve`: bind, serve, and drain by a deadline.
+
+use std::{
+    io::{self, IsTerminal},
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, level_filters::LevelFilter, warn};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use super::{Failure, Signals};
+use crate::{
+    config::{Address, Config},
+    grpc::{self, Listener},
+    http,
+    metrics::Metrics,
+    subscription::Registry,
+};
+
+/// For the last responses to be written. A client that does not read, or watches our health, is then cut off.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The addresses that were bound.
+pub struct Bound {
+    pub grpc: Vec<Address>,
+    pub http: SocketAddr,
+}
+
+pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Failure> {
+    start_logging(config.log_level);
+    let mut signals = Signals::new()?;
+
+    let cannot_bind = |flag: &str, address: &dyn std::fmt::Display, error| {
+        Failure::Other(format!("{flag}: cannot listen on {address}: {error}"))
+    };
+    let mut listeners = Vec::new();
+    for address in &config.listen {
+        listeners.push(Listener::bind(address).await.map_err(|error| cannot_bind("--listen", address, error))?);
+    }
+    let http_listener = TcpListener::bind(config.http_listen)
+        .map_err(|error| cannot_bind("--http-listen", &config.http_listen, error))?;
+    let bound = Bound {
+        grpc: listeners.iter().map(Listener::address).collect::<Result<_, _>>()?,
+        http: http_listener.local_addr()?,
+    };
+
+    let metrics = Metrics::new(config.subscriptions.memory_budget);
+    let registry = Arc::new(Registry::new(config.subscriptions, metrics.clone()));
+    http::spawn(http_listener, registry.clone(), metrics)?;
+    let stop = CancellationToken::new();
+    let mut server = tokio::spawn(grpc::serve(listeners, registry.clone(), stop.clone()));
+    announce(&bound);
+    on_ready(&bound);
+
+    tokio::select! {
+        () = signals.next() => info!("shutting down; a second signal exits at once"),
+        stopped = &mut server => return Err(Failure::Other(format!("the gRPC server has stopped: {stopped:?}"))),
+    }
+    // The server goes on meanwhile, since the batches that are out are settled through it.
+    let drain = async {
+        registry.shut_down().await;
+        stop.cancel();
+        let _ = timeout(CLOSE_TIMEOUT, server).await;
+    };
+    let result = tokio::select! {
+        () = drain => Ok(()),
+        () = signals.next() => Err(Failure::Other("stopped by a second signal; what was not committed comes again".into())),
+    };
+    for address in &bound.grpc {
+        if let Address::Unix(path) = address {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+    result
+}
+
+fn start_logging(level: LevelFilter) {
+    let ours = Targets::new().with_target("outrigger", level).with_target("librdkafka", level);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false);
+    // Reporting a failed write to stderr on stderr would panic.
+    let lines = lines.log_internal_errors(false);
+    tracing_subscriber::registry().with(lines).with(ours.with_default(level.min(LevelFilter::WARN))).init();
+}
+
+fn announce(bound: &Bound) {
+    let grpc = bound.grpc.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    info!("outrigger {} listening grpc={grpc} http={}", env!("CARGO_PKG_VERSION"), bound.http);
+    for address in bound.grpc.iter().filter(|address| matches!(address, Address::Tcp(tcp) if !tcp.ip().is_loopback())) {
+        warn!("{address} is open beyond this host, and whoever reaches it can read Kafka with this sidecar's rights");
+    }
+}

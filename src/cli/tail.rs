@@ -1,0 +1,71 @@
+//! `outrigger tail`.
+
+use std::time::SystemTime;
+
+use super::{
+    Failure,
+    client::{MAX_MESSAGE_BYTES, Sidecar, print_notices, print_records, refused},
+};
+use crate::proto::{self, tail_request::Position};
+
+/// Print a topic's records as JSON lines, without joining a group or committing
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    sidecar: Sidecar,
+    /// The topic
+    #[arg(long)]
+    topic: String,
+    /// A partition; may be repeated [default: all]
+    #[arg(long, value_delimiter = ',')]
+    partition: Vec<i32>,
+    /// Start this many records before the end of each partition [default: 10]
+    #[arg(long, value_name = "N", group = "position")]
+    last: Option<u32>,
+    /// Start at this offset
+    #[arg(long, group = "position")]
+    offset: Option<i64>,
+    /// Start at this time, such as 2026-01-31T13:45:00Z
+    #[arg(long, group = "position", value_parser = time)]
+    time: Option<prost_types::Timestamp>,
+    /// Start at the earliest record
+    #[arg(long, group = "position")]
+    beginning: bool,
+    /// Keep waiting for new records
+    #[arg(short, long)]
+    follow: bool,
+    /// Stop after this many records
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    max_records: Option<u64>,
+}
+
+fn time(text: &str) -> Result<prost_types::Timestamp, String> {
+    let example = humantime::format_rfc3339_seconds(SystemTime::now());
+    text.parse().map_err(|_| format!("give a date or an RFC 3339 time, such as {example}"))
+}
+
+pub async fn run(options: Options) -> Result<(), Failure> {
+    let position = (options.last.map(Position::Last))
+        .or(options.offset.map(Position::Offset))
+        .or(options.time.map(Position::Time))
+        .or(options.beginning.then_some(Position::Beginning(true)));
+    let request = proto::TailRequest {
+        topic: options.topic,
+        partitions: options.partition,
+        position,
+        follow: options.follow,
+        max_records: options.max_records.unwrap_or(0),
+        max_message_bytes: MAX_MESSAGE_BYTES,
+        ..Default::default()
+    };
+    let mut responses = options.sidecar.connect().await?.tail(request).await.map_err(refused)?.into_inner();
+    while let Some(response) = responses.message().await.map_err(refused)? {
+        print_notices(&response.events);
+        for batch in &response.batches {
+            if !print_records(batch, &batch.records)? {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,225 @@
+//! Finds each setting's text: in a flag, else in the environment, else in the TOML file, else its default.
+//!
+//! clap could read the environment too, but it stops at the first mistake and knows no file. Variables that are not
+//! settings are never looked at, so those that Kubernetes injects for a Service called `outrigger` do no harm.
+
+use std::{collections::BTreeMap, env, fs};
+
+use clap::{Arg, ArgAction, ArgMatches};
+use toml::{Table, Value};
+
+#[derive(PartialEq, Eq)]
+enum Shape {
+    One,
+    /// The flag repeats, and commas or an array part the values.
+    Many,
+    /// `key=value`. The flag, which has this short form, repeats; in the environment each is on a line of its own.
+    Table(char),
+}
+
+pub struct Setting {
+    name: &'static str,
+    shape: Shape,
+    value_name: &'static str,
+    default: Option<&'static str>,
+    help: &'static str,
+}
+
+const FILE: Setting = Setting::one("config", "FILE", None, "A TOML file whose keys are the names of these flags");
+
+impl Setting {
+    pub const fn one(
+        name: &'static str,
+        value_name: &'static str,
+        default: Option<&'static str>,
+        help: &'static str,
+    ) -> Self {
+        Self { name, shape: Shape::One, value_name, default, help }
+    }
+
+    pub const fn many(
+        name: &'static str,
+        value_name: &'static str,
+        default: Option<&'static str>,
+        help: &'static str,
+    ) -> Self {
+        Self { name, shape: Shape::Many, value_name, default, help }
+    }
+
+    pub const fn table(name: &'static str, short: char, help: &'static str) -> Self {
+        Self { name, shape: Shape::Table(short), value_name: "KEY=VALUE", default: None, help }
+    }
+
+    fn variable(&self) -> String {
+        format!("OUTRIGGER_{}", self.name.to_uppercase().replace('-', "_"))
+    }
+
+    pub fn arg(&self) -> Arg {
+        let default = self.default.map(|default| format!(" [default: {default}]")).unwrap_or_default();
+        let help = format!("{} [env: {}]{default}", self.help, self.variable());
+        let arg =
+            Arg::new(self.name).long(self.name).value_name(self.value_name).help(help).allow_negative_numbers(true);
+        match self.shape {
+            Shape::One => arg,
+            Shape::Many => arg.action(ArgAction::Append),
+            Shape::Table(short) => arg.short(short).action(ArgAction::Append),
+        }
+    }
+}
+
+pub struct Sources<'a> {
+    flags: &'a ArgMatches,
+    /// The settings that this command takes. Any other has its default.
+    settings: &'static [Setting],
+    file: Table,
+    path: String,
+    pub problems: Vec<String>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn file_arg() -> Arg {
+        FILE.arg()
+    }
+
+    pub fn new(flags: &'a ArgMatches, settings: &'static [Setting], has_file: bool) -> Self {
+        let mut sources = Self { flags, settings, file: Table::new(), path: String::new(), problems: Vec::new() };
+        if let Some((origin, path)) = has_file.then(|| sources.given(&FILE)).flatten() {
+            match read(&path) {
+                Ok(file) => sources.adopt(path, file),
+                Err(problem) => sources.problems.push(format!("{origin}: cannot read {path}: {problem}")),
+            }
+        }
+        sources
+    }
+
+    fn adopt(&mut self, path: String, file: Table) {
+        for (key, value) in file {
+            let name = key.to_lowercase().replace('_', "-");
+            if !self.takes(&name) {
+                let nearest = self
+                    .settings
+                    .iter()
+                    .map(|setting| setting.name)
+                    .min_by_key(|known| strsim::damerau_levenshtein(known, &name));
+                self.problems.push(format!(
+                    "{key:?} in {path}: no such setting; the nearest is {}",
+                    nearest.unwrap_or_default()
+                ));
+            } else if self.file.insert(name.clone(), value).is_some() {
+                self.problems.push(format!("{name} in {path}: it is set twice; keep one"));
+            }
+        }
+        self.path = path;
+    }
+
+    fn takes(&self, name: &str) -> bool {
+        self.settings.iter().any(|setting| setting.name == name)
+    }
+
+    fn flag(&self, setting: &Setting) -> Option<Vec<String>> {
+        Some(self.flags.get_many::<String>(setting.name)?.cloned().collect())
+    }
+
+    /// An empty variable is one that a template left unfilled.
+    fn variable(setting: &Setting) -> Option<String> {
+        Some(env::var_os(setting.variable())?.to_string_lossy().into_owned()).filter(|text| !text.trim().is_empty())
+    }
+
+    /// The text that a user gave, and where.
+    fn given(&self, setting: &Setting) -> Option<(String, String)> {
+        let flag = self.flag(setting).map(|values| (format!("--{}", setting.name), values.join(",")));
+        flag.or_else(|| Some((setting.variable(), Self::variable(setting)?)))
+            .or_else(|| Some((format!("{} in {}", setting.name, self.path), plain(self.file.get(setting.name)?))))
+    }
+
+    fn text(&mut self, setting: &Setting) -> Option<(String, String)> {
+        let given = self.takes(setting.name).then(|| self.given(setting)).flatten();
+        let text = given.or_else(|| Some(("the default".into(), setting.default?.into())));
+        if text.is_none() {
+            let Setting { name, value_name, .. } = setting;
+            self.problems.push(format!(
+                "--{name} is missing; give --{name} {value_name}, {} or `{name}` in --config",
+                setting.variable()
+            ));
+        }
+        text
+    }
+
+    fn parse<T>(&mut self, origin: &str, text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        parse(text.trim()).map_err(|fix| self.problems.push(format!("{origin}: {text:?} will not do; {fix}"))).ok()
+    }
+
+    /// None comes with a problem.
+    pub fn one<T>(&mut self, setting: &Setting, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        let (origin, text) = self.text(setting)?;
+        self.parse(&origin, &text, parse)
+    }
+
+    pub fn many<T>(&mut self, setting: &Setting, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
+        let Some((origin, text)) = self.text(setting) else { return Vec::new() };
+        text.split(',').filter_map(|text| self.parse(&origin, text, &parse)).collect()
+    }
+
+    /// Merges all sources, key by key. Values may be secrets, so no problem shows one.
+    pub fn table(
+        &mut self,
+        setting: &Setting,
+        check: impl Fn(&str, &str) -> Result<(), String>,
+    ) -> BTreeMap<String, String> {
+        let Shape::Table(short) = setting.shape else { panic!("{} is not a table", setting.name) };
+        let mut in_file = Vec::new();
+        if let Some(value) = self.file.get(setting.name) {
+            flatten("", value, &mut in_file);
+        }
+        let in_environment = Self::variable(setting).unwrap_or_default();
+        let in_environment = in_environment.lines().filter(|line| !line.trim().is_empty()).map(String::from).collect();
+        let layers = [
+            (format!("{} in {}", setting.name, self.path), in_file),
+            (setting.variable(), in_environment),
+            (format!("-{short}"), self.flag(setting).unwrap_or_default()),
+        ];
+        let mut table = BTreeMap::new();
+        for (origin, entries) in layers {
+            for (index, entry) in entries.iter().enumerate() {
+                let Some((key, value)) = entry.split_once('=').map(|(key, value)| (key.trim(), value.trim())) else {
+                    self.problems.push(format!("{origin}: entry {} has no '='; give key=value", index + 1));
+                    continue;
+                };
+                match check(key, value) {
+                    Ok(()) => drop(table.insert(key.into(), value.into())),
+                    Err(problem) => self.problems.push(format!("{origin}: {key}: {problem}")),
+                }
+            }
+        }
+        table
+    }
+}
+
+fn read(path: &str) -> Result<Table, String> {
+    let text = fs::read_to_string(path).map_err(|error| error.to_string())?;
+    text.parse().map_err(|error: toml::de::Error| {
+        // Its own display quotes the line, which may hold a secret.
+        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+        format!("line {line} is not TOML: {}", error.message())
+    })
+}
+
+/// A value as it would be given to a flag.
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(values) => values.iter().map(plain).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
+/// Makes `key=value` of each entry. TOML reads an unquoted `fetch.max.bytes` as three nested tables.
+fn flatten(key: &str, value: &Value, entries: &mut Vec<String>) {
+    match value {
+        Value::Table(table) if key.is_empty() => table.iter().for_each(|(name, value)| flatten(name, value, entries)),
+        Value::Table(table) => table.iter().for_each(|(name, value)| flatten(&format!("{key}.{name}"), value, entries)),
+        Value::Array(values) if key.is_empty() => entries.extend(values.iter().map(plain)),
+        value if key.is_empty() => entries.push(plain(value)),
+        value => entries.push(format!("{key}={}", plain(value))),
+    }
+}

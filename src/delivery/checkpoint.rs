@@ -1,0 +1,96 @@
+//! The checkpoint in a commit's metadata: which records above the committed offset are done.
+//!
+//! Users' groups store this. `docs/checkpoint.md` specifies it, and every later release must read it.
+
+use std::ops::Range;
+
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use prost::encoding::{decode_varint, encode_varint};
+
+use crate::model::{TopicId, TopicPartition};
+
+const PREFIX: &str = "or1:";
+const WORD: usize = 4;
+
+/// The log that a checkpoint speaks of.
+#[derive(Clone, Debug)]
+pub struct Log {
+    pub cluster_id: String,
+    pub name: TopicPartition,
+    pub topic_id: TopicId,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reading {
+    Done(Vec<Range<i64>>),
+    /// The commit was made for an earlier topic of this name, so its offset means nothing either.
+    EarlierTopic,
+    /// Another tool wrote it, it is damaged, or it was copied from another offset, partition or cluster.
+    Foreign,
+}
+
+impl Log {
+    fn topic_mark(&self) -> [u8; WORD] {
+        let TopicId(id) = self.topic_id;
+        if id == 0 { [0; WORD] } else { crc32fast::hash(&id.to_be_bytes()).to_be_bytes() }
+    }
+
+    fn checksum(&self, offset: i64, body: &[u8]) -> [u8; WORD] {
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(format!("{}/{}/{}/{offset}/", self.cluster_id, self.name.topic, self.name.partition).as_bytes());
+        crc.update(body);
+        crc.finalize().to_be_bytes()
+    }
+
+    /// Writes the lowest of `done` that fit in `max_len` characters; nothing at all if not even the frame does.
+    pub fn write(&self, offset: i64, done: &[Range<i64>], max_len: usize) -> String {
+        let room = (max_len.saturating_sub(PREFIX.len()) * 3 / 4).saturating_sub(WORD);
+        let mut body = self.topic_mark().to_vec();
+        if body.len() > room {
+            return String::new();
+        }
+        let mut next = offset;
+        for range in done {
+            let fitted = body.len();
+            encode_varint((range.start - next) as u64, &mut body);
+            encode_varint((range.end - range.start) as u64, &mut body);
+            if body.len() > room {
+                body.truncate(fitted);
+                break;
+            }
+            next = range.end;
+        }
+        body.extend(self.checksum(offset, &body));
+        format!("{PREFIX}{}", STANDARD_NO_PAD.encode(body))
+    }
+
+    pub fn read(&self, offset: i64, metadata: &[u8]) -> Reading {
+        self.try_read(offset, metadata).unwrap_or(Reading::Foreign)
+    }
+
+    fn try_read(&self, offset: i64, metadata: &[u8]) -> Option<Reading> {
+        let bytes = STANDARD_NO_PAD.decode(metadata.strip_prefix(PREFIX.as_bytes())?).ok()?;
+        let (body, checksum) = bytes.split_last_chunk()?;
+        let (mark, mut runs) = body.split_first_chunk()?;
+        if *checksum != self.checksum(offset, body) {
+            return None;
+        }
+        // A broker that is upgraded gives its topics ids, and they are still the same topics.
+        if ![self.topic_mark(), *mark].contains(&[0; WORD]) && *mark != self.topic_mark() {
+            return Some(Reading::EarlierTopic);
+        }
+        let mut done = Vec::new();
+        let mut next = offset;
+        while !runs.is_empty() {
+            let start = next.checked_add_unsigned(decode_varint(&mut runs).ok()?)?;
+            next = start.checked_add_unsigned(decode_varint(&mut runs).ok().filter(|&len| len > 0)?)?;
+            done.push(start..next);
+        }
+        Some(Reading::Done(done))
+    }
+}
+
+/// No more ranges than this fit in `max_len` characters.
+pub fn max_ranges(max_len: usize) -> usize {
+    max_len * 3 / 8
+}

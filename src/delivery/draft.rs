@@ -1,0 +1,88 @@
+//! A batch in the making, and the limits that it must keep.
+
+use super::{
+    attempts::{AttemptLog, Isolation},
+    lanes::LaneId,
+    lease::Held,
+    ledger::Slot,
+};
+use crate::model::Record;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub records: usize,
+    /// What is left of the window's `max_bytes`.
+    pub window_bytes: usize,
+    /// What is left of the response.
+    pub wire_bytes: usize,
+    /// What a response to this client can take if it holds one record and no more.
+    pub largest_record: usize,
+    /// The response is still empty.
+    pub first: bool,
+    /// The client holds nothing.
+    pub idle: bool,
+    /// A record that needs a stream to itself may go.
+    pub isolated: bool,
+    pub text: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Not in this batch.
+    Full,
+    /// Not to this client: it needs a response with this much room.
+    TooLarge(usize),
+}
+
+pub struct Draft {
+    pub room: Room,
+    pub held: Vec<Held>,
+    pub wire_bytes: usize,
+    /// That of the one record in the batch, if it is a suspect.
+    pub isolation: Isolation,
+    /// The next record needs a stream to itself, and this one is busy.
+    pub needs_idle_stream: bool,
+    /// The next record is larger than what is left of the window or the response.
+    pub lacked_room: bool,
+}
+
+impl Draft {
+    pub fn new(room: Room, expected_records: usize) -> Self {
+        let held = Vec::with_capacity(room.records.min(expected_records));
+        Self { room, held, wire_bytes: 0, isolation: Isolation::None, needs_idle_stream: false, lacked_room: false }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.held.len() >= self.room.records
+    }
+
+    #[inline]
+    pub fn add(&mut self, slot: Slot, record: Record<'_>, lane: LaneId, log: &AttemptLog) -> Result<(), Refusal> {
+        if self.is_full() {
+            return Err(Refusal::Full);
+        }
+        let (size, wire_size) = (record.size(), record.wire_size(self.room.text));
+        if wire_size > self.room.largest_record {
+            return Err(Refusal::TooLarge(wire_size));
+        }
+        let alone = self.held.is_empty();
+        if size > self.room.window_bytes && !(alone && self.room.idle)
+            || self.wire_bytes + wire_size > self.room.wire_bytes && !(alone && self.room.first)
+        {
+            self.lacked_room = true;
+            return Err(Refusal::Full);
+        }
+        if let Some(isolation) = log.get(&slot.offset).map(|a| a.isolation()).filter(|&i| i != Isolation::None) {
+            self.needs_idle_stream = isolation == Isolation::OwnStream && !self.room.isolated;
+            if !alone || self.needs_idle_stream {
+                return Err(Refusal::Full);
+            }
+            self.isolation = isolation;
+            self.room.records = 1;
+        }
+        self.room.window_bytes = self.room.window_bytes.saturating_sub(size);
+        self.wire_bytes += wire_size;
+        self.held.push(Held { slot, lane, size: size as u32, out: true });
+        Ok(())
+    }
+}

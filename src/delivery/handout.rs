@@ -1,0 +1,176 @@
+//! Matches partitions that have records with clients that have room.
+
+use std::time::Instant;
+
+use super::{
+    ClientId, Delivery, Timer,
+    attempts::Isolation,
+    draft::{Draft, Room},
+    lease::Lease,
+    partition::Partition,
+    policy::Ordering,
+};
+use crate::model::{Batch, LeaseId, PartitionId};
+
+/// A response is cut here, so that the client works on one while the next is written. One larger record goes alone,
+/// and a client that names a batch size gets it, up to its `max_message_bytes`.
+const RESPONSE_BYTES: usize = 512 << 10;
+
+fn largest_record(partition: &Partition, message_bytes: usize) -> usize {
+    message_bytes.saturating_sub(Batch::framing(partition.name()))
+}
+
+impl Delivery {
+    /// Lists the partition if it has records to hand out, and if it wants more.
+    pub(super) fn touch(&mut self, id: PartitionId) {
+        let Some(partition) = self.partitions.get_mut(&id) else { return };
+        if !partition.hungry && partition.wants_records() {
+            partition.hungry = true;
+            self.hungry.push_back(id);
+        }
+        let holder = partition.lanes.sole_holder().and_then(|holder| self.clients.get(&holder));
+        if !partition.listed
+            && partition.may_send()
+            && holder.is_none_or(|holder| partition.leases.len() < holder.terms.window.batches_per_partition())
+            && partition.lanes.available(&partition.ledger, largest_record(partition, self.max_message_bytes)) > 0
+        {
+            partition.listed = true;
+            self.ready.push_back(id);
+        }
+    }
+
+    pub(super) fn offer_turn(&mut self, id: ClientId) {
+        if let Some(client) = self.clients.get_mut(&id).filter(|client| !client.listed) {
+            client.listed = true;
+            self.turns.push_back(id);
+        }
+    }
+
+    /// Gives each client that has room at most one response. Call it again while it returns any.
+    pub fn hand_out(&mut self, now: Instant) -> Vec<(ClientId, Vec<Batch>)> {
+        let mut responses = Vec::new();
+        for sharers in (1..=self.turns.len()).rev() {
+            if self.ready.is_empty() {
+                break;
+            }
+            let Some(id) = self.turns.pop_front() else { break };
+            let Some(client) = self.clients.get_mut(&id) else { continue };
+            client.listed = false;
+            if client.free_records(&self.policy, now) == 0 {
+                continue;
+            }
+            let batches = self.respond(id, sharers, now);
+            if self.clients[&id].free_records(&self.policy, now) > 0 {
+                self.offer_turn(id);
+            }
+            if !batches.is_empty() {
+                responses.push((id, batches));
+            }
+        }
+        responses
+    }
+
+    /// Fills one response with this client's share of what is ready for `sharers` clients.
+    fn respond(&mut self, id: ClientId, sharers: usize, now: Instant) -> Vec<Batch> {
+        let window = self.clients[&id].terms.window;
+        let mut wire_bytes = match window.max_batch_records {
+            Some(_) => window.message_bytes(),
+            None => window.message_bytes().min(RESPONSE_BYTES),
+        };
+        let share = self.ready.len().div_ceil(sharers);
+        // With fewer partitions than clients, the lanes of a partition are shared too.
+        let splits = if self.policy.ordering == Ordering::Partition { 1 } else { sharers.div_ceil(self.ready.len()) };
+        let mut batches = Vec::new();
+        for _ in 0..self.ready.len() {
+            let client = &self.clients[&id];
+            let free = client.free_records(&self.policy, now);
+            // The scraps at the end of a response would cost a whole round trip of their partition.
+            if free == 0 || batches.len() == share || !batches.is_empty() && wire_bytes < RESPONSE_BYTES / 2 {
+                break;
+            }
+            let Some(partition_id) = self.ready.pop_front() else { break };
+            let Some(partition) = self.partitions.get_mut(&partition_id) else { continue };
+            partition.listed = false;
+            let ours = partition
+                .lanes
+                .sole_holder()
+                .is_none_or(|holder| holder == id && partition.leases.len() < window.batches_per_partition());
+            if ours && partition.may_send() {
+                let largest_record = largest_record(partition, window.message_bytes());
+                let available = partition.lanes.available(&partition.ledger, largest_record);
+                let fair = if splits == 1 { free } else { free.min(available.div_ceil(splits)) };
+                let idle = client.leases.is_empty();
+                let room = Room {
+                    records: client.batch_records(self.policy.ordering, &partition.name().topic).min(fair),
+                    window_bytes: client.free_bytes(),
+                    wire_bytes: wire_bytes.saturating_sub(Batch::framing(partition.name())),
+                    largest_record,
+                    first: batches.is_empty(),
+                    idle,
+                    // A client that never empties must not keep a suspect waiting for ever.
+                    isolated: idle || client.clearing_until.is_some_and(|until| now >= until),
+                    text: client.terms.text,
+                };
+                let mut draft = Draft::new(room, available);
+                let lease = LeaseId(self.last_id + 1);
+                partition.lanes.fill(&mut draft, (lease, id), &mut partition.ledger, &partition.attempts);
+                // A record that does not fit goes first next time, or smaller ones would always take its room.
+                let keeps_its_turn = draft.needs_idle_stream || draft.held.is_empty() && draft.lacked_room;
+                self.note_suspect(id, &draft, now);
+                if !draft.held.is_empty() {
+                    wire_bytes = room.wire_bytes.saturating_sub(draft.wire_bytes);
+                    batches.push(self.open_lease(id, partition_id, draft, now));
+                }
+                self.report_too_large(partition_id);
+                if keeps_its_turn {
+                    self.partitions.get_mut(&partition_id).expect("it was there above").listed = true;
+                    self.ready.push_front(partition_id);
+                    self.touch(partition_id);
+                    break;
+                }
+            }
+            self.touch(partition_id);
+        }
+        batches
+    }
+
+    fn note_suspect(&mut self, id: ClientId, draft: &Draft, now: Instant) {
+        let client = self.clients.get_mut(&id).expect("it is being served");
+        if draft.needs_idle_stream {
+            client.clearing_until.get_or_insert(now + self.policy.drain_timeout);
+        } else if draft.room.isolated {
+            client.clearing_until = None;
+        }
+    }
+
+    fn open_lease(&mut self, client_id: ClientId, partition_id: PartitionId, draft: Draft, now: Instant) -> Batch {
+        let id = LeaseId(self.next_id());
+        let client = self.clients.get_mut(&client_id).expect("it is being served");
+        let partition = self.partitions.get_mut(&partition_id).expect("it is being served");
+        let Draft { held: mut records, isolation, room, .. } = draft;
+        records.sort_unstable_by_key(|held| held.slot.offset);
+
+        let mut batch = Batch::new(Some(id), partition.name().clone());
+        for held in &records {
+            let (chunk, index) = partition.ledger.locate(held.slot);
+            let tries = partition.attempts.get(&held.slot.offset).map(|attempts| attempts.tries);
+            batch.push(chunk, index, tries.unwrap_or_default());
+            client.held_bytes += held.size as usize;
+        }
+        let out = records.len();
+        client.held_records += out;
+        client.leases.insert(id);
+        client.last_sent = Some(now);
+        client.exclusive = (isolation == Isolation::OwnStream && room.idle).then_some(id);
+        partition.held += out;
+        partition.tally.delivered += out as u64;
+        partition.leases.insert(id);
+
+        let deadline = now + client.terms.ack_deadline;
+        self.timers.insert((deadline, Timer::Lease(id)));
+        let (client, partition) = (client_id, partition_id);
+        let lease = Lease { client, partition, records, out, isolation, sent_at: now, deadline, timer: deadline };
+        self.leases.insert(id, lease);
+        batch
+    }
+}

@@ -1,0 +1,340 @@
+//! Lanes: the records of one partition that must stay in order, and which of them may go out now.
+//!
+//! A cursor passes each fetched record once, in offset order, and only when a client has room. It hands the record
+//! out if its lane is free, and else queues it in the lane. So a lane exists only while it has a record that is held
+//! or was passed, and the backlog ahead of the cursor costs nothing per key. A lane that comes free joins `ready`,
+//! which goes before the cursor because its records are older. No step looks at more than one lane.
+//!
+//! Within a lane, every held record is older than every waiting one.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    hash::BuildHasher,
+    time::Instant,
+};
+
+use foldhash::{HashMap, quality::FixedState};
+use slab::Slab;
+
+use super::{
+    ClientId,
+    attempts::AttemptLog,
+    draft::{Draft, Refusal},
+    ledger::{Ledger, Slot},
+    policy::Ordering,
+};
+use crate::model::LeaseId;
+
+pub type LaneId = u32;
+
+/// Under partition ordering there is one lane, and it is never removed.
+const ONLY: LaneId = 0;
+
+#[derive(Default)]
+struct Lane {
+    /// The hash of its key. Two keys that collide share a lane, which keeps the order of both.
+    key: Option<u64>,
+    waiting: VecDeque<Slot>,
+    held: u32,
+    /// The lease that took from it last, and that lease's client.
+    holder: Option<(LeaseId, ClientId)>,
+    /// Records came back, so nothing goes out until the rest is settled too.
+    resting: bool,
+    not_before: Option<Instant>,
+    /// It is in `ready` or `too_large`.
+    listed: bool,
+}
+
+pub struct Lanes {
+    ordering: Ordering,
+    lanes: Slab<Lane>,
+    by_key: HashMap<u64, LaneId>,
+    hasher: FixedState,
+    ready: VecDeque<LaneId>,
+    /// Lanes whose next record a client could not take, by its size on the wire.
+    too_large: BTreeSet<(usize, LaneId)>,
+    /// The offsets of rejected records. They wait in their lanes and do not go out.
+    barred: BTreeSet<i64>,
+    waiting: usize,
+}
+
+/// The lane with the most waiting records.
+pub struct Longest {
+    pub head: Slot,
+    pub waiting: usize,
+    /// It waits for a retry, a dead letter or a larger client, rather than for a client at work.
+    pub blocked: bool,
+}
+
+impl Lanes {
+    pub fn new(ordering: Ordering, seed: u64) -> Self {
+        let mut lanes = Slab::new();
+        if ordering == Ordering::Partition {
+            lanes.insert(Lane::default());
+        }
+        Self {
+            ordering,
+            lanes,
+            by_key: HashMap::default(),
+            hasher: FixedState::with_seed(seed),
+            ready: VecDeque::new(),
+            too_large: BTreeSet::new(),
+            barred: BTreeSet::new(),
+            waiting: 0,
+        }
+    }
+
+    /// Under partition ordering, the client that holds records of the partition.
+    pub fn sole_holder(&self) -> Option<ClientId> {
+        let lane = self.lanes.get(ONLY as usize).filter(|lane| self.ordering == Ordering::Partition && lane.held > 0);
+        lane?.holder.map(|(_, client)| client)
+    }
+
+    /// About how many records could go out, to a client that can take records of `largest` bytes. Zero is exact.
+    pub fn available(&self, ledger: &Ledger, largest: usize) -> usize {
+        let large = usize::from(self.too_large.first().is_some_and(|&(size, _)| size <= largest));
+        if self.ordering != Ordering::Partition {
+            return self.ready.len() + ledger.unseen_records() + large;
+        }
+        let lane = &self.lanes[ONLY as usize];
+        match () {
+            () if !self.is_open(lane) => 0,
+            () if lane.listed => large,
+            () => lane.waiting.len() + ledger.unseen_records(),
+        }
+    }
+
+    fn is_open(&self, lane: &Lane) -> bool {
+        !lane.resting
+            && lane.not_before.is_none()
+            && lane.waiting.front().is_none_or(|head| !self.barred.contains(&head.offset))
+    }
+
+    /// Moves as many records into `draft` as it takes and order allows.
+    pub fn fill(&mut self, draft: &mut Draft, holder: (LeaseId, ClientId), ledger: &mut Ledger, log: &AttemptLog) {
+        while let Some(&(size, id)) = self.too_large.first()
+            && size <= draft.room.largest_record
+        {
+            self.too_large.pop_first();
+            self.lanes[id as usize].listed = false;
+            self.review(id);
+        }
+        match self.ordering {
+            Ordering::Partition => self.fill_in_order(draft, holder, ledger, log),
+            Ordering::Key { max_per_key } => self.fill_by_lane(draft, holder, ledger, log, max_per_key),
+            Ordering::None => self.fill_by_lane(draft, holder, ledger, log, 1),
+        }
+    }
+
+    fn fill_in_order(&mut self, draft: &mut Draft, holder: (LeaseId, ClientId), ledger: &mut Ledger, log: &AttemptLog) {
+        let lane = &self.lanes[ONLY as usize];
+        if lane.listed || !self.is_open(lane) {
+            return;
+        }
+        self.take_waiting(ONLY, u32::MAX, draft, holder, ledger, log);
+        if !self.lanes[ONLY as usize].waiting.is_empty() {
+            return;
+        }
+        let before = draft.held.len();
+        while let Some((slot, record)) = ledger.next_unseen() {
+            match draft.add(slot, record, ONLY, log) {
+                Ok(()) => ledger.pass_unseen(),
+                Err(Refusal::TooLarge(size)) if draft.held.is_empty() => {
+                    ledger.pass_unseen();
+                    self.enqueue(ONLY, slot);
+                    self.set_aside(ONLY, size);
+                    break;
+                }
+                Err(_) => break,
+            }
+        }
+        let lane = &mut self.lanes[ONLY as usize];
+        lane.held += (draft.held.len() - before) as u32;
+        if !draft.held.is_empty() {
+            lane.holder = Some(holder);
+        }
+    }
+
+    fn fill_by_lane(
+        &mut self,
+        draft: &mut Draft,
+        holder: (LeaseId, ClientId),
+        ledger: &mut Ledger,
+        log: &AttemptLog,
+        max_per_lane: u32,
+    ) {
+        while let Some(id) = self.ready.pop_front() {
+            self.lanes[id as usize].listed = false;
+            self.take_waiting(id, max_per_lane, draft, holder, ledger, log);
+            let lane = &mut self.lanes[id as usize];
+            if lane.held == 0 && !lane.listed {
+                lane.listed = true;
+                self.ready.push_front(id);
+                return;
+            }
+        }
+        while let Some((slot, record)) = ledger.next_unseen().filter(|_| !draft.is_full()) {
+            let key = record.key.filter(|_| self.ordering != Ordering::None).map(|key| self.hasher.hash_one(key));
+            if let Some(&id) = key.and_then(|key| self.by_key.get(&key)) {
+                let lane = &mut self.lanes[id as usize];
+                let joins = lane.holder == Some(holder) && lane.held < max_per_lane && lane.waiting.is_empty();
+                if joins && draft.add(slot, record, id, log).is_ok() {
+                    lane.held += 1;
+                } else {
+                    self.enqueue(id, slot);
+                }
+            } else {
+                let id = self.lanes.vacant_key() as LaneId;
+                match draft.add(slot, record, id, log) {
+                    Ok(()) => self.open(Lane { key, held: 1, holder: Some(holder), ..Lane::default() }),
+                    Err(Refusal::TooLarge(size)) => {
+                        self.open(Lane { key, ..Lane::default() });
+                        self.enqueue(id, slot);
+                        self.set_aside(id, size);
+                    }
+                    Err(Refusal::Full) => return,
+                }
+            }
+            ledger.pass_unseen();
+        }
+    }
+
+    fn take_waiting(
+        &mut self,
+        id: LaneId,
+        limit: u32,
+        draft: &mut Draft,
+        holder: (LeaseId, ClientId),
+        ledger: &Ledger,
+        log: &AttemptLog,
+    ) {
+        let lane = &mut self.lanes[id as usize];
+        for taken in 0..limit {
+            let Some(&slot) = lane.waiting.front().filter(|slot| !self.barred.contains(&slot.offset)) else { return };
+            match draft.add(slot, ledger.record(slot), id, log) {
+                Ok(()) => {}
+                Err(Refusal::TooLarge(size)) if taken == 0 => return self.set_aside(id, size),
+                Err(_) => return,
+            }
+            lane.waiting.pop_front();
+            self.waiting -= 1;
+            lane.held += 1;
+            lane.holder = Some(holder);
+        }
+    }
+
+    fn open(&mut self, lane: Lane) {
+        let key = lane.key;
+        let id = self.lanes.insert(lane) as LaneId;
+        if let Some(key) = key {
+            self.by_key.insert(key, id);
+        }
+    }
+
+    fn enqueue(&mut self, id: LaneId, slot: Slot) {
+        self.lanes[id as usize].waiting.push_back(slot);
+        self.waiting += 1;
+    }
+
+    fn set_aside(&mut self, id: LaneId, size: usize) {
+        self.lanes[id as usize].listed = true;
+        self.too_large.insert((size, id));
+    }
+
+    /// Lists the lane if it has come free, and removes it if it is spent.
+    #[inline]
+    fn review(&mut self, id: LaneId) {
+        let lane = &mut self.lanes[id as usize];
+        if lane.held > 0 {
+            return;
+        }
+        lane.resting = false;
+        if self.ordering == Ordering::Partition || lane.listed {
+            return;
+        }
+        if lane.waiting.is_empty() {
+            if let Some(key) = self.lanes.remove(id as usize).key {
+                self.by_key.remove(&key);
+            }
+        } else if self.is_open(&self.lanes[id as usize]) {
+            self.lanes[id as usize].listed = true;
+            self.ready.push_back(id);
+        }
+    }
+
+    pub fn held(&self, id: LaneId) -> u32 {
+        self.lanes[id as usize].held
+    }
+
+    /// A held record is done.
+    #[inline]
+    pub fn finish(&mut self, id: LaneId) {
+        self.lanes[id as usize].held -= 1;
+        self.review(id);
+    }
+
+    /// The newest held record of the lane waits again. Call `delay` and `bar` first, where they apply.
+    pub fn put_back(&mut self, id: LaneId, slot: Slot) {
+        let lane = &mut self.lanes[id as usize];
+        assert!(lane.waiting.front().is_none_or(|head| head.offset > slot.offset), "a lane lost its order");
+        if std::mem::take(&mut lane.listed) {
+            // Only the lane of a partition can be set aside while it has records out, and this one goes first.
+            self.too_large.clear();
+        }
+        lane.waiting.push_front(slot);
+        lane.resting = true;
+        self.waiting += 1;
+        self.finish(id);
+    }
+
+    /// Holds the lane back until `wake` is called with `until`, or with the later time of another `delay`.
+    pub fn delay(&mut self, id: LaneId, until: Instant) -> bool {
+        let not_before = &mut self.lanes[id as usize].not_before;
+        let later = not_before.is_none_or(|current| current < until);
+        if later {
+            *not_before = Some(until);
+        }
+        later
+    }
+
+    pub fn wake(&mut self, id: LaneId, due: Instant) {
+        if let Some(lane) = self.lanes.get_mut(id as usize).filter(|lane| lane.not_before == Some(due)) {
+            lane.not_before = None;
+            self.review(id);
+        }
+    }
+
+    /// The record was rejected: its lane stops at it.
+    pub fn bar(&mut self, slot: Slot) {
+        self.barred.insert(slot.offset);
+    }
+
+    /// A rejected record is done.
+    pub fn remove_barred(&mut self, id: LaneId, slot: Slot) {
+        self.barred.remove(&slot.offset);
+        let waiting = &mut self.lanes[id as usize].waiting;
+        let index = waiting.binary_search_by_key(&slot.offset, |slot| slot.offset).expect("it waits in its lane");
+        waiting.remove(index);
+        self.waiting -= 1;
+        self.review(id);
+    }
+
+    /// The largest record that a client could not take, and its size on the wire.
+    pub fn largest_set_aside(&self) -> Option<(Slot, usize)> {
+        self.too_large.last().map(|&(size, id)| (self.lanes[id as usize].waiting[0], size))
+    }
+
+    /// Looks at every lane, so it serves to explain a stall and not to hand out work.
+    pub fn longest(&self) -> Option<Longest> {
+        let blocked = |lane: &Lane| !self.is_open(lane) || lane.listed && !self.too_large.is_empty();
+        let (_, lane) = self.lanes.iter().max_by_key(|(_, lane)| (lane.waiting.len(), blocked(lane)))?;
+        Some(Longest { head: *lane.waiting.front()?, waiting: lane.waiting.len(), blocked: blocked(lane) })
+    }
+
+    pub fn bytes(&self) -> usize {
+        // A lane, its entry in `by_key`, its smallest queue, its place in a lease, and room for each to grow.
+        const PER_LANE: usize = 256;
+        let lanes = self.lanes.len() - usize::from(self.ordering == Ordering::Partition);
+        lanes * PER_LANE + self.waiting * 2 * size_of::<Slot>()
+    }
+}

@@ -1,0 +1,273 @@
+//! Which of a partition's fetched records are not done, and so what may be committed.
+//!
+//! The commit point is the lowest offset that is not done, or else the fetch position. It never counts offsets, so
+//! compaction gaps, aborted records and transaction markers cannot hold it back.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    sync::Arc,
+};
+
+use slab::Slab;
+
+use crate::model::{Chunk, Position, Record};
+
+/// Finds a record that is not done, in constant time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub offset: i64,
+    segment: u32,
+}
+
+struct Segment {
+    chunk: Arc<Chunk>,
+    /// This segment's key in `Ledger::order`.
+    key: i64,
+    done: Vec<bool>,
+    live_records: usize,
+    live_bytes: usize,
+    /// Done records were cut out, so a gap between neighbours may be more than a gap in the log.
+    cut: bool,
+    /// It is in `Ledger::sparse`.
+    listed: bool,
+}
+
+impl Segment {
+    fn new(chunk: Chunk, key: i64, cut: bool) -> Self {
+        let (live_records, live_bytes) = (chunk.len(), chunk.footprint());
+        Self {
+            chunk: Arc::new(chunk),
+            key,
+            done: vec![false; live_records],
+            live_records,
+            live_bytes,
+            cut,
+            listed: false,
+        }
+    }
+
+    fn footprint(&self) -> usize {
+        // The segment, the chunk's header, the entry in `order`, and the allocator's rounding of them.
+        const OVERHEAD: usize = 256;
+        self.chunk.footprint() + self.done.len() + OVERHEAD
+    }
+}
+
+pub struct Ledger {
+    segments: Slab<Segment>,
+    order: BTreeMap<i64, u32>,
+    /// The segments with records that `next_unseen` has yet to pass, and how far it is in the first.
+    unseen: VecDeque<u32>,
+    cursor: usize,
+    unseen_records: usize,
+    unseen_bytes: usize,
+    /// Segments of which less than half is still needed.
+    sparse: Vec<u32>,
+    position: Position,
+    /// What the previous owner had done at or beyond `position`.
+    carried: VecDeque<Range<i64>>,
+    highest_done: i64,
+    records: usize,
+    bytes: usize,
+    version: u64,
+}
+
+impl Ledger {
+    /// `done` is in ascending order, and nothing in it lies below `start`.
+    pub fn new(start: Position, done: Vec<Range<i64>>) -> Self {
+        Self {
+            segments: Slab::new(),
+            order: BTreeMap::new(),
+            unseen: VecDeque::new(),
+            cursor: 0,
+            unseen_records: 0,
+            unseen_bytes: 0,
+            sparse: Vec::new(),
+            position: start,
+            carried: done.into(),
+            highest_done: -1,
+            records: 0,
+            bytes: 0,
+            version: 0,
+        }
+    }
+
+    /// Takes in fetched records, leaving out those that the previous owner had done.
+    pub fn append(&mut self, chunk: Chunk) {
+        assert!(chunk.offset(0) >= self.position.offset, "a fetch went backwards");
+        let end = Position { offset: chunk.last_offset() + 1, leader_epoch: chunk.leader_epoch };
+        let cut = self.carried.front().is_some_and(|range| range.start < end.offset);
+        let chunk = if cut { chunk.filter(|index| !self.is_carried(chunk.offset(index))) } else { Some(chunk) };
+        if let Some(chunk) = chunk {
+            let key = chunk.offset(0);
+            let segment = Segment::new(chunk, key, cut);
+            self.records += segment.live_records;
+            self.bytes += segment.footprint();
+            self.unseen_records += segment.live_records;
+            self.unseen_bytes += segment.live_bytes;
+            let id = self.segments.insert(segment) as u32;
+            self.order.insert(key, id);
+            self.unseen.push_back(id);
+        }
+        self.advance(end);
+    }
+
+    fn is_carried(&self, offset: i64) -> bool {
+        let next = self.carried.partition_point(|range| range.end <= offset);
+        self.carried.get(next).is_some_and(|range| range.contains(&offset))
+    }
+
+    /// Every record below `position` has been appended.
+    pub fn advance(&mut self, position: Position) {
+        if position.offset <= self.position.offset {
+            return;
+        }
+        self.position = position;
+        self.version += 1;
+        while let Some(range) = self.carried.front_mut().filter(|range| range.start < position.offset) {
+            self.highest_done = self.highest_done.max(range.end.min(position.offset) - 1);
+            range.start = position.offset;
+            if range.is_empty() {
+                self.carried.pop_front();
+            }
+        }
+    }
+
+    /// The oldest record that no lane has been given yet.
+    #[inline]
+    pub fn next_unseen(&self) -> Option<(Slot, Record<'_>)> {
+        let &segment = self.unseen.front()?;
+        let record = self.segments[segment as usize].chunk.get(self.cursor);
+        Some((Slot { offset: record.offset, segment }, record))
+    }
+
+    #[inline]
+    pub fn pass_unseen(&mut self) {
+        let chunk = &self.segments[self.unseen[0] as usize].chunk;
+        self.unseen_records -= 1;
+        self.unseen_bytes -= chunk.footprint_of(self.cursor);
+        self.cursor += 1;
+        if self.cursor == chunk.len() {
+            self.unseen.pop_front();
+            self.cursor = 0;
+        }
+    }
+
+    #[inline]
+    pub fn locate(&self, slot: Slot) -> (&Arc<Chunk>, usize) {
+        let chunk = &self.segments[slot.segment as usize].chunk;
+        (chunk, chunk.index_of(slot.offset))
+    }
+
+    pub fn record(&self, slot: Slot) -> Record<'_> {
+        let (chunk, index) = self.locate(slot);
+        chunk.get(index)
+    }
+
+    #[inline]
+    pub fn complete(&mut self, slot: Slot) {
+        let segment = &mut self.segments[slot.segment as usize];
+        let index = segment.chunk.index_of(slot.offset);
+        assert!(!std::mem::replace(&mut segment.done[index], true), "a record was completed twice");
+        segment.live_records -= 1;
+        segment.live_bytes -= segment.chunk.footprint_of(index);
+        self.records -= 1;
+        self.version += 1;
+        self.highest_done = self.highest_done.max(slot.offset);
+        if segment.live_records == 0 {
+            let segment = self.segments.remove(slot.segment as usize);
+            self.bytes -= segment.footprint();
+            self.order.remove(&segment.key);
+        } else if !segment.listed && segment.live_bytes * 2 < segment.chunk.footprint() {
+            segment.listed = true;
+            self.sparse.push(slot.segment);
+        }
+    }
+
+    /// Copies the survivors out of chunks that are mostly done, so that one stuck record does not keep a thousand
+    /// others in memory. Each copy at least halves its chunk, so all copies together cost no more than the fetch.
+    pub fn compact(&mut self) {
+        for id in std::mem::take(&mut self.sparse) {
+            // The id may by now belong to another segment, which is then not listed.
+            let Some(segment) = self.segments.get_mut(id as usize).filter(|segment| segment.listed) else { continue };
+            if self.unseen.front() == Some(&id) {
+                // The cursor counts in this chunk's indexes.
+                segment.listed = false;
+                continue;
+            }
+            let chunk = segment.chunk.filter(|index| !segment.done[index]).expect("a segment has a live record");
+            self.bytes -= segment.footprint();
+            *segment = Segment::new(chunk, segment.key, true);
+            self.bytes += segment.footprint();
+        }
+    }
+
+    pub fn commit_point(&self) -> Position {
+        let Some(segment) = self.in_order().next() else { return self.position };
+        let index = segment.done.iter().position(|done| !done).expect("a segment has a live record");
+        Position { offset: segment.chunk.offset(index), leader_epoch: segment.chunk.leader_epoch }
+    }
+
+    fn in_order(&self) -> impl Iterator<Item = &Segment> {
+        self.order.values().map(|&id| &self.segments[id as usize])
+    }
+
+    /// The lowest `limit` ranges above the commit point in which every record is done.
+    pub fn done_ranges(&self, limit: usize) -> Vec<Range<i64>> {
+        let mut ranges = Vec::new();
+        let mut next = self.commit_point().offset;
+        for segment in self.in_order() {
+            if next > self.highest_done || ranges.len() >= limit {
+                break;
+            }
+            if segment.live_records == segment.done.len() && !segment.cut {
+                ranges.extend(Some(next..segment.chunk.offset(0)).filter(|range| !range.is_empty()));
+                next = segment.chunk.last_offset() + 1;
+                continue;
+            }
+            for index in (0..segment.done.len()).filter(|&index| !segment.done[index]) {
+                let offset = segment.chunk.offset(index);
+                // A mere gap in the log is not worth a range.
+                let only_a_gap = !segment.cut && index > 0 && !segment.done[index - 1];
+                if next < offset && next <= self.highest_done && !only_a_gap {
+                    ranges.push(next..offset);
+                }
+                next = offset + 1;
+            }
+        }
+        if ranges.len() < limit && next <= self.highest_done {
+            ranges.push(next..self.position.offset);
+        }
+        for range in self.carried.iter().take(limit) {
+            match ranges.last_mut() {
+                Some(last) if last.end == range.start => last.end = range.end,
+                _ => ranges.push(range.clone()),
+            }
+        }
+        ranges.truncate(limit);
+        ranges
+    }
+
+    /// Rises with every change that a commit could carry.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The records that are not done.
+    pub fn records(&self) -> usize {
+        self.records
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn unseen_records(&self) -> usize {
+        self.unseen_records
+    }
+
+    pub fn unseen_bytes(&self) -> usize {
+        self.unseen_bytes
+    }
+}

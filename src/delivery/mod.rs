@@ -1,0 +1,299 @@
+//! Decides who gets which record, and what may be committed.
+//!
+//! `Delivery` is one subscription's whole state. It does no IO and reads no clock: its owner feeds it events, passes
+//! the time in, and carries out what `hand_out`, `poll_commit`, `poll_dead_letter` and `poll_action` return. Its
+//! methods are spread over the files named for their part: `handout`, `settle`, `rejects`, `commit`, `ownership` and
+//! `report`.
+//!
+//! A record is *held* while a client has it in a batch, and *done* once it is acked or its dead letter is confirmed.
+//! A commit covers only records that are done.
+
+mod attempts;
+mod checkpoint;
+mod client;
+mod commit;
+mod draft;
+mod handout;
+mod lanes;
+mod lease;
+mod ledger;
+mod ownership;
+mod partition;
+mod policy;
+mod rejects;
+mod report;
+mod settle;
+mod sizing;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub use checkpoint::{Log, Reading};
+pub use client::{DEFAULT_MAX_MESSAGE_BYTES, Terms, Window};
+pub use commit::{CommitTiming, FlushId};
+pub use ownership::History;
+pub use partition::Start;
+pub use policy::{Backoff, Ordering, Policy, Retry};
+pub use settle::{NeverHeld, Offsets, Outcome, Settlement, Stale};
+
+use self::{
+    client::{Client, Presence},
+    commit::Commits,
+    lanes::LaneId,
+    lease::Lease,
+    partition::Partition,
+    report::Tally,
+    settle::Cause,
+};
+use crate::model::{Chunk, LeaseId, Notice, PartitionId, Position};
+
+/// A broken stream keeps its ordered lanes this long, in case its handlers are still running.
+const BREAK_GRACE: Duration = Duration::from_secs(2);
+/// How often memory is compacted, conditions are looked at, and clients that wait only for time get their turn.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It has stopped work. What it holds goes back at once.
+    Finished,
+    /// A Pull has its answer, and will settle by other means.
+    Answered,
+    /// It may be dead, or still at work.
+    Broken,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Action {
+    Withdrawn {
+        client: ClientId,
+        lease: LeaseId,
+        reason: &'static str,
+    },
+    Notice(Notice),
+    /// A revoked partition is drained and forgotten: the group may have it.
+    Released(PartitionId),
+    Flushed {
+        flush: FlushId,
+        confirmed: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Lease(LeaseId),
+    Lane(PartitionId, LaneId),
+    DeadLetter(PartitionId, i64),
+    Phase(PartitionId),
+}
+
+pub struct Delivery {
+    policy: Policy,
+    partitions: BTreeMap<PartitionId, Partition>,
+    clients: BTreeMap<ClientId, Client>,
+    leases: BTreeMap<LeaseId, Lease>,
+    /// Partitions that may have records to hand out, and clients that may have room. Both take turns.
+    ready: VecDeque<PartitionId>,
+    turns: VecDeque<ClientId>,
+    /// Partitions that have used up their read-ahead since `poll_hungry` last named them.
+    hungry: VecDeque<PartitionId>,
+    dead_letters: VecDeque<(PartitionId, i64)>,
+    timers: BTreeSet<(Instant, Timer)>,
+    next_sweep: Instant,
+    actions: VecDeque<Action>,
+    commits: Commits,
+    history: History,
+    /// The counts of partitions that have gone, until `take_tallies`.
+    parting_tallies: BTreeMap<Arc<str>, Tally>,
+    /// The largest response that any attached client can receive.
+    max_message_bytes: usize,
+    last_id: u64,
+    rng: fastrand::Rng,
+}
+
+impl Delivery {
+    pub fn new(policy: Policy, timing: CommitTiming, seed: u64, now: Instant) -> Self {
+        Self {
+            policy,
+            partitions: BTreeMap::new(),
+            clients: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            ready: VecDeque::new(),
+            turns: VecDeque::new(),
+            hungry: VecDeque::new(),
+            dead_letters: VecDeque::new(),
+            timers: BTreeSet::new(),
+            next_sweep: now + SWEEP_INTERVAL,
+            actions: VecDeque::new(),
+            commits: Commits::new(timing, now),
+            history: History::default(),
+            parting_tallies: BTreeMap::new(),
+            max_message_bytes: 0,
+            last_id: 0,
+            rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        assert_eq!(policy.ordering, self.policy.ordering, "lanes cannot change their meaning");
+        let redirected = policy.retry.dead_letter_topic != self.policy.retry.dead_letter_topic;
+        self.policy = policy;
+        if redirected {
+            self.redirect_rejects();
+        }
+    }
+
+    pub fn attach(&mut self, terms: Terms) -> ClientId {
+        let id = ClientId(self.next_id());
+        let window = terms.window.with_defaults(self.policy.ordering);
+        self.clients.insert(id, Client::new(Terms { window, ..terms }));
+        self.offer_turn(id);
+        if window.message_bytes() > self.max_message_bytes {
+            self.terms_changed();
+        }
+        id
+    }
+
+    pub fn update_window(&mut self, id: ClientId, update: Window) {
+        let Some(client) = self.clients.get_mut(&id) else { return };
+        client.terms.window = update.or(client.terms.window);
+        self.offer_turn(id);
+        if update.max_message_bytes.or(update.max_batches_per_partition).is_some() {
+            self.terms_changed();
+        }
+    }
+
+    /// Records that no client could take before may now have one.
+    fn terms_changed(&mut self) {
+        let attached = self.clients.values().filter(|client| client.presence == Presence::Attached);
+        self.max_message_bytes = attached.map(|client| client.terms.window.message_bytes()).max().unwrap_or(0);
+        for id in self.partitions.keys().copied().collect::<Vec<_>>() {
+            self.touch(id);
+        }
+    }
+
+    /// A client that is not reading gets no batches, so that none pile up on the way to it.
+    pub fn set_writable(&mut self, id: ClientId, writable: bool) {
+        if let Some(client) = self.clients.get_mut(&id) {
+            client.writable = writable;
+            self.offer_turn(id);
+        }
+    }
+
+    pub fn detach(&mut self, id: ClientId, departure: Departure, now: Instant) {
+        let Some(client) = self.clients.get_mut(&id) else { return };
+        client.presence = match departure {
+            Departure::Broken => Presence::Broken { held: client.held_records },
+            Departure::Finished | Departure::Answered => Presence::Away,
+        };
+        let leases = client.leases.clone();
+        let was_largest = client.terms.window.message_bytes() == self.max_message_bytes;
+        if leases.is_empty() {
+            self.clients.remove(&id);
+        }
+        let grace = if self.policy.ordering == Ordering::None { Duration::ZERO } else { BREAK_GRACE };
+        // Newest first, as records go back to the front of their lanes.
+        for &lease in leases.iter().rev() {
+            match departure {
+                Departure::Finished => self.take_back(lease, Cause::Recalled, now),
+                Departure::Broken => self.set_deadline(lease, now + grace),
+                Departure::Answered => {}
+            }
+        }
+        if was_largest {
+            self.terms_changed();
+        }
+    }
+
+    /// A client is attached, or still has a batch.
+    pub fn has_clients(&self) -> bool {
+        !self.clients.is_empty()
+    }
+
+    /// Takes in fetched records. Every record below `position` is in `chunks` or came before.
+    pub fn fetched(&mut self, id: PartitionId, chunks: Vec<Chunk>, position: Position) {
+        let Some(partition) = self.partitions.get_mut(&id) else { return };
+        for chunk in chunks {
+            partition.ledger.append(chunk);
+        }
+        partition.ledger.advance(position);
+        self.touch(id);
+    }
+
+    /// The next partition that wants records and did not when last asked.
+    pub fn poll_hungry(&mut self) -> Option<PartitionId> {
+        let id = self.hungry.pop_front()?;
+        if let Some(partition) = self.partitions.get_mut(&id) {
+            partition.hungry = false;
+        }
+        Some(id)
+    }
+
+    pub fn has_hungry(&self) -> bool {
+        !self.hungry.is_empty()
+    }
+
+    /// If the partition wants records: the memory that it takes now.
+    pub fn demand(&self, id: PartitionId) -> Option<usize> {
+        self.partitions.get(&id).filter(|partition| partition.wants_records()).map(Partition::bytes)
+    }
+
+    /// Frees what memory can be freed, and returns what the partition then takes.
+    pub fn compact(&mut self, id: PartitionId) -> usize {
+        self.partitions.get_mut(&id).map_or(0, |partition| {
+            partition.ledger.compact();
+            partition.bytes()
+        })
+    }
+
+    pub fn bytes(&self, id: PartitionId) -> usize {
+        self.partitions.get(&id).map_or(0, Partition::bytes)
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// When `tick` or `poll_commit` next has something to do.
+    pub fn next_deadline(&self) -> Instant {
+        let timer = self.timers.first().map(|&(due, _)| due);
+        timer.into_iter().chain(self.commits.next_deadline()).fold(self.next_sweep, Instant::min)
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        while let Some(&(due, timer)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.timers.pop_first();
+            match timer {
+                Timer::Lease(id) => self.lease_timer_fired(id, now),
+                Timer::DeadLetter(id, offset) => self.queue_dead_letter(id, offset),
+                Timer::Phase(id) => self.advance_revoke(id, now),
+                Timer::Lane(id, lane) => {
+                    if let Some(partition) = self.partitions.get_mut(&id) {
+                        partition.lanes.wake(lane, due);
+                        self.touch(id);
+                    }
+                }
+            }
+        }
+        self.expire_flushes(now);
+        if now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_INTERVAL;
+            self.partitions.values_mut().for_each(|partition| partition.ledger.compact());
+            for id in self.clients.keys().copied().collect::<Vec<_>>() {
+                self.offer_turn(id);
+            }
+        }
+    }
+}

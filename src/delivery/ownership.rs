@@ -1,0 +1,172 @@
+//! Partitions coming and going.
+//!
+//! A revoke stops sending, waits for what is out, commits, and only then lets go. A loss drops everything and commits
+//! nothing, since the partition may already have another owner.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use super::{
+    Action, Delivery, Timer,
+    attempts::AttemptLog,
+    commit::Progress,
+    lanes::Lanes,
+    ledger::Ledger,
+    partition::{Partition, Phase, Start},
+    report::{Reported, Tally},
+    settle::Cause,
+};
+use crate::model::{PartitionId, TopicId, TopicPartition};
+
+/// How long a drained partition retries its last commit. Past it, the next owner repeats what that commit covered.
+const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Attempt counts kept for partitions that we no longer own, about 1 MiB. Past it they count from zero again.
+const REMEMBERED_RECORDS: usize = 16_000;
+
+/// The attempt counts of partitions that have gone, in case they come back. It outlives the membership too.
+#[derive(Default)]
+pub struct History {
+    partitions: BTreeMap<TopicPartition, Remembered>,
+    records: usize,
+}
+
+struct Remembered {
+    topic_id: TopicId,
+    stored: Option<i64>,
+    attempts: AttemptLog,
+}
+
+impl History {
+    fn remember(&mut self, partition: Partition) {
+        // The oldest records are the ones that hold the partition back.
+        let room = REMEMBERED_RECORDS.saturating_sub(self.records).min(REMEMBERED_RECORDS / 8);
+        let attempts: AttemptLog = partition.attempts.into_iter().take(room).collect();
+        self.records += attempts.len();
+        let remembered = Remembered { topic_id: partition.log.topic_id, stored: partition.progress.stored, attempts };
+        self.partitions.insert(partition.log.name, remembered);
+    }
+
+    fn recall(&mut self, start: &Start) -> AttemptLog {
+        let Some(Remembered { topic_id, stored, mut attempts }) = self.partitions.remove(&start.log.name) else {
+            return AttemptLog::new();
+        };
+        self.records -= attempts.len();
+        let same_run = start.stored && topic_id == start.log.topic_id && stored <= Some(start.position.offset);
+        let done = |offset: &i64| {
+            let next = start.done.partition_point(|range| range.end <= *offset);
+            *offset < start.position.offset || start.done.get(next).is_some_and(|range| range.contains(offset))
+        };
+        attempts.retain(|offset, _| same_run && !done(offset));
+        attempts
+    }
+}
+
+impl Delivery {
+    pub fn assign(&mut self, start: Start, now: Instant) -> PartitionId {
+        let id = PartitionId(self.next_id());
+        let mut partition = Partition {
+            attempts: self.history.recall(&start),
+            progress: Progress::new(start.stored.then_some(start.position.offset), now),
+            ledger: Ledger::new(start.position, start.done),
+            log: start.log,
+            phase: Phase::Flowing,
+            lanes: Lanes::new(self.policy.ordering, self.rng.u64(..)),
+            rejected: BTreeMap::new(),
+            writing: 0,
+            leases: BTreeSet::new(),
+            held: 0,
+            acked_by: BTreeMap::new(),
+            tally: Tally::default(),
+            reported: Reported::default(),
+            listed: false,
+            hungry: false,
+        };
+        if !start.stored {
+            self.commits.want(&mut partition.progress, now);
+        }
+        self.partitions.insert(id, partition);
+        self.touch(id);
+        id
+    }
+
+    /// Begins the drain, or shortens it, to end by `until`. `Action::Released` follows.
+    pub fn revoke(&mut self, id: PartitionId, until: Instant, now: Instant) {
+        let Some(partition) = self.partitions.get_mut(&id) else { return };
+        partition.phase = match partition.phase {
+            Phase::Flowing => Phase::Draining { until },
+            Phase::Draining { until: earlier } => Phase::Draining { until: until.min(earlier) },
+            Phase::Committing { .. } => return,
+        };
+        // What is done so far need not wait for the drain, in case the process does not live to see its end.
+        if partition.ledger.version() > partition.progress.confirmed {
+            self.commits.want(&mut partition.progress, now);
+        }
+        self.timers.insert((until, Timer::Phase(id)));
+        self.advance_revoke(id, now);
+    }
+
+    pub(super) fn advance_revoke(&mut self, id: PartitionId, now: Instant) {
+        let Some(partition) = self.partitions.get_mut(&id) else { return };
+        if let Phase::Draining { until } = partition.phase {
+            if now < until && (!partition.leases.is_empty() || partition.writing > 0) {
+                return;
+            }
+            let until = now + LAST_COMMIT_TIMEOUT;
+            partition.phase = Phase::Committing { until };
+            self.timers.insert((until, Timer::Phase(id)));
+            self.withdraw_all(id, "the partition is moving, and the drain timeout passed", now);
+        }
+        let partition = self.partitions.get_mut(&id).expect("it was there above");
+        let Phase::Committing { until } = partition.phase else { return };
+        let unsaved = partition.ledger.version() > partition.progress.confirmed || partition.progress.stored.is_none();
+        // A commit that is still on its way could land on top of the next owner's.
+        let sending = self.commits.is_sending(id);
+        if now >= until || !unsaved && !sending {
+            self.remove(id);
+            self.actions.push_back(Action::Released(id));
+        } else if !sending {
+            self.commits.want(&mut partition.progress, now);
+        }
+    }
+
+    /// Drops the partition at once, with all that was not committed. Returns the offset that it had reached.
+    pub fn lose(&mut self, id: PartitionId, reason: &'static str, now: Instant) -> Option<i64> {
+        let reached = self.partitions.get(&id)?.ledger.commit_point().offset;
+        self.withdraw_all(id, reason, now);
+        self.remove(id);
+        Some(reached)
+    }
+
+    fn withdraw_all(&mut self, id: PartitionId, reason: &'static str, now: Instant) {
+        while let Some(&lease) = self.partitions[&id].leases.last() {
+            self.actions.push_back(Action::Withdrawn { client: self.leases[&lease].client, lease, reason });
+            self.take_back(lease, Cause::Recalled, now);
+        }
+    }
+
+    fn remove(&mut self, id: PartitionId) {
+        self.fail_flushes(id);
+        let partition = self.partitions.remove(&id).expect("the caller looked");
+        for client in partition.acked_by.keys() {
+            if let Some(client) = self.clients.get_mut(client) {
+                client.acks_forfeited = true;
+            }
+        }
+        // A back-off can be a day long. The partition's other timers are few, and soon fire to no effect.
+        if partition.attempts.values().any(|attempts| attempts.tries.failed > 0) {
+            self.timers.retain(|(_, timer)| !matches!(timer, Timer::Lane(owner, _) if *owner == id));
+        }
+        *self.parting_tallies.entry(partition.name().topic.clone()).or_default() += partition.tally;
+        self.history.remember(partition);
+    }
+
+    pub fn inherit(&mut self, history: History) {
+        self.history = history;
+    }
+
+    pub fn into_history(self) -> History {
+        self.history
+    }
+}

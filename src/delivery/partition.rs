@@ -1,0 +1,93 @@
+//! All that delivery knows of one assigned partition.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    time::Instant,
+};
+
+use super::{
+    ClientId,
+    attempts::AttemptLog,
+    checkpoint::Log,
+    commit::Progress,
+    lanes::Lanes,
+    ledger::Ledger,
+    rejects::Rejected,
+    report::{Reported, Tally},
+    sizing::MAX_BATCH_RECORDS,
+};
+use crate::model::{LeaseId, Position, TopicPartition};
+
+/// The next batch is read while this one is out. Reading further ahead would only cool the CPU's cache.
+pub const READ_AHEAD_BYTES: usize = 256 << 10;
+
+/// Where a newly assigned partition begins.
+#[derive(Clone, Debug)]
+pub struct Start {
+    pub log: Log,
+    pub position: Position,
+    /// From the previous owner's checkpoint.
+    pub done: Vec<Range<i64>>,
+    /// The group has this position stored. If not, it is committed before any record goes out: else a crash before
+    /// the first commit would let `START_LATEST` choose again, further on.
+    pub stored: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Flowing,
+    /// Revoked: waiting for the batches and dead letters that are out.
+    Draining {
+        until: Instant,
+    },
+    /// Revoked and drained: waiting for the last commit.
+    Committing {
+        until: Instant,
+    },
+}
+
+pub struct Partition {
+    pub log: Log,
+    pub phase: Phase,
+    pub ledger: Ledger,
+    pub lanes: Lanes,
+    pub attempts: AttemptLog,
+    pub rejected: BTreeMap<i64, Rejected>,
+    /// Dead letters that the broker has yet to answer.
+    pub writing: usize,
+    pub leases: BTreeSet<LeaseId>,
+    pub held: usize,
+    /// The ledger's version at each attached client's last ack, while that is not committed.
+    pub acked_by: BTreeMap<ClientId, u64>,
+    pub progress: Progress,
+    pub tally: Tally,
+    pub reported: Reported,
+    /// It is in `Delivery::ready`.
+    pub listed: bool,
+    /// It is in `Delivery::hungry`.
+    pub hungry: bool,
+}
+
+impl Partition {
+    pub fn name(&self) -> &TopicPartition {
+        &self.log.name
+    }
+
+    pub fn may_send(&self) -> bool {
+        self.phase == Phase::Flowing && self.progress.owned
+    }
+
+    pub fn wants_records(&self) -> bool {
+        self.phase == Phase::Flowing
+            && self.ledger.unseen_records() < MAX_BATCH_RECORDS
+            && self.ledger.unseen_bytes() < READ_AHEAD_BYTES
+    }
+
+    /// What it counts toward the memory budget.
+    pub fn bytes(&self) -> usize {
+        // A tree entry with room to grow. Reasons are shared by the records of one settlement.
+        const PER_ENTRY: usize = 128;
+        self.ledger.bytes() + self.lanes.bytes() + (self.attempts.len() + self.rejected.len()) * PER_ENTRY
+    }
+}

@@ -1,0 +1,228 @@
+//! A member of a group that the brokers coordinate, by the classic protocol or KIP-848.
+//!
+//! Its handle fetches nothing. librdkafka pauses all of a handle's partitions while a revoke is open, so a member that
+//! also fetched could not wait for a drain without stopping the partitions that stay.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Notify;
+use tracing::debug;
+
+use super::Event;
+use crate::{
+    kafka::{self, Cluster, Error, ErrorCode, GroupProtocol, Handle},
+    model::{Code, CommitFailure, Committed, Notice, TopicPartition},
+};
+
+/// Between handles, after an error that left the last one useless.
+const REOPEN_DELAY: Duration = Duration::from_secs(2);
+
+pub struct Member {
+    cluster: Cluster,
+    group: String,
+    wake: Arc<Notify>,
+    /// None after a fatal error.
+    handle: Option<Handle>,
+    reopen_at: Option<Instant>,
+    topics: Vec<Arc<str>>,
+    /// The revoke that the group is waiting on.
+    revoking: Option<Vec<TopicPartition>>,
+    committing: bool,
+    /// When the coordinator last showed that it counts us as a member.
+    confirmed_at: Instant,
+    events: VecDeque<Event>,
+}
+
+impl Member {
+    /// Blocks, as `Handle::open` does. It joins once it is given topics.
+    pub fn open(cluster: &Cluster, group: &str, wake: Arc<Notify>) -> Result<Self, Error> {
+        Ok(Self {
+            handle: Some(Handle::open(&cluster.member(group), wake.clone())?),
+            cluster: cluster.clone(),
+            group: group.into(),
+            wake,
+            reopen_at: None,
+            topics: Vec::new(),
+            revoking: None,
+            committing: false,
+            confirmed_at: Instant::now(),
+            events: VecDeque::new(),
+        })
+    }
+
+    pub fn subscribe(&mut self, topics: Vec<Arc<str>>) {
+        if topics != self.topics {
+            self.topics = topics;
+            self.send_subscription();
+        }
+    }
+
+    fn send_subscription(&mut self) {
+        let topics: Vec<&str> = self.topics.iter().map(|topic| &**topic).collect();
+        if let Some(Err(error)) = self.handle.as_ref().map(|handle| handle.subscribe(&topics)) {
+            self.fail(&error, Instant::now());
+        }
+    }
+
+    /// Lets the partitions of the last `Event::Revoked` go.
+    pub fn release(&mut self) {
+        if let Some((handle, partitions)) = self.handle.as_ref().zip(self.revoking.take()) {
+            handle.let_go(&partitions);
+        }
+    }
+
+    /// `Event::Committed` follows.
+    pub fn commit(&mut self, offsets: &[(TopicPartition, Committed)]) {
+        self.committing = true;
+        match &self.handle {
+            Some(handle) => handle.commit(offsets),
+            None => self.abandon_commit(),
+        }
+        self.wake.notify_one();
+    }
+
+    fn abandon_commit(&mut self) {
+        if std::mem::take(&mut self.committing) {
+            self.events
+                .push_back(Event::Committed(Err((CommitFailure::Transient, "not a member of the group".into()))));
+        }
+    }
+
+    pub fn poll(&mut self, now: Instant) -> Option<Event> {
+        if self.reopen_at.take_if(|at| *at <= now).is_some() {
+            match Handle::open(&self.cluster.member(&self.group), self.wake.clone()) {
+                Ok(handle) => {
+                    self.handle = Some(handle);
+                    self.send_subscription();
+                }
+                Err(error) => self.fail(&error, now),
+            }
+        }
+        while self.events.is_empty()
+            && let Some(event) = self.handle.as_ref().and_then(Handle::poll)
+        {
+            self.translate(event, now);
+        }
+        // A classic member gives up its partitions when its own session timer runs out. Under KIP-848 only the broker
+        // has one.
+        if self.cluster.protocol == GroupProtocol::Consumer
+            && now > self.confirmed_at + self.cluster.session_timeout() * 2 / 3
+        {
+            self.confirmed_at = now;
+            self.events.push_back(Event::InDoubt);
+        }
+        self.events.pop_front()
+    }
+
+    fn translate(&mut self, event: kafka::Event, now: Instant) {
+        let handle = self.handle.as_ref().expect("the event came from it");
+        match event {
+            kafka::Event::Assigned(partitions) => {
+                handle.accept(&partitions);
+                self.confirmed_at = now;
+                self.events.extend([Code::GroupError, Code::GroupForbidden].map(Event::Cleared));
+                self.events.push_back(Event::Assigned(partitions));
+            }
+            kafka::Event::Revoked { partitions, lost: true } => {
+                handle.let_go(&partitions);
+                self.events.push_back(Event::Lost);
+            }
+            kafka::Event::Revoked { partitions, lost: false } => {
+                self.revoking = Some(partitions.clone());
+                self.events.push_back(Event::Revoked(partitions));
+            }
+            kafka::Event::Committed(result) => {
+                self.committing = false;
+                match &result {
+                    Ok(()) => {
+                        self.confirmed_at = now;
+                        self.events.extend([Code::GroupError, Code::GroupForbidden].map(Event::Cleared));
+                    }
+                    Err(error) if is_expulsion(error.code) => self.events.push_back(Event::InDoubt),
+                    Err(_) => {}
+                }
+                self.events.push_back(Event::Committed(result.map_err(|error| (classify(error.code), error.text))));
+            }
+            kafka::Event::Error(error) if handle.fatal_error().is_some() => self.fail(&error, now),
+            kafka::Event::Error(error) => self.events.extend(self.report(error)),
+        }
+    }
+
+    fn report(&self, error: Error) -> Option<Event> {
+        let group = &self.group;
+        Some(match error.code {
+            code if is_expulsion(code) => Event::InDoubt,
+            ErrorCode::GroupAuthorizationFailed => Event::Raised(Notice::new(
+                Code::GroupForbidden,
+                format!("the group {group:?} is forbidden; grant this sidecar's principal Read on it"),
+            )),
+            ErrorCode::AllBrokersDown
+            | ErrorCode::BrokerTransportFailure
+            | ErrorCode::Resolve
+            | ErrorCode::Authentication
+            | ErrorCode::SSL
+            | ErrorCode::OperationTimedOut => Event::Connection(error),
+            // These are about topics, and describing the topics tells more.
+            ErrorCode::UnknownTopicOrPartition
+            | ErrorCode::UnknownTopic
+            | ErrorCode::UnknownPartition
+            | ErrorCode::TopicAuthorizationFailed
+            | ErrorCode::AutoOffsetReset
+            | ErrorCode::PartitionEOF => {
+                debug!(%error, "the member met an error about a topic");
+                return None;
+            }
+            _ => Event::Raised(Notice::new(
+                Code::GroupError,
+                format!("the group {group:?} refused this member: {error}"),
+            )),
+        })
+    }
+
+    /// A fatal error comes with no revoke.
+    fn fail(&mut self, error: &Error, now: Instant) {
+        self.release();
+        self.handle = None;
+        self.reopen_at = Some(now + REOPEN_DELAY);
+        self.events.push_back(Event::Lost);
+        self.abandon_commit();
+        let message = format!("the group {:?} refused this member, which keeps trying: {error}", self.group);
+        self.events.push_back(Event::Raised(Notice::new(Code::GroupError, message)));
+    }
+
+    /// Ends when the coordinator has heard of it, which it may never do.
+    pub async fn leave(mut self) {
+        // Closing waits for the answer to every rebalance that has reached us.
+        self.release();
+        while self.reopen_at.is_none() && self.poll(Instant::now()).is_some() {
+            self.release();
+        }
+        if let Some(handle) = self.handle.take() {
+            handle.close().await;
+        }
+    }
+}
+
+/// `assignment_lost` stays false for these while a revoke is open
+/// (<https://github.com/confluentinc/librdkafka/issues/5604>).
+fn is_expulsion(code: ErrorCode) -> bool {
+    use ErrorCode::*;
+    matches!(code, UnknownMemberId | PollExceeded | FencedMemberEpoch | FencedInstanceId | AssignmentLost)
+}
+
+fn classify(code: ErrorCode) -> CommitFailure {
+    use ErrorCode::*;
+    match code {
+        OffsetMetadataTooLarge => CommitFailure::MetadataTooLarge,
+        // Kafka 4 answers an oversized commit with UNKNOWN_SERVER_ERROR.
+        InvalidCommitOffsetSize | MessageSizeTooLarge | Unknown => CommitFailure::TooLarge,
+        TopicAuthorizationFailed | GroupAuthorizationFailed | UnknownTopicOrPartition | UnknownTopicId => {
+            CommitFailure::Refused
+        }
+        _ => CommitFailure::Transient,
+    }
+}

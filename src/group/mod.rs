@@ -1,0 +1,24 @@
+//! Membership of a consumer group, and its offset store.
+
+mod kafka;
+
+pub use kafka::Member;
+
+use crate::model::{Code, CommitFailure, Notice, TopicPartition};
+
+#[derive(Debug)]
+pub enum Event {
+    /// These are ours now, beside any that already were.
+    Assigned(Vec<TopicPartition>),
+    /// These must go. The group waits for `Member::release`.
+    Revoked(Vec<TopicPartition>),
+    /// All that we owned may already have another owner.
+    Lost,
+    /// We may have been replaced. A confirmed commit, or `Lost`, will tell.
+    InDoubt,
+    Committed(Result<(), (CommitFailure, String)>),
+    /// An error of the connection rather than of the group.
+    Connection(crate::kafka::Error),
+    Raised(Notice),
+    Cleared(Code),
+}

@@ -1,0 +1,67 @@
+//! The server's codec. It differs from tonic's in that a response writes itself, and that bytes which are not a
+//! message are the client's fault.
+
+use std::marker::PhantomData;
+
+use prost::Message;
+use tonic::{
+    Status,
+    codec::{DecodeBuf, Decoder, EncodeBuf, Encoder},
+};
+
+use crate::proto::SettleResponse;
+
+pub trait Encode {
+    fn encode_to(self, buf: &mut EncodeBuf<'_>);
+}
+
+impl Encode for SettleResponse {
+    fn encode_to(self, buf: &mut EncodeBuf<'_>) {
+        self.encode(buf).expect("the buffer grows");
+    }
+}
+
+pub struct Codec<Response, Request>(PhantomData<fn(Response) -> Request>);
+
+impl<Response, Request> Default for Codec<Response, Request> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<Response: Encode + Send + 'static, Request: Message + Default + 'static> tonic::codec::Codec
+    for Codec<Response, Request>
+{
+    type Encode = Response;
+    type Decode = Request;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self::default()
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self::default()
+    }
+}
+
+impl<Response: Encode, Request> Encoder for Codec<Response, Request> {
+    type Item = Response;
+    type Error = Status;
+
+    fn encode(&mut self, response: Response, buf: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        response.encode_to(buf);
+        Ok(())
+    }
+}
+
+impl<Response, Request: Message + Default> Decoder for Codec<Response, Request> {
+    type Item = Request;
+    type Error = Status;
+
+    fn decode(&mut self, buf: &mut DecodeBuf<'_>) -> Result<Option<Request>, Status> {
+        let unreadable = |error| Status::invalid_argument(format!("{error}; generate the client from consumer.proto"));
+        Request::decode(buf).map(Some).map_err(unreadable)
+    }
+}

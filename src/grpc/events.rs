@@ -1,0 +1,120 @@
+//! Turns our events into the contract's. Long lists are cut, so that each event fits the smallest response allowed.
+
+use std::time::Duration;
+
+use crate::{
+    delivery::{Offsets, Ordering, Outcome, Terms, Window},
+    model::{Notice, TopicPartition},
+    proto::{self, event::Event as Kind},
+    subscription::{BatchId, Claim, Event, Spec, StartAt, Token},
+};
+
+/// At ten bytes each at most.
+const OFFSETS_PER_EVENT: usize = 1500;
+const PARTITION_BYTES_PER_EVENT: usize = 15_000;
+
+pub fn convert(event: Event, token: Option<Token>) -> Vec<proto::Event> {
+    let kinds = match event {
+        Event::Subscribed(settings) => vec![Kind::Subscribed(subscribed(settings.0, settings.1, settings.2))],
+        Event::Assigned(names) => partitions(&names).map(Kind::Assigned).collect(),
+        Event::Revoking(names) => partitions(&names).map(Kind::Revoking).collect(),
+        Event::Revoked(names) => partitions(&names).map(Kind::Revoked).collect(),
+        Event::Withdrawn { lease, reason } => {
+            let batches = token.into_iter().map(|token| BatchId(token, lease).to_string()).collect();
+            vec![Kind::Withdrawn(proto::Withdrawn { batches, reason: reason.into() })]
+        }
+        Event::Stale(claim) => match stale(claim) {
+            whole if whole.offsets.len() <= OFFSETS_PER_EVENT => vec![Kind::Stale(whole)],
+            mut rest => {
+                let offsets = std::mem::take(&mut rest.offsets);
+                let piece =
+                    |offsets: &[i64]| Kind::Stale(proto::Settlement { offsets: offsets.to_vec(), ..rest.clone() });
+                offsets.chunks(OFFSETS_PER_EVENT).map(piece).collect()
+            }
+        },
+        Event::Notice(Notice { code, message, private, topic, partition, offset }) => {
+            vec![Kind::Notice(proto::Notice {
+                code: code.as_str().into(),
+                message: message + &private,
+                topic: topic.as_deref().unwrap_or_default().into(),
+                partition,
+                offset,
+            })]
+        }
+    };
+    kinds.into_iter().map(|kind| proto::Event { event: Some(kind) }).collect()
+}
+
+fn partitions(names: &[TopicPartition]) -> impl Iterator<Item = proto::Partitions> {
+    let longest = names.iter().map(|name| name.topic.len()).max().unwrap_or(0);
+    let convert = |name: &TopicPartition| proto::TopicPartition {
+        topic: name.topic.to_string(),
+        partition: Some(name.partition),
+    };
+    names
+        .chunks(PARTITION_BYTES_PER_EVENT / (longest + 12))
+        .map(move |names| proto::Partitions { partitions: names.iter().map(convert).collect() })
+}
+
+pub fn stale(claim: Claim) -> proto::Settlement {
+    let outcome = match claim.settlement.outcome {
+        Outcome::Ack => proto::Outcome::Ack,
+        Outcome::Retry { .. } => proto::Outcome::Retry,
+        Outcome::Reject { .. } => proto::Outcome::Reject,
+        Outcome::Release => proto::Outcome::Release,
+        Outcome::Extend(_) => proto::Outcome::Extend,
+    };
+    let (all, offsets) = match claim.settlement.offsets {
+        Offsets::All => (true, Vec::new()),
+        Offsets::These(offsets) => (false, offsets),
+    };
+    proto::Settlement { batch: claim.batch, offsets, all, outcome: outcome.into(), ..Default::default() }
+}
+
+fn duration(duration: Duration) -> Option<prost_types::Duration> {
+    duration.try_into().ok()
+}
+
+fn subscribed(spec: Spec, terms: Terms, client_name: String) -> proto::Subscribe {
+    let (ordering, max_per_key) = match spec.policy.ordering {
+        Ordering::Partition => (proto::Ordering::Partition, 0),
+        Ordering::Key { max_per_key } => (proto::Ordering::Key, max_per_key),
+        Ordering::None => (proto::Ordering::None, 0),
+    };
+    let start = match spec.start {
+        StartAt::Earliest => proto::Start::Earliest,
+        StartAt::Latest => proto::Start::Latest,
+    };
+    let retry = &spec.policy.retry;
+    let subscription = proto::Subscription {
+        group: spec.group.to_string(),
+        topics: spec.topics.iter().map(ToString::to_string).collect(),
+        start: start.into(),
+        ordering: ordering.into(),
+        max_per_key,
+        key_format: proto::Format::Bytes.into(),
+        value_format: proto::Format::Bytes.into(),
+        retry: Some(proto::RetryPolicy {
+            max_attempts: retry.max_attempts,
+            initial_backoff: duration(retry.backoff.initial),
+            max_backoff: duration(retry.backoff.max),
+            dead_letter_topic: retry.dead_letter_topic.as_deref().unwrap_or_default().into(),
+        }),
+        drain_timeout: duration(spec.policy.drain_timeout),
+    };
+    let Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes } =
+        terms.window;
+    proto::Subscribe {
+        subscription: Some(subscription),
+        window: Some(proto::Window {
+            max_records,
+            max_bytes,
+            max_batch_records,
+            max_batches_per_partition,
+            max_message_bytes,
+        }),
+        ack_deadline: duration(terms.ack_deadline),
+        client_name,
+        text: terms.text,
+    }
+}

@@ -1,0 +1,258 @@
+//! Checks requests and turns them into our own types. Each error names the field and the fix.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    delivery::{
+        Backoff, DEFAULT_MAX_MESSAGE_BYTES, Offsets, Ordering, Outcome, Policy, Retry, Settlement, Terms, Window,
+    },
+    proto::{self, tail_request::Position},
+    subscription::{Claim, Error, Spec, StartAt, Visitor, tail},
+};
+
+const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
+/// Of a group, a client's name or a batch id. They are repeated in logs, metrics and events.
+const MAX_NAME_BYTES: usize = 255;
+const MAX_TOPICS: usize = 1000;
+const MAX_REASON_BYTES: usize = 1024;
+/// Events are cut into responses of this size, so every client must be able to take one.
+pub const MIN_MESSAGE_BYTES: u32 = 16 << 10;
+
+fn invalid<T>(field: &str, fix: impl std::fmt::Display) -> Result<T, Error> {
+    Err(Error::Invalid(format!("{field}: {fix}")))
+}
+
+fn known<E: TryFrom<i32>>(field: &str, value: i32, choices: &str) -> Result<E, Error> {
+    E::try_from(value)
+        .or_else(|_| invalid(field, format_args!("this sidecar does not know the value {value}; use {choices}")))
+}
+
+fn duration(field: &str, value: Option<prost_types::Duration>) -> Result<Option<Duration>, Error> {
+    let Some(prost_types::Duration { seconds, nanos }) = value else { return Ok(None) };
+    let parts = u64::try_from(seconds).ok().zip(u32::try_from(nanos).ok().filter(|&nanos| nanos < 1_000_000_000));
+    match parts.map(|(seconds, nanos)| Duration::new(seconds, nanos)) {
+        Some(duration) if duration <= MAX_DURATION => Ok(Some(duration)),
+        _ => invalid(field, format_args!("{seconds} s and {nanos} ns is out of range; give 0 to 24 hours")),
+    }
+}
+
+fn duration_or(field: &str, value: Option<prost_types::Duration>, default: Duration) -> Result<Duration, Error> {
+    Ok(duration(field, value)?.filter(|duration| !duration.is_zero()).unwrap_or(default))
+}
+
+fn short(field: &str, text: &str) -> Result<(), Error> {
+    if text.len() > MAX_NAME_BYTES {
+        return invalid(field, format_args!("it has {} bytes; give at most {MAX_NAME_BYTES}", text.len()));
+    }
+    Ok(())
+}
+
+/// Kafka's own rule. It also keeps out `^`, which librdkafka would read as a pattern.
+fn topic(field: &str, name: &str) -> Result<Arc<str>, Error> {
+    let legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if !(1..=249).contains(&name.len()) || !name.chars().all(legal) || name == "." || name == ".." {
+        let shown = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+        return invalid(
+            field,
+            format_args!("{shown:?} is not a topic's name; give 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'"),
+        );
+    }
+    Ok(name.into())
+}
+
+fn formats(prefix: &str, key: i32, value: i32) -> Result<(), Error> {
+    for (field, format) in [("key_format", key), ("value_format", value)] {
+        known::<proto::Format>(&format!("{prefix}{field}"), format, "FORMAT_BYTES")?;
+    }
+    Ok(())
+}
+
+fn message_bytes(field: &str, value: Option<u32>) -> Result<Option<u32>, Error> {
+    match value {
+        Some(bytes) if bytes < MIN_MESSAGE_BYTES => {
+            invalid(field, format_args!("{bytes} is too small; give at least {MIN_MESSAGE_BYTES}"))
+        }
+        value => Ok(value),
+    }
+}
+
+fn retry(policy: proto::RetryPolicy) -> Result<Retry, Error> {
+    const MAX_FIELD: &str = "subscription.retry.max_backoff";
+    let max = duration(MAX_FIELD, policy.max_backoff)?.filter(|max| !max.is_zero());
+    // A default gives way to the other end of the range, if that is set beyond it.
+    let initial = Duration::from_secs(1).min(max.unwrap_or(Duration::MAX));
+    let initial = duration_or("subscription.retry.initial_backoff", policy.initial_backoff, initial)?;
+    let max = max.unwrap_or(initial.max(Duration::from_secs(60)));
+    if max < initial {
+        return invalid(MAX_FIELD, "it is shorter than initial_backoff; raise it, or lower that");
+    }
+    let dead_letter_topic = match &*policy.dead_letter_topic {
+        "" => None,
+        name => Some(topic("subscription.retry.dead_letter_topic", name)?),
+    };
+    Ok(Retry { max_attempts: policy.max_attempts, backoff: Backoff { initial, max }, dead_letter_topic })
+}
+
+fn spec(subscription: Option<proto::Subscription>) -> Result<Spec, Error> {
+    let Some(wanted) = subscription else { return invalid("subscription", "it is missing; give a group and topics") };
+    if wanted.group.is_empty() || wanted.group.contains('\0') {
+        return invalid("subscription.group", "give the name of the consumer group, with no NUL in it");
+    }
+    short("subscription.group", &wanted.group)?;
+    if !(1..=MAX_TOPICS).contains(&wanted.topics.len()) {
+        return invalid("subscription.topics", format_args!("give 1 to {MAX_TOPICS} topics"));
+    }
+    let topics =
+        wanted.topics.iter().enumerate().map(|(index, name)| topic(&format!("subscription.topics[{index}]"), name));
+    let mut topics = topics.collect::<Result<Vec<_>, _>>()?;
+    topics.sort();
+    topics.dedup();
+    formats("subscription.", wanted.key_format, wanted.value_format)?;
+
+    let start = match known("subscription.start", wanted.start, "START_EARLIEST or START_LATEST")? {
+        proto::Start::Unspecified | proto::Start::Earliest => StartAt::Earliest,
+        proto::Start::Latest => StartAt::Latest,
+    };
+    let orderings = "ORDERING_PARTITION, ORDERING_KEY or ORDERING_NONE";
+    let ordering = match known("subscription.ordering", wanted.ordering, orderings)? {
+        proto::Ordering::Key => Ordering::Key { max_per_key: wanted.max_per_key.max(1) },
+        _ if wanted.max_per_key > 1 => {
+            return invalid("subscription.max_per_key", "it needs ORDERING_KEY; set that, or leave it out");
+        }
+        proto::Ordering::Unspecified | proto::Ordering::Partition => Ordering::Partition,
+        proto::Ordering::None => Ordering::None,
+    };
+    let drain_timeout = duration_or("subscription.drain_timeout", wanted.drain_timeout, Duration::from_secs(10))?;
+    let policy = Policy { ordering, retry: retry(wanted.retry.unwrap_or_default())?, drain_timeout };
+    let spec = Spec { group: wanted.group.into(), topics, start, policy };
+    if let Some(topic) = spec.policy.retry.dead_letter_topic.as_ref().filter(|topic| spec.reads(topic)) {
+        let fix = format_args!(
+            "the subscription reads {topic}, so a rejected record would go round for ever; name another topic"
+        );
+        return invalid("subscription.retry.dead_letter_topic", fix);
+    }
+    Ok(spec)
+}
+
+pub fn window(window: proto::Window) -> Result<Window, Error> {
+    let proto::Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes } =
+        window;
+    for (field, value) in [
+        ("window.max_bytes", max_bytes),
+        ("window.max_batch_records", max_batch_records.map(u64::from)),
+        ("window.max_batches_per_partition", max_batches_per_partition.map(u64::from)),
+    ] {
+        if value == Some(0) {
+            return invalid(field, "only max_records may be 0; give at least 1, or leave it out");
+        }
+    }
+    let max_message_bytes = message_bytes("window.max_message_bytes", max_message_bytes)?;
+    Ok(Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes })
+}
+
+pub fn subscribe(request: proto::Subscribe) -> Result<Visitor, Error> {
+    let spec = spec(request.subscription)?;
+    short("client_name", &request.client_name)?;
+    let window = window(request.window.unwrap_or_default())?;
+    let ack_deadline = duration_or("ack_deadline", request.ack_deadline, Duration::from_secs(300))?;
+    Ok(Visitor {
+        spec,
+        terms: Terms { window, ack_deadline, text: request.text },
+        name: request.client_name,
+        pulls: false,
+    })
+}
+
+/// Also returns how long to wait.
+pub fn pull(request: proto::PullRequest) -> Result<(Visitor, Duration), Error> {
+    let spec = spec(request.subscription)?;
+    let records = Some(if request.max_records == 0 { 10 } else { request.max_records });
+    let max_message_bytes =
+        message_bytes("max_message_bytes", Some(request.max_message_bytes).filter(|&bytes| bytes > 0))?;
+    let window = Window { max_records: records, max_batch_records: records, max_message_bytes, ..Window::default() };
+    let ack_deadline = duration_or("ack_deadline", request.ack_deadline, Duration::from_secs(60))?;
+    let visitor =
+        Visitor { spec, terms: Terms { window, ack_deadline, text: request.text }, name: "pull".into(), pulls: true };
+    Ok((visitor, duration_or("max_wait", request.max_wait, Duration::from_secs(10))?))
+}
+
+pub fn claims(settlements: Vec<proto::Settlement>) -> Result<Vec<Claim>, Error> {
+    // The hot path: the field's full name is built only for an error.
+    let placed = |index, error| Error::Invalid(format!("settlements[{index}].{error}"));
+    settlements
+        .into_iter()
+        .enumerate()
+        .map(|(index, settlement)| claim(settlement).map_err(|e| placed(index, e)))
+        .collect()
+}
+
+fn claim(settlement: proto::Settlement) -> Result<Claim, Error> {
+    const OUTCOMES: &str = "OUTCOME_ACK, OUTCOME_RETRY, OUTCOME_REJECT, OUTCOME_RELEASE or OUTCOME_EXTEND";
+    let proto::Settlement { batch, offsets, all, outcome, delay, reason } = settlement;
+    if batch.is_empty() {
+        return invalid("batch", "it is missing; give the id of the batch");
+    }
+    short("batch", &batch)?;
+    let offsets = match (all, offsets.is_empty()) {
+        (true, true) => Offsets::All,
+        (false, false) => Offsets::These(offsets),
+        (true, false) => return invalid("offsets", "both it and `all` are set; give one of them"),
+        (false, true) => return invalid("offsets", "it is empty; list the records' offsets, or set `all`"),
+    };
+    let delay = duration("delay", delay)?;
+    let reason = || reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into();
+    let outcome = match known("outcome", outcome, OUTCOMES)? {
+        proto::Outcome::Unspecified => return invalid("outcome", format_args!("it is missing; use {OUTCOMES}")),
+        proto::Outcome::Ack => Outcome::Ack,
+        proto::Outcome::Retry => Outcome::Retry { delay, reason: reason() },
+        proto::Outcome::Reject => Outcome::Reject { reason: reason() },
+        proto::Outcome::Release => Outcome::Release,
+        proto::Outcome::Extend => Outcome::Extend(delay.filter(|delay| !delay.is_zero())),
+    };
+    Ok(Claim { batch, settlement: Settlement { lease: None, offsets, outcome } })
+}
+
+pub fn tail(request: proto::TailRequest) -> Result<tail::Spec, Error> {
+    let topic = topic("topic", &request.topic)?;
+    formats("", request.key_format, request.value_format)?;
+    let mut partitions = request.partitions;
+    partitions.sort_unstable();
+    partitions.dedup();
+    if let Some(partition) = partitions.first().filter(|partition| partition.is_negative()) {
+        return invalid("partitions", format_args!("{partition} is negative; partitions count from 0"));
+    }
+    let from = match request.position {
+        None => tail::From::Last(10),
+        Some(Position::Last(records)) => tail::From::Last(records),
+        Some(Position::Offset(offset @ 0..)) => tail::From::Offset(offset),
+        Some(Position::Offset(offset)) => {
+            return invalid("offset", format_args!("{offset} is negative; use `last` to count from the end"));
+        }
+        Some(Position::Beginning(true)) => tail::From::Offset(0),
+        Some(Position::Beginning(false)) => {
+            return invalid("beginning", "it is false; set it to true, or leave it out");
+        }
+        Some(Position::Time(time)) => {
+            match time.seconds.checked_mul(1000).filter(|_| (0..1_000_000_000).contains(&time.nanos)) {
+                Some(millis) => tail::From::TimeMs(millis.saturating_add(i64::from(time.nanos / 1_000_000))),
+                None => {
+                    return invalid(
+                        "time",
+                        "it is not a valid timestamp; give seconds since 1970 and 0 to 999,999,999 nanos",
+                    );
+                }
+            }
+        }
+    };
+    let max_message_bytes =
+        message_bytes("max_message_bytes", Some(request.max_message_bytes).filter(|&bytes| bytes > 0))?;
+    Ok(tail::Spec {
+        topic,
+        partitions,
+        from,
+        follow: request.follow,
+        max_records: if request.max_records == 0 { u64::MAX } else { request.max_records },
+        max_message_bytes: max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES) as usize,
+        text: request.text,
+    })
+}

@@ -1,0 +1,198 @@
+//! The librdkafka properties of each kind of handle: our defaults, then the user's, then those that safety fixes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use rdkafka::{ClientConfig, consumer::BaseConsumer, producer::BaseProducer};
+
+use super::{Error, handle::Context};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GroupProtocol {
+    #[default]
+    Classic,
+    /// KIP-848.
+    Consumer,
+}
+
+/// How to reach one Kafka cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub brokers: String,
+    pub protocol: GroupProtocol,
+    /// From `-X`.
+    pub properties: BTreeMap<String, String>,
+}
+
+type Properties<'a> = &'a [(&'a str, &'a str)];
+
+const COMMON: Properties = &[
+    ("client.id", "outrigger"),
+    ("allow.auto.create.topics", "false"),
+    // A classic member learns of new partitions only from this, which is 5 min by default.
+    ("topic.metadata.refresh.interval.ms", "10000"),
+    // The default of 10 s would prolong every outage by up to that much.
+    ("reconnect.backoff.max.ms", "2000"),
+    ("socket.keepalive.enable", "true"),
+];
+
+/// `docs/architecture.md` gives the reasons for these sizes.
+const FETCH: Properties = &[
+    ("isolation.level", "read_committed"),
+    ("max.partition.fetch.bytes", "262144"),
+    ("fetch.max.bytes", "4194304"),
+    ("queued.max.messages.kbytes", "512"),
+    ("queued.min.messages", "4000"),
+    ("fetch.queue.backoff.ms", "2"),
+    ("fetch.wait.max.ms", "50"),
+];
+
+const PRODUCE: Properties = &[
+    // The broker is the judge of size. Small batches keep one record from being refused for its neighbours' bulk.
+    ("message.max.bytes", "1000000000"),
+    ("batch.size", "16384"),
+    // A record may have passed its own topic's limit only because it was compressed.
+    ("compression.type", "lz4"),
+    ("partitioner", "murmur2_random"),
+    ("linger.ms", "1"),
+    // We retry, and tell the user why, so librdkafka should give up soon.
+    ("message.timeout.ms", "15000"),
+    ("topic.metadata.propagation.max.ms", "1000"),
+    ("topic.metadata.refresh.interval.ms", "3000"),
+];
+
+const FIXED_FOR_CONSUMERS: Properties = &[
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "error"),
+    ("enable.partition.eof", "true"),
+];
+
+/// Why `-X` may not set a property, by each of librdkafka's names for it.
+fn reserved(key: &str) -> Option<&'static str> {
+    Some(match key.strip_prefix("topic.").unwrap_or(key) {
+        "bootstrap.servers" | "metadata.broker.list" => "use --brokers",
+        "group.protocol" => "use --group-protocol",
+        "group.id" => "clients name the group in their subscription",
+        "auto.offset.reset" => "clients choose with `start` in their subscription",
+        "enable.auto.commit" | "auto.commit.enable" | "enable.auto.offset.store" | "enable.partition.eof" => {
+            "commits follow acks, and this would break that"
+        }
+        "enable.idempotence" | "acks" | "request.required.acks" | "transactional.id" | "delivery.report.only.error" => {
+            "a dead letter is done only when all replicas confirm it, and this would break that"
+        }
+        _ => return None,
+    })
+}
+
+impl Cluster {
+    /// Whether `-X key=value` may stand, on its own.
+    pub fn check_property(key: &str, value: &str) -> Result<(), String> {
+        if let Some(reason) = reserved(key) {
+            return Err(format!("cannot be set; {reason}"));
+        }
+        ClientConfig::new().set(key, value).create_native_config().map(drop).map_err(|error| Error::from(error).text)
+    }
+
+    /// Whether the properties stand together, and their files can be read. It connects to nothing.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.properties.is_empty() {
+            return Ok(());
+        }
+        let offline = Self { brokers: String::new(), ..self.clone() };
+        offline.member("check").create_with_context::<_, BaseConsumer<_>>(Context::closing())?;
+        offline.producer().create::<BaseProducer>()?;
+        Ok(())
+    }
+
+    fn config(&self, defaults: Properties, fixed: Properties) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        for &(key, value) in COMMON.iter().chain(defaults).filter(|(key, _)| !self.has_alias_of(key)) {
+            config.set(key, value);
+        }
+        config.extend(self.properties.clone());
+        for &(key, value) in fixed {
+            config.set(key, value);
+        }
+        config.set("bootstrap.servers", &self.brokers);
+        config
+    }
+
+    /// Properties reach librdkafka in no set order, so of two names for one thing either could win.
+    fn has_alias_of(&self, key: &str) -> bool {
+        const ALIASES: Properties = &[
+            ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
+            ("compression.type", "compression.codec"),
+            ("linger.ms", "queue.buffering.max.ms"),
+            ("message.timeout.ms", "delivery.timeout.ms"),
+        ];
+        ALIASES.iter().any(|&(ours, alias)| ours == key && self.properties.contains_key(alias))
+    }
+
+    /// The handle that joins the group and commits.
+    pub(crate) fn member(&self, group: &str) -> ClientConfig {
+        let protocol = match self.protocol {
+            GroupProtocol::Classic => ("partition.assignment.strategy", "cooperative-sticky"),
+            GroupProtocol::Consumer => ("group.protocol", "consumer"),
+        };
+        let mut config = self.config(&[protocol], FIXED_FOR_CONSUMERS);
+        config.set("group.id", group);
+        config
+    }
+
+    /// The handle that fetches. It never joins, but it bears the group's name, so that it needs no ACL of its own.
+    pub(super) fn fetcher(&self, group: &str) -> ClientConfig {
+        let mut config = self.config(FETCH, FIXED_FOR_CONSUMERS);
+        config.set("group.id", group);
+        if self.properties.contains_key("message.max.bytes") && !self.properties.contains_key("fetch.max.bytes") {
+            // librdkafka refuses a fetch limit below the message limit, and works out one that fits.
+            config.remove("fetch.max.bytes");
+        }
+        config
+    }
+
+    pub(super) fn producer(&self) -> ClientConfig {
+        self.config(PRODUCE, &[("enable.idempotence", "true"), ("acks", "all")])
+    }
+
+    fn millis(&self, key: &str, default: u64) -> Duration {
+        Duration::from_millis(self.properties.get(key).and_then(|value| value.parse().ok()).unwrap_or(default))
+    }
+
+    /// Under KIP-848 the broker decides and does not tell, so this is its default.
+    pub fn session_timeout(&self) -> Duration {
+        self.millis("session.timeout.ms", 45_000)
+    }
+
+    /// How long the group waits for a member to give up its partitions.
+    pub fn rebalance_timeout(&self) -> Duration {
+        self.millis("max.poll.interval.ms", 300_000)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn librdkafka_is_built_with_every_codec_and_login() {
+        let features = ClientConfig::new().create_native_config().unwrap().get("builtin.features").unwrap();
+        for feature in ["gzip", "snappy", "lz4", "zstd", "ssl", "sasl_plain", "sasl_scram", "sasl_oauthbearer"] {
+            assert!(features.split(',').any(|built| built == feature), "{feature} is not in {features}");
+        }
+    }
+
+    #[test]
+    fn a_users_alias_beats_our_default() {
+        let properties = [("fetch.message.max.bytes".to_string(), "777777".to_string())].into();
+        let config = Cluster { properties, ..Cluster::default() }.fetcher("group");
+        assert_eq!(config.get("max.partition.fetch.bytes"), None);
+        assert_eq!(config.create_native_config().unwrap().get("fetch.message.max.bytes").unwrap(), "777777");
+    }
+
+    #[test]
+    fn no_name_turns_auto_commit_on() {
+        for key in ["enable.auto.commit", "auto.commit.enable", "topic.auto.commit.enable", "topic.auto.offset.reset"] {
+            assert!(Cluster::check_property(key, "true").unwrap_err().starts_with("cannot be set"), "{key}");
+        }
+    }
+}

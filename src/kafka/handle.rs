@@ -1,0 +1,217 @@
+//! A librdkafka consumer that a task can drive: it wakes the task, and nothing that the task must call waits on a
+//! broker.
+
+use std::{
+    collections::VecDeque,
+    mem,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::Duration,
+};
+
+use rdkafka::{
+    ClientConfig, ClientContext, Offset, TopicPartitionList,
+    config::RDKafkaLogLevel,
+    consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol},
+    error::{KafkaError, KafkaResult},
+    types::RDKafkaRespErr,
+};
+use tokio::sync::{Notify, oneshot};
+use tracing::{debug, info, warn};
+
+use super::{Error, ErrorCode, native};
+use crate::model::{Committed, TopicPartition};
+
+#[derive(Debug)]
+pub enum Event {
+    /// Answer with `Handle::accept`.
+    Assigned(Vec<TopicPartition>),
+    /// Answer with `Handle::let_go`. The group waits until then.
+    Revoked {
+        partitions: Vec<TopicPartition>,
+        lost: bool,
+    },
+    Committed(Result<(), Error>),
+    Error(Error),
+}
+
+#[derive(Default)]
+pub(super) struct Context {
+    events: Mutex<VecDeque<Event>>,
+    /// Nobody is left to answer a rebalance, and closing waits until somebody does.
+    closing: AtomicBool,
+}
+
+impl Context {
+    pub fn closing() -> Self {
+        Self { closing: true.into(), ..Self::default() }
+    }
+
+    fn push(&self, event: Event) {
+        self.events.lock().expect("a panic ends the process").push_back(event);
+    }
+}
+
+pub(super) fn log(level: RDKafkaLogLevel, facility: &str, message: &str) {
+    match (level, facility) {
+        // `-X` reaches every kind of handle, so each kind finds properties that are not for it. Failed connections
+        // and commits reach us as events too, and are reported once instead of at each try.
+        (_, "CONFWARN" | "FAIL" | "ERROR" | "COMMITFAIL") => debug!(target: "librdkafka", facility, "{message}"),
+        (RDKafkaLogLevel::Debug, _) => debug!(target: "librdkafka", facility, "{message}"),
+        (RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice, _) => info!(target: "librdkafka", facility, "{message}"),
+        _ => warn!(target: "librdkafka", facility, "{message}"),
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.push(Event::Error(Error { text: reason.into(), ..error.into() }));
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let partitions = native::names(list);
+        let assigned = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        match (self.closing.load(Ordering::Acquire), assigned) {
+            (false, true) => self.push(Event::Assigned(partitions)),
+            (false, false) => self.push(Event::Revoked { partitions, lost: consumer.assignment_lost() }),
+            (true, true) => accept(consumer, &partitions),
+            (true, false) => let_go(consumer, &partitions),
+        }
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, list: &TopicPartitionList) {
+        // A commit that only some partitions failed is reported as a success.
+        let result = result.and_then(|()| list.elements().iter().try_for_each(|element| element.error()));
+        self.push(Event::Committed(result.map_err(Error::from)));
+    }
+}
+
+pub(super) fn list_at<'a>(
+    partitions: impl IntoIterator<Item = &'a TopicPartition>,
+    offset: Offset,
+) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for name in partitions {
+        list.add_partition(&name.topic, name.partition).set_offset(offset).expect("the offset is logical or positive");
+    }
+    list
+}
+
+fn is_eager(consumer: &BaseConsumer<Context>) -> bool {
+    !matches!(consumer.rebalance_protocol(), RebalanceProtocol::Cooperative)
+}
+
+/// The member fetches nothing: it takes its partitions at their end, and pauses them.
+fn accept(consumer: &BaseConsumer<Context>, partitions: &[TopicPartition]) {
+    let list = list_at(partitions, Offset::End);
+    let assigned = if is_eager(consumer) { consumer.assign(&list) } else { consumer.incremental_assign(&list) };
+    if let Err(error) = assigned.and_then(|()| consumer.pause(&list)) {
+        warn!(%error, "librdkafka did not accept an assignment");
+    }
+}
+
+fn let_go(consumer: &BaseConsumer<Context>, partitions: &[TopicPartition]) {
+    let list = list_at(partitions, Offset::End);
+    if let Err(error) = if is_eager(consumer) { consumer.unassign() } else { consumer.incremental_unassign(&list) } {
+        warn!(%error, "librdkafka did not accept the end of a revoke");
+    }
+}
+
+/// Closing a consumer waits for its threads and perhaps for a broker, so it happens on a thread of its own.
+struct Inner {
+    consumer: Option<BaseConsumer<Context>>,
+    /// Dropped once the consumer is closed.
+    closed: Mutex<Option<oneshot::Sender<()>>>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let parts = (self.consumer.take(), mem::take(&mut self.closed));
+        if let Some(consumer) = &parts.0 {
+            consumer.context().closing.store(true, Ordering::Release);
+        }
+        thread::spawn(move || drop(parts));
+    }
+}
+
+#[derive(Clone)]
+pub struct Handle(Arc<Inner>);
+
+impl Handle {
+    /// Blocks while librdkafka starts its threads and reads certificates.
+    pub fn open(config: &ClientConfig, wake: Arc<Notify>) -> Result<Self, Error> {
+        let mut consumer: BaseConsumer<Context> = config.create_with_context(Context::default())?;
+        consumer.set_nonempty_callback(move || wake.notify_one());
+        Ok(Self(Arc::new(Inner { consumer: Some(consumer), closed: Mutex::default() })))
+    }
+
+    pub(super) fn consumer(&self) -> &BaseConsumer<Context> {
+        self.0.consumer.as_ref().expect("it is taken only on drop")
+    }
+
+    /// Call it until it returns None, since only a queue that was empty wakes the task.
+    pub fn poll(&self) -> Option<Event> {
+        let consumer = self.consumer();
+        loop {
+            let event = consumer.context().events.lock().expect("a panic ends the process").pop_front();
+            if event.is_some() || !native::has_events(consumer) {
+                return event.map(|event| self.explain(event));
+            }
+            // Errors have reached the context, with their text. A record here was fetched by the member between
+            // assigning and pausing, and means nothing.
+            drop(consumer.poll(Duration::ZERO));
+        }
+    }
+
+    fn explain(&self, event: Event) -> Event {
+        match (event, self.fatal_error()) {
+            (Event::Error(_), Some(fatal)) => Event::Error(fatal),
+            (event, _) => event,
+        }
+    }
+
+    /// After one of these, the handle is of no more use.
+    pub fn fatal_error(&self) -> Option<Error> {
+        self.consumer().client().fatal_error().map(|(code, text)| Error { code, text })
+    }
+
+    pub fn subscribe(&self, topics: &[&str]) -> Result<(), Error> {
+        if topics.is_empty() {
+            self.consumer().unsubscribe();
+            return Ok(());
+        }
+        Ok(self.consumer().subscribe(topics)?)
+    }
+
+    pub fn accept(&self, partitions: &[TopicPartition]) {
+        accept(self.consumer(), partitions);
+    }
+
+    pub fn let_go(&self, partitions: &[TopicPartition]) {
+        let_go(self.consumer(), partitions);
+    }
+
+    /// `Event::Committed` follows.
+    pub fn commit(&self, offsets: &[(TopicPartition, Committed)]) {
+        let code = native::commit(self.consumer(), offsets);
+        if code != ErrorCode::NoError {
+            self.consumer().context().push(Event::Committed(Err(code.into())));
+        }
+    }
+
+    /// Leaves the group. The future ends once every clone is dropped and the consumer is closed.
+    pub fn close(self) -> impl Future<Output = ()> {
+        let (sender, closed) = oneshot::channel();
+        *self.0.closed.lock().expect("a panic ends the process") = Some(sender);
+        async move { drop(closed.await) }
+    }
+}

@@ -1,0 +1,104 @@
+//! Questions to the cluster. Each blocks until it is answered or times out.
+
+use std::{
+    collections::BTreeMap,
+    ffi::CString,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rdkafka::{Offset, consumer::Consumer};
+
+use super::{Error, ErrorCode, Handle, handle::list_at, native};
+use crate::model::{Committed, TopicId, TopicPartition};
+
+/// Long enough for a first TLS connection across regions. Callers ask again.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topic {
+    pub id: TopicId,
+    pub partitions: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edge {
+    Earliest,
+    /// Under `read_committed`, that is before any open transaction.
+    Latest,
+    /// The first record at or after this many milliseconds since 1970, or else the latest offset.
+    Time(i64),
+}
+
+impl Handle {
+    pub fn cluster_id(&self) -> String {
+        self.consumer().client().fetch_cluster_id(TIMEOUT).unwrap_or_default()
+    }
+
+    pub fn describe(&self, topics: &[Arc<str>]) -> Result<BTreeMap<Arc<str>, Result<Topic, ErrorCode>>, Error> {
+        let Some(first) = topics.first() else { return Ok(BTreeMap::new()) };
+        // Left to itself librdkafka asks the controller, which may be down while others answer, and which the
+        // embedded cluster does not have. So ask a broker that has just answered.
+        let metadata = self.consumer().fetch_metadata(Some(first), TIMEOUT)?;
+        let broker = match metadata.orig_broker_id() {
+            // It was reached by a bootstrap address, which has no id.
+            ..0 => fastrand::choice(metadata.brokers()).ok_or(ErrorCode::BrokerNotAvailable)?.id(),
+            id => id,
+        };
+        let names: Vec<CString> = topics.iter().filter_map(|topic| CString::new(&**topic).ok()).collect();
+        let described = native::describe_topics(self.consumer(), broker, &names, TIMEOUT)?;
+        Ok(described.into_iter().map(|(name, topic)| (name.into(), topic)).collect())
+    }
+
+    /// The stored offsets of this handle's group, in the order asked.
+    pub fn committed(&self, partitions: &[TopicPartition]) -> Vec<Result<Option<Committed>, Error>> {
+        each_or_apart(partitions, |partitions, timeout| {
+            Ok(native::committed(&self.consumer().committed_offsets(list_at(partitions, Offset::Invalid), timeout)?))
+        })
+    }
+
+    /// An offset for each partition, in the order asked.
+    pub fn offsets(&self, partitions: &[TopicPartition], edge: Edge) -> Vec<Result<i64, Error>> {
+        let asked = match edge {
+            Edge::Earliest => Offset::Beginning,
+            Edge::Latest => Offset::End,
+            Edge::Time(millis) => Offset::Offset(millis.max(0)),
+        };
+        // Asked first, so that a record written between the two questions is not passed over.
+        let ends = if let Edge::Time(_) = edge { self.offsets(partitions, Edge::Latest) } else { Vec::new() };
+        let found = each_or_apart(partitions, |partitions, timeout| {
+            let list = self.consumer().offsets_for_times(list_at(partitions, asked), timeout)?;
+            let elements = list.elements();
+            Ok(elements.iter().map(|element| Ok(element.error().map(|()| element.offset())?)).collect())
+        });
+        let unanswered = || Err(ErrorCode::OffsetNotAvailable.into());
+        let resolve = |(index, offset): (usize, Result<Offset, Error>)| match offset? {
+            Offset::Offset(offset) => Ok(offset),
+            _ => ends.get(index).cloned().unwrap_or_else(unanswered),
+        };
+        found.into_iter().enumerate().map(resolve).collect()
+    }
+}
+
+/// librdkafka fails a whole question for one partition that has no leader or is forbidden. Then each is asked about
+/// on its own, for as long as one more timeout and in random order, so that over some calls all get their turn.
+fn each_or_apart<T: Clone>(
+    partitions: &[TopicPartition],
+    ask: impl Fn(&[TopicPartition], Duration) -> Result<Vec<Result<T, Error>>, Error>,
+) -> Vec<Result<T, Error>> {
+    if partitions.is_empty() {
+        return Vec::new();
+    }
+    let error = match ask(partitions, TIMEOUT) {
+        Ok(answers) => return answers,
+        Err(error) => error,
+    };
+    let mut answers = vec![Err(error); partitions.len()];
+    let mut order: Vec<usize> = (0..partitions.len()).filter(|_| partitions.len() > 1).collect();
+    fastrand::shuffle(&mut order);
+    let deadline = Instant::now() + TIMEOUT;
+    for index in order.into_iter().take_while(|_| Instant::now() < deadline) {
+        answers[index] = ask(&partitions[index..=index], TIMEOUT / 5).and_then(|mut answer| answer.remove(0));
+    }
+    answers
+}

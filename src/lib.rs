@@ -1,0 +1,25 @@
+//! Outrigger is a sidecar that owns an application's Kafka consumer group and streams its records over gRPC.
+//!
+//! Its interfaces are the `outrigger` command and the proto files. `docs/architecture.md` describes the modules.
+
+mod cli;
+mod config;
+mod delivery;
+mod group;
+mod grpc;
+mod http;
+mod kafka;
+mod metrics;
+mod model;
+mod subscription;
+
+#[allow(clippy::all, dead_code, reason = "generated")]
+mod proto {
+    tonic::include_proto!("outrigger.v1");
+}
+
+/// Runs the `outrigger` command on the process's arguments, and ends the process. It is public for `main` alone.
+#[doc(hidden)]
+pub fn run() -> ! {
+    kafka::exit_now(cli::run())
+}

@@ -1,0 +1,75 @@
+//! Plain types that every other module may use.
+
+mod notice;
+mod record;
+
+use std::{fmt, sync::Arc};
+
+pub use notice::{Code, Notice};
+pub use record::{Batch, Chunk, ChunkBuilder, Header, Record, Tries};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicPartition {
+    pub topic: Arc<str>,
+    pub partition: i32,
+}
+
+impl TopicPartition {
+    pub fn new(topic: impl Into<Arc<str>>, partition: i32) -> Self {
+        Self { topic: topic.into(), partition }
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}[{}]", self.topic, self.partition)
+    }
+}
+
+/// A place in a partition's log: the next offset to read, not the offset of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub offset: i64,
+    /// Lets the broker tell the next reader that the log was truncated here. -1 if unknown.
+    pub leader_epoch: i32,
+}
+
+impl Position {
+    pub fn at(offset: i64) -> Self {
+        Self { offset, leader_epoch: -1 }
+    }
+}
+
+/// Tells a topic from an earlier one of the same name. Zero on brokers that have no topic ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TopicId(pub u128);
+
+/// A group's stored offset for one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub position: Position,
+    /// Any tool may have written this, so it is not known to be text.
+    pub metadata: Vec<u8>,
+}
+
+/// Names one spell of ownership of a partition. It is never reused, so whatever still carries the id of an earlier
+/// spell (a fetch, a commit's result, a confirmed dead letter) finds nothing to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartitionId(pub u64);
+
+/// Names one delivery of a batch within a subscription. Later deliveries have higher ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LeaseId(pub u64);
+
+/// Why a commit was not confirmed. After any of these, none of its offsets counts as stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommitFailure {
+    /// A rebalance or an absent coordinator; the same commit will pass later.
+    Transient,
+    /// One partition's metadata is longer than the broker allows.
+    MetadataTooLarge,
+    /// The commit as a whole is larger than the broker allows.
+    TooLarge,
+    /// The broker objects to at least one partition, and does not say which.
+    Refused,
+}

@@ -1,0 +1,88 @@
+//! Things that a person should know. The codes are listed for users in `consumer.proto`.
+
+use std::sync::Arc;
+
+use super::TopicPartition;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Code {
+    Joining,
+    NoPartitions,
+    BrokersUnreachable,
+    TopicNotFound,
+    TopicForbidden,
+    GroupForbidden,
+    GroupError,
+    FetchFailed,
+    CommitFailed,
+    OffsetReset,
+    RecordTooLarge,
+    HeadersUnreadable,
+    RecordParked,
+    DeadLetterFailed,
+    BudgetFull,
+}
+
+impl Code {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Joining => "JOINING",
+            Self::NoPartitions => "NO_PARTITIONS",
+            Self::BrokersUnreachable => "BROKERS_UNREACHABLE",
+            Self::TopicNotFound => "TOPIC_NOT_FOUND",
+            Self::TopicForbidden => "TOPIC_FORBIDDEN",
+            Self::GroupForbidden => "GROUP_FORBIDDEN",
+            Self::GroupError => "GROUP_ERROR",
+            Self::FetchFailed => "FETCH_FAILED",
+            Self::CommitFailed => "COMMIT_FAILED",
+            Self::OffsetReset => "OFFSET_RESET",
+            Self::RecordTooLarge => "RECORD_TOO_LARGE",
+            Self::HeadersUnreadable => "HEADERS_UNREADABLE",
+            Self::RecordParked => "RECORD_PARKED",
+            Self::DeadLetterFailed => "DEAD_LETTER_FAILED",
+            Self::BudgetFull => "BUDGET_FULL",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub code: Code,
+    pub message: String,
+    /// Continues the message with a record's key or a client's reason. Clients see it; logs do not.
+    pub private: String,
+    pub topic: Option<Arc<str>>,
+    pub partition: Option<i32>,
+    pub offset: Option<i64>,
+}
+
+impl Notice {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), private: String::new(), topic: None, partition: None, offset: None }
+    }
+
+    pub fn topic(self, topic: &Arc<str>) -> Self {
+        Self { topic: Some(topic.clone()), ..self }
+    }
+
+    pub fn partition(self, name: &TopicPartition) -> Self {
+        Self { partition: Some(name.partition), ..self.topic(&name.topic) }
+    }
+
+    pub fn record(self, name: &TopicPartition, offset: i64) -> Self {
+        Self { offset: Some(offset), ..self.partition(name) }
+    }
+
+    pub fn private(self, private: String) -> Self {
+        Self { private, ..self }
+    }
+
+    pub fn too_large(name: &TopicPartition, offset: i64, size: usize) -> Self {
+        let needed = size + super::Batch::framing(name);
+        let message = format!(
+            "the record at offset {offset} of {name} needs a response of {needed} bytes; raise max_message_bytes, and \
+             your gRPC library's limit on received messages, to at least that"
+        );
+        Self::new(Code::RecordTooLarge, message).record(name, offset)
+    }
+}

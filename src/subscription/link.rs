@@ -1,0 +1,270 @@
+//! A subscription's side toward Kafka: the member, its assignment, the surveys and the dead letters.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{sync::Notify, task::JoinSet};
+use tracing::{debug, warn};
+
+use super::{
+    Shared, Spec,
+    assignment::{Assignment, Parts},
+    budget::Account,
+    pump::Pump,
+    survey::{self, Survey, Topics},
+};
+use crate::{
+    group::{self, Member},
+    kafka::{self, DeadLetterProducer, ErrorCode, Fetcher, Letter},
+    model::{Code, CommitFailure, Notice, PartitionId},
+};
+
+/// librdkafka reports neither a re-created topic nor one that we may not see, so we look.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
+/// While something is amiss, so that recovery is prompt.
+const SURVEY_RETRY: Duration = Duration::from_secs(1);
+/// A join that takes longer than this is worth a notice.
+const JOIN_PATIENCE: Duration = Duration::from_millis(750);
+/// Commits fail in most classic rebalances, which is not worth a notice.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+/// Dead letters on their way, which the producer holds a copy of.
+const MAX_DEAD_LETTERS: usize = 1000;
+const MAX_DEAD_LETTER_BYTES: usize = 4 << 20;
+
+/// The result of work that ran beside the task.
+pub enum Finished {
+    Survey(Result<Survey, kafka::Error>),
+    DeadLetter { partition: PartitionId, offset: i64, bytes: usize, result: Result<(), String> },
+}
+
+pub struct Link {
+    shared: Arc<Shared>,
+    member: Member,
+    pub assignment: Assignment,
+    pub jobs: JoinSet<Finished>,
+    producer: DeadLetterProducer,
+    dead_letter_bytes: usize,
+    /// None while one runs.
+    next_survey: Option<Instant>,
+    /// Something happened that the running survey, or the last, does not know of.
+    survey_outdated: bool,
+    baseline: Option<Arc<Topics>>,
+    has_topics: bool,
+    /// Since when we have waited for an assignment.
+    joining_since: Option<Instant>,
+    /// Since when the assignment has been empty.
+    empty_since: Option<Instant>,
+    connection_error: Option<kafka::Error>,
+    /// Since when commits have failed, and the last cause.
+    pub commit_trouble: Option<(Instant, String)>,
+}
+
+impl Link {
+    /// Blocks, as opening a handle does.
+    pub fn open(shared: Arc<Shared>, group: &str, wake: Arc<Notify>) -> Result<Self, kafka::Error> {
+        let cluster = &shared.settings.cluster;
+        let fetcher = Fetcher::open(cluster, group, wake.clone())?;
+        let now = Instant::now();
+        Ok(Self {
+            member: Member::open(cluster, group, wake)?,
+            assignment: Assignment::new(Pump::new(fetcher, Account::new(shared.budget.clone()))),
+            shared,
+            jobs: JoinSet::new(),
+            producer: DeadLetterProducer::default(),
+            dead_letter_bytes: 0,
+            next_survey: Some(now),
+            survey_outdated: false,
+            baseline: None,
+            has_topics: true,
+            joining_since: Some(now),
+            empty_since: None,
+            connection_error: None,
+            commit_trouble: None,
+        })
+    }
+
+    /// Takes in what librdkafka has to say. A member that is `leaving` starts no partition.
+    pub fn poll(&mut self, spec: &Spec, leaving: bool, parts: &mut Parts<'_>) {
+        while let Some(event) = self.assignment.pump.fetcher.handle().poll() {
+            if let kafka::Event::Error(error) = event {
+                self.connection_failed(error, parts);
+            }
+        }
+        while let Some(event) = self.member.poll(parts.now) {
+            match event {
+                group::Event::Assigned(partitions) => {
+                    self.shared.metrics.count_rebalance(&spec.group);
+                    self.joining_since = None;
+                    if !leaving {
+                        self.survey_outdated |= !partitions.is_empty();
+                        self.assignment.add(partitions);
+                    }
+                }
+                group::Event::Revoked(partitions) => {
+                    self.assignment.revoke(&partitions, parts.now + spec.policy.drain_timeout, parts);
+                }
+                group::Event::Lost => {
+                    if !self.assignment.is_empty() {
+                        warn!("this member was put out of the group, and has lost its partitions");
+                    }
+                    self.assignment.lose(true, parts);
+                    self.joining_since.get_or_insert(parts.now);
+                }
+                group::Event::InDoubt => parts.delivery.suspend(parts.now),
+                group::Event::Committed(result) => self.committed(spec, result, parts),
+                group::Event::Connection(error) => self.connection_failed(error, parts),
+                group::Event::Raised(notice) => parts.notices.raise(notice),
+                group::Event::Cleared(code) => parts.notices.clear(code),
+            }
+        }
+    }
+
+    fn committed(&mut self, spec: &Spec, result: Result<(), (CommitFailure, String)>, parts: &mut Parts<'_>) {
+        self.shared.metrics.count_commit(&spec.group, result.is_ok());
+        parts.delivery.commit_finished(result.as_ref().map(drop).map_err(|&(failure, _)| failure), parts.now);
+        if let Err((failure, cause)) = result {
+            debug!(cause, "a commit failed");
+            let since = self.commit_trouble.take().map_or(parts.now, |(since, _)| since);
+            // Nothing about a refusal will pass on its own.
+            let since = if failure == CommitFailure::Refused { since.min(parts.now - COMMIT_PATIENCE) } else { since };
+            self.commit_trouble = Some((since, cause));
+        }
+    }
+
+    fn connection_failed(&mut self, error: kafka::Error, parts: &mut Parts<'_>) {
+        debug!(%error, "a connection failed");
+        match error.code {
+            ErrorCode::AllBrokersDown => {
+                self.survey_outdated |= !parts.notices.holds(Code::BrokersUnreachable);
+                self.unreachable(&error, parts);
+            }
+            ErrorCode::GroupAuthorizationFailed => {}
+            _ => self.connection_error = Some(error),
+        }
+    }
+
+    fn unreachable(&self, error: &kafka::Error, parts: &mut Parts<'_>) {
+        let cause = self.connection_error.as_ref().unwrap_or(error);
+        parts.notices.raise(survey::unreachable(&self.shared.settings.cluster, cause));
+    }
+
+    pub fn finish(&mut self, finished: Finished, spec: &Spec, leaving: bool, parts: &mut Parts<'_>) {
+        match finished {
+            Finished::DeadLetter { partition, offset, bytes, result } => {
+                self.dead_letter_bytes -= bytes;
+                parts.delivery.dead_letter_written(partition, offset, result, parts.now);
+            }
+            Finished::Survey(Err(error)) => {
+                self.next_survey = Some(parts.now + SURVEY_RETRY);
+                self.unreachable(&error, parts);
+            }
+            Finished::Survey(Ok(_)) if leaving => self.next_survey = Some(parts.now),
+            Finished::Survey(Ok(survey)) => self.surveyed(survey, spec, parts),
+        }
+    }
+
+    fn surveyed(&mut self, survey: Survey, spec: &Spec, parts: &mut Parts<'_>) {
+        self.connection_error = None;
+        parts.notices.clear(Code::BrokersUnreachable);
+        self.baseline.get_or_insert_with(|| Arc::new(survey.topics.clone()));
+        for (topic, description) in &survey.topics {
+            let notice = description.err().and_then(|code| survey::topic_trouble(topic, code));
+            for code in [Code::TopicNotFound, Code::TopicForbidden] {
+                if notice.as_ref().is_none_or(|notice| notice.code != code) {
+                    parts.notices.clear_topic(code, topic);
+                }
+            }
+            notice.into_iter().for_each(|notice| parts.notices.raise(notice));
+        }
+        // Under KIP-848, one forbidden topic would keep the member out of the group.
+        let allowed = |topic: &&Arc<str>| survey.topics.get(*topic) != Some(&Err(ErrorCode::TopicAuthorizationFailed));
+        self.member.subscribe(spec.topics.iter().filter(allowed).cloned().collect());
+        self.has_topics = survey.topics.values().any(Result::is_ok);
+
+        let mut amiss = survey.topics.values().any(Result::is_err);
+        self.assignment.apply(survey, parts);
+        amiss |= !self.assignment.questions().is_empty();
+        self.next_survey = Some(parts.now + if amiss { SURVEY_RETRY } else { SURVEY_INTERVAL });
+    }
+
+    /// Returns whether any record was read.
+    pub fn pump(&mut self, parts: &mut Parts<'_>) -> bool {
+        let mut displaced = Vec::new();
+        let progress = self.assignment.pump.run(parts.delivery, parts.notices, &mut displaced, parts.now);
+        for (name, error) in displaced {
+            self.assignment.start_over(&name, Some(format!("its position is no longer in the log ({error})")), parts);
+            self.survey_outdated = true;
+        }
+        progress
+    }
+
+    /// Starts the commit, the dead letters and the survey that are due, and ends a revoke that is drained.
+    pub fn act(&mut self, spec: &Spec, leaving: bool, parts: &mut Parts<'_>) {
+        if !self.assignment.is_draining() {
+            self.member.release();
+        }
+        if let Some(offsets) = parts.delivery.poll_commit(parts.now) {
+            self.member.commit(&offsets);
+        }
+        while self.jobs.len() < MAX_DEAD_LETTERS
+            && self.dead_letter_bytes < MAX_DEAD_LETTER_BYTES
+            && let Some(dead) = parts.delivery.poll_dead_letter()
+        {
+            let record = dead.record();
+            let (partition, offset, bytes) = (dead.partition, record.offset, record.size());
+            let (topic, source, attempts, reason) = (&dead.topic, &dead.source, dead.attempts, &*dead.reason);
+            let letter = Letter { topic, record, source, group: &spec.group, attempts, reason };
+            let written = self.producer.send(&self.shared.settings.cluster, letter);
+            self.dead_letter_bytes += bytes;
+            self.jobs.spawn(async move { Finished::DeadLetter { partition, offset, bytes, result: written.await } });
+        }
+        if !leaving && self.next_survey.take_if(|due| self.survey_outdated || *due <= parts.now).is_some() {
+            self.survey_outdated = false;
+            let (handle, spec) = (self.assignment.pump.fetcher.handle().clone(), spec.clone());
+            let (baseline, questions) = (self.baseline.clone(), self.assignment.questions());
+            self.jobs
+                .spawn_blocking(move || Finished::Survey(survey::run(&handle, &spec, baseline.as_deref(), questions)));
+        }
+    }
+
+    /// Raises and clears the notices that depend on time.
+    pub fn sweep(&mut self, spec: &Spec, parts: &mut Parts<'_>) {
+        let Parts { delivery, notices, now, .. } = parts;
+        self.assignment.pump.sweep(delivery);
+        let group = &spec.group;
+        let idle = self.assignment.is_empty() && self.has_topics;
+        if idle && self.joining_since.is_some_and(|since| *now >= since + JOIN_PATIENCE) {
+            let message = format!(
+                "still joining the group {group:?}; a member that was killed holds it up until its session times out"
+            );
+            notices.raise(Notice::new(Code::Joining, message));
+        } else {
+            notices.clear(Code::Joining);
+        }
+        // A cooperative rebalance assigns nothing in its first round, so an empty assignment must last to count.
+        let empty = idle && self.joining_since.is_none();
+        self.empty_since = empty.then(|| self.empty_since.unwrap_or(*now));
+        if self.empty_since.is_some_and(|since| *now >= since + JOIN_PATIENCE) {
+            let message =
+                format!("the group {group:?} has given this member no partitions for now; other members have them");
+            notices.raise(Notice::new(Code::NoPartitions, message));
+        } else {
+            notices.clear(Code::NoPartitions);
+        }
+
+        self.commit_trouble.take_if(|_| !delivery.is_commit_failing());
+        match self.commit_trouble.as_ref().filter(|(since, _)| *now >= *since + COMMIT_PATIENCE) {
+            Some((_, cause)) => {
+                let message = format!("commits of the group {group:?} are failing, and are tried again: {cause}");
+                notices.raise(Notice::new(Code::CommitFailed, message));
+            }
+            None => notices.clear(Code::CommitFailed),
+        }
+    }
+
+    pub async fn leave(self) {
+        self.member.leave().await;
+    }
+}

@@ -1,0 +1,63 @@
+//! A subscription's notices. Each is logged and sent once; those that still hold are kept for clients that come later.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tracing::{info, warn};
+
+use crate::model::{Code, Notice, TopicPartition};
+
+type Subject = (Code, Option<Arc<str>>, Option<i32>);
+
+#[derive(Default)]
+pub struct Notices {
+    standing: BTreeMap<Subject, Notice>,
+    unsent: Vec<Notice>,
+}
+
+impl Notices {
+    /// Something happened.
+    pub fn announce(&mut self, notice: Notice) {
+        match notice.code {
+            Code::Joining | Code::NoPartitions => info!(code = notice.code.as_str(), "{}", notice.message),
+            _ => warn!(code = notice.code.as_str(), "{}", notice.message),
+        }
+        self.unsent.push(notice);
+    }
+
+    /// Something holds until it is cleared. It is announced once, though its wording may change.
+    pub fn raise(&mut self, notice: Notice) {
+        if self.standing.insert((notice.code, notice.topic.clone(), notice.partition), notice.clone()).is_none() {
+            self.announce(notice);
+        }
+    }
+
+    pub fn holds(&self, code: Code) -> bool {
+        self.standing.contains_key(&(code, None, None))
+    }
+
+    pub fn clear(&mut self, code: Code) {
+        if self.standing.remove(&(code, None, None)).is_some() && !matches!(code, Code::Joining | Code::NoPartitions) {
+            info!(code = code.as_str(), "no longer holds");
+        }
+    }
+
+    pub fn clear_topic(&mut self, code: Code, topic: &Arc<str>) {
+        if self.standing.remove(&(code, Some(topic.clone()), None)).is_some() {
+            info!(code = code.as_str(), topic = &**topic, "no longer holds");
+        }
+    }
+
+    pub fn clear_partition(&mut self, name: &TopicPartition) {
+        self.standing.retain(|(_, topic, partition), _| {
+            *partition != Some(name.partition) || topic.as_ref() != Some(&name.topic)
+        });
+    }
+
+    pub fn standing(&self) -> impl Iterator<Item = &Notice> {
+        self.standing.values()
+    }
+
+    pub fn take_unsent(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.unsent)
+    }
+}

@@ -1,0 +1,131 @@
+//! Moves records from the fetcher into delivery, as far as partitions want them and the memory budget allows.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
+
+use super::{budget::Account, notices::Notices};
+use crate::{
+    delivery::Delivery,
+    kafka::{self, ErrorCode, Fetcher, Read, Trouble},
+    model::{Code, Notice, PartitionId, Position, TopicPartition},
+};
+
+/// A partition that has run out of budget waits for this much, rather than being read a record at a time.
+const RESUME_BYTES: usize = 4 << 10;
+
+pub struct Pump {
+    pub fetcher: Fetcher,
+    account: Account,
+    /// The partitions being fetched, and whether a fetch error stands for each.
+    flowing: BTreeMap<PartitionId, (TopicPartition, bool)>,
+    due: BTreeSet<PartitionId>,
+}
+
+impl Pump {
+    pub fn new(fetcher: Fetcher, account: Account) -> Self {
+        Self { fetcher, account, flowing: BTreeMap::new(), due: BTreeSet::new() }
+    }
+
+    pub fn start(&mut self, id: PartitionId, name: TopicPartition, position: Position) {
+        self.fetcher.add(id, name.clone(), position);
+        self.account.open(id);
+        self.flowing.insert(id, (name, false));
+    }
+
+    /// What these partitions hold still counts toward the budget, until `forget`.
+    pub fn stop(&mut self, ids: &[PartitionId]) {
+        self.fetcher.remove(ids);
+        for id in ids {
+            self.flowing.remove(id);
+        }
+    }
+
+    pub fn forget(&mut self, id: PartitionId) {
+        self.account.close(id);
+    }
+
+    /// Looks at every partition at the next `run`. That finds the room that other partitions have freed, and makes up
+    /// for a wake-up that was lost (<https://github.com/fede1024/rust-rdkafka/issues/840>).
+    pub fn sweep(&mut self, delivery: &Delivery) {
+        for id in self.account.partitions() {
+            self.account.charge(id, delivery.bytes(id));
+            self.due.insert(id);
+        }
+    }
+
+    /// Returns whether any record was read. A partition whose position is out of range is added to `displaced`.
+    pub fn run(
+        &mut self,
+        delivery: &mut Delivery,
+        notices: &mut Notices,
+        displaced: &mut Vec<(TopicPartition, kafka::Error)>,
+        now: Instant,
+    ) -> bool {
+        self.due.extend(self.fetcher.take_arrivals());
+        self.due.extend(std::iter::from_fn(|| delivery.poll_hungry()));
+        let mut progress = false;
+        while let Some(id) = self.due.pop_first() {
+            while let Some(read) = self.read(id, delivery, now) {
+                progress |= !read.chunks.is_empty();
+                let (name, failing) = self.flowing.get_mut(&id).expect("it was just read");
+                if (read.at_end || !read.chunks.is_empty()) && std::mem::take(failing) {
+                    notices.clear_partition(name);
+                }
+                delivery.fetched(id, read.chunks, read.position);
+                let before = displaced.len();
+                for trouble in read.troubles {
+                    match trouble {
+                        Trouble::OutOfRange(error) => displaced.push((name.clone(), error)),
+                        Trouble::Headers(offset) => notices.announce(unreadable_headers(name, offset)),
+                        Trouble::Failed(error) => {
+                            *failing = true;
+                            notices.raise(cannot_read(name, &error));
+                        }
+                    }
+                }
+                if displaced.len() > before {
+                    self.stop(&[id]);
+                }
+            }
+        }
+        self.fetcher.sync();
+        progress
+    }
+
+    fn read(&mut self, id: PartitionId, delivery: &mut Delivery, now: Instant) -> Option<Read> {
+        let wanted = delivery.demand(id);
+        let mut bytes = wanted.unwrap_or_else(|| delivery.bytes(id));
+        let mut room = self.account.charge(id, bytes);
+        if wanted.is_some() && room < RESUME_BYTES {
+            bytes = delivery.compact(id);
+            room = self.account.charge(id, bytes);
+        }
+        let starved = wanted.is_some() && room < RESUME_BYTES && bytes > 0;
+        delivery.set_starved(id, starved, now);
+        if wanted.is_none() || starved {
+            self.fetcher.set_aside(id);
+            return None;
+        }
+        self.fetcher.read(id, room)
+    }
+}
+
+pub fn cannot_read(name: &TopicPartition, error: &kafka::Error) -> Notice {
+    let notice = match error.code {
+        ErrorCode::TopicAuthorizationFailed => Notice::new(
+            Code::TopicForbidden,
+            format!("{name} is forbidden; grant this sidecar's principal Read on the topic"),
+        ),
+        _ => Notice::new(Code::FetchFailed, format!("{name} cannot be read, and is tried again: {error}")),
+    };
+    notice.partition(name)
+}
+
+pub fn unreadable_headers(name: &TopicPartition, offset: i64) -> Notice {
+    let message = format!(
+        "the headers of the record at offset {offset} of {name} are corrupt or more than 100,000; it comes without them"
+    );
+    Notice::new(Code::HeadersUnreadable, message).record(name, offset)
+}

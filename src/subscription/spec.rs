@@ -1,0 +1,64 @@
+//! What a client subscribes to, with defaults filled in.
+
+use std::sync::Arc;
+
+use humantime::format_duration;
+
+use super::{Error, Settings};
+use crate::delivery::{Ordering, Policy};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartAt {
+    Earliest,
+    Latest,
+}
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub group: Arc<str>,
+    /// Sorted, without repeats.
+    pub topics: Vec<Arc<str>>,
+    pub start: StartAt,
+    pub policy: Policy,
+}
+
+/// Clients with equal keys share one group member.
+pub(super) type Key = (Arc<str>, Vec<Arc<str>>);
+
+impl Spec {
+    pub(super) fn key(&self) -> Key {
+        (self.group.clone(), self.topics.clone())
+    }
+
+    pub fn reads(&self, topic: &str) -> bool {
+        self.topics.binary_search_by(|ours| (**ours).cmp(topic)).is_ok()
+    }
+
+    pub(super) fn check_against(&self, settings: &Settings) -> Result<(), Error> {
+        let (drain, limit) = (self.policy.drain_timeout, settings.cluster.rebalance_timeout());
+        if drain >= limit {
+            return Err(Error::Clash(format!(
+                "subscription.drain_timeout is {}, but the group waits only {} for a member; lower it, or raise the \
+                 sidecar's -X max.poll.interval.ms",
+                format_duration(drain),
+                format_duration(limit)
+            )));
+        }
+        Ok(())
+    }
+
+    /// Why a client with this spec cannot work beside those with `running`.
+    pub(super) fn clash_with(&self, running: &Self) -> Option<Error> {
+        let (field, value) = match (running.policy.ordering, self.policy.ordering) {
+            (theirs, ours) if theirs == ours => return None,
+            (Ordering::Key { max_per_key }, Ordering::Key { .. }) => ("max_per_key", max_per_key.to_string()),
+            (Ordering::Key { .. }, _) => ("ordering", "ORDERING_KEY".into()),
+            (Ordering::Partition, _) => ("ordering", "ORDERING_PARTITION".into()),
+            (Ordering::None, _) => ("ordering", "ORDERING_NONE".into()),
+        };
+        Some(Error::Clash(format!(
+            "subscription.{field} differs from that of a client that is attached to this group and these topics, or \
+             still holds a batch of them; use {value}, or wait until that client has gone"
+        )))
+    }
+}

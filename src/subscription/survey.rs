@@ -1,0 +1,122 @@
+//! One look at the cluster: which of the subscription's topics exist, and where newly assigned partitions start.
+//!
+//! It blocks, so it runs beside the subscription's task. Only one runs at a time, so an older view of a topic never
+//! follows a newer one.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Spec, StartAt};
+use crate::{
+    delivery::{Log, Reading, Start},
+    kafka::{Cluster, Edge, Error, ErrorCode, Handle, Topic},
+    model::{Code, Notice, Position, TopicPartition},
+};
+
+pub type Topics = BTreeMap<Arc<str>, Result<Topic, ErrorCode>>;
+
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub name: TopicPartition,
+    /// Tells this assignment of the partition from a later one.
+    pub spell: u64,
+    /// Ignore what is stored, and start at the earliest offset.
+    pub restart: bool,
+}
+
+pub struct Found {
+    pub start: Start,
+    /// The stored offset that was ignored because it belongs to an earlier topic of this name.
+    pub obsolete: Option<i64>,
+}
+
+pub struct Survey {
+    pub topics: Topics,
+    /// Partitions that do not exist have none.
+    pub answers: Vec<(Question, Result<Found, Error>)>,
+}
+
+/// `baseline` is the first survey's topics. Whatever has appeared since is read from its first record, since all that
+/// it holds was written while the subscription ran.
+pub fn run(
+    handle: &Handle,
+    spec: &Spec,
+    baseline: Option<&Topics>,
+    mut questions: Vec<Question>,
+) -> Result<Survey, Error> {
+    let topics = handle.describe(&spec.topics)?;
+    let existing = |name: &TopicPartition| {
+        let topic = topics.get(&name.topic)?.ok()?;
+        (0..topic.partitions).contains(&name.partition).then_some(topic)
+    };
+    questions.retain(|question| existing(&question.name).is_some());
+    if questions.is_empty() {
+        return Ok(Survey { topics, answers: Vec::new() });
+    }
+
+    let cluster_id = handle.cluster_id();
+    let names: Vec<_> = questions.iter().map(|question| question.name.clone()).collect();
+    let mut answers = Vec::new();
+    let mut unstored = Vec::new();
+    for (question, committed) in questions.into_iter().zip(handle.committed(&names)) {
+        let topic = existing(&question.name).expect("the others were dropped");
+        let log = Log { cluster_id: cluster_id.clone(), name: question.name.clone(), topic_id: topic.id };
+        match committed {
+            Err(error) => answers.push((question, Err(error))),
+            Ok(_) if question.restart => unstored.push((Edge::Earliest, question, log, None)),
+            Ok(None) => {
+                let old = baseline.is_none_or(|baseline| was_there(baseline, &question.name, topic));
+                let edge = if spec.start == StartAt::Latest && old { Edge::Latest } else { Edge::Earliest };
+                unstored.push((edge, question, log, None));
+            }
+            Ok(Some(committed)) => {
+                let done = match log.read(committed.position.offset, &committed.metadata) {
+                    Reading::Done(done) => done,
+                    Reading::Foreign => Vec::new(),
+                    Reading::EarlierTopic => {
+                        unstored.push((Edge::Earliest, question, log, Some(committed.position.offset)));
+                        continue;
+                    }
+                };
+                let start = Start { log, position: committed.position, done, stored: true };
+                answers.push((question, Ok(Found { start, obsolete: None })));
+            }
+        }
+    }
+    for edge in [Edge::Earliest, Edge::Latest] {
+        let these: Vec<_> = unstored.extract_if(.., |(wanted, ..)| *wanted == edge).collect();
+        let names: Vec<_> = these.iter().map(|(_, question, ..)| question.name.clone()).collect();
+        for ((_, question, log, obsolete), offset) in these.into_iter().zip(handle.offsets(&names, edge)) {
+            let start = |offset| Start { log, position: Position::at(offset), done: Vec::new(), stored: false };
+            answers.push((question, offset.map(|offset| Found { start: start(offset), obsolete })));
+        }
+    }
+    Ok(Survey { topics, answers })
+}
+
+fn was_there(baseline: &Topics, name: &TopicPartition, now: Topic) -> bool {
+    match baseline.get(&name.topic) {
+        Some(Ok(then)) => then.id == now.id && name.partition < then.partitions,
+        // We could not see whether it was, and `START_LATEST` is a wish not to read years of history.
+        Some(Err(ErrorCode::TopicAuthorizationFailed)) => true,
+        _ => false,
+    }
+}
+
+pub fn unreachable(cluster: &Cluster, cause: &Error) -> Notice {
+    Notice::new(Code::BrokersUnreachable, format!("no broker of {} answers: {cause}", cluster.brokers))
+}
+
+/// None for an error that passes, such as a topic that has no leader yet.
+pub fn topic_trouble(topic: &Arc<str>, code: ErrorCode) -> Option<Notice> {
+    let notice = match code {
+        ErrorCode::UnknownTopicOrPartition | ErrorCode::InvalidTopic => {
+            Notice::new(Code::TopicNotFound, format!("the topic {topic} does not exist; check its name, or create it"))
+        }
+        ErrorCode::TopicAuthorizationFailed => Notice::new(
+            Code::TopicForbidden,
+            format!("the topic {topic} is forbidden; grant this sidecar's principal Read on it"),
+        ),
+        _ => return None,
+    };
+    Some(notice.topic(topic))
+}

@@ -1,0 +1,270 @@
+//! Reads a topic without joining a group or committing.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Notify, mpsc},
+    task::spawn_blocking,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    Error, Event, Item, MAX_TAILS, Registry, Shared,
+    notices::Notices,
+    pump::{cannot_read, unreadable_headers},
+    survey,
+};
+use crate::{
+    kafka::{self, Edge, ErrorCode, Fetcher, Handle, Trouble},
+    model::{Batch, Chunk, Code, Notice, PartitionId, Position, TopicPartition, Tries},
+};
+
+/// librdkafka assigns partitions only to a handle that has a group's name. Nothing joins it or commits to it.
+const GROUP: &str = "outrigger-tail";
+const RETRY: Duration = Duration::from_secs(1);
+/// A tail that is to end, and gets nothing from the brokers for this long, gives up.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug)]
+pub enum From {
+    Last(u32),
+    Offset(i64),
+    TimeMs(i64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub topic: Arc<str>,
+    /// Empty: all.
+    pub partitions: Vec<i32>,
+    pub from: From,
+    pub follow: bool,
+    pub max_records: u64,
+    pub max_message_bytes: usize,
+    pub text: bool,
+}
+
+impl Registry {
+    pub fn tail(&self, spec: Spec) -> Result<mpsc::Receiver<Item>, Error> {
+        let permit = self.tails.clone().try_acquire_owned();
+        let permit =
+            permit.map_err(|_| Error::Limit(format!("the limit of {MAX_TAILS} Tails is reached; end some")))?;
+        let (sender, receiver) = mpsc::channel(1);
+        let shared = self.shared.clone();
+        tokio::spawn(async move {
+            let result = tokio::select! {
+                result = run(&shared, spec, &sender) => result,
+                () = shared.shutdown.cancelled() => Err(Error::ShuttingDown),
+                () = sender.closed() => return,
+            };
+            drop(permit);
+            let _ = sender.send(Item::End(result)).await;
+        });
+        Ok(receiver)
+    }
+}
+
+struct Tail<'a> {
+    shared: &'a Shared,
+    spec: Spec,
+    fetcher: Fetcher,
+    sender: &'a mpsc::Sender<Item>,
+    notices: Notices,
+    /// The partitions still being read, and the offset at which each ends.
+    reading: BTreeMap<PartitionId, (TopicPartition, i64)>,
+    connection_error: Option<kafka::Error>,
+}
+
+async fn run(shared: &Shared, spec: Spec, sender: &mpsc::Sender<Item>) -> Result<(), Error> {
+    let wake = Arc::new(Notify::new());
+    let (cluster, waker) = (shared.settings.cluster.clone(), wake.clone());
+    let fetcher =
+        spawn_blocking(move || Fetcher::open(&cluster, GROUP, waker)).await.expect("a panic ends the process");
+    let fetcher = fetcher.map_err(|error| Error::Unreachable(format!("cannot start a Kafka client: {error}")))?;
+    let (notices, reading) = (Notices::default(), BTreeMap::new());
+    let mut tail = Tail { shared, spec, fetcher, sender, notices, reading, connection_error: None };
+    tail.start(tail.spec.partitions.clone(), tail.spec.from).await?;
+
+    let mut heard_at = Instant::now();
+    while !tail.reading.is_empty() && tail.spec.max_records > 0 {
+        if tail.read_each().await? {
+            heard_at = Instant::now();
+            tail.notices.clear(Code::BrokersUnreachable);
+            continue;
+        }
+        let _ = timeout(RETRY, wake.notified()).await;
+        let down = tail.poll_errors();
+        if down || !tail.spec.follow && heard_at.elapsed() > PATIENCE {
+            tail.report(tail.unreachable(&ErrorCode::OperationTimedOut.into())).await?;
+        }
+    }
+    Ok(())
+}
+
+impl Tail<'_> {
+    /// Returns whether every broker is down.
+    fn poll_errors(&mut self) -> bool {
+        let mut down = false;
+        while let Some(event) = self.fetcher.handle().poll() {
+            match event {
+                kafka::Event::Error(kafka::Error { code: ErrorCode::AllBrokersDown, .. }) => down = true,
+                // The group is only a name, and needs no ACL.
+                kafka::Event::Error(error) if error.code != ErrorCode::GroupAuthorizationFailed => {
+                    self.connection_error = Some(error);
+                }
+                _ => {}
+            }
+        }
+        down
+    }
+
+    fn unreachable(&self, error: &kafka::Error) -> Notice {
+        survey::unreachable(&self.shared.settings.cluster, self.connection_error.as_ref().unwrap_or(error))
+    }
+
+    /// A tail that follows says what is wrong and waits. Any other ends.
+    async fn report(&mut self, notice: Notice) -> Result<(), Error> {
+        if !self.spec.follow {
+            return Err(match notice.code {
+                Code::TopicNotFound => Error::NotFound(notice.message),
+                Code::TopicForbidden => Error::Forbidden(notice.message),
+                _ => Error::Unreachable(notice.message),
+            });
+        }
+        self.notices.raise(notice);
+        for notice in self.notices.take_unsent() {
+            self.notify(notice).await?;
+        }
+        Ok(())
+    }
+
+    async fn notify(&mut self, notice: Notice) -> Result<(), Error> {
+        self.sender.send(Item::Event(Event::Notice(notice))).await.map_err(|_| Error::ShuttingDown)
+    }
+
+    async fn start(&mut self, partitions: Vec<i32>, mut from: From) -> Result<(), Error> {
+        loop {
+            let (handle, topic, asked) = (self.fetcher.handle().clone(), self.spec.topic.clone(), partitions.clone());
+            let found =
+                spawn_blocking(move || locate(&handle, &topic, &asked, from)).await.expect("a panic ends the process");
+            self.poll_errors();
+            let notice = match found {
+                Ok(spans) => {
+                    for (name, start, end) in
+                        spans.into_iter().filter(|(_, start, end)| self.spec.follow || start < end)
+                    {
+                        let id = PartitionId(name.partition as u64);
+                        self.fetcher.add(id, name.clone(), Position::at(start));
+                        self.reading.insert(id, (name, if self.spec.follow { i64::MAX } else { end }));
+                    }
+                    return Ok(());
+                }
+                Err(Obstacle::Unreachable(error)) => self.unreachable(&error),
+                Err(Obstacle::Topic(notice)) => notice,
+            };
+            if let (Code::TopicNotFound, From::Last(_)) = (notice.code, from) {
+                // All that it will hold is new to this caller.
+                from = From::Offset(0);
+            }
+            self.report(notice).await?;
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Reads each partition once, and returns whether any had news.
+    async fn read_each(&mut self) -> Result<bool, Error> {
+        self.fetcher.take_arrivals();
+        let mut news = false;
+        for (id, (name, end)) in self.reading.clone() {
+            let Some(read) = self.fetcher.read(id, usize::MAX) else { continue };
+            news |= read.at_end || !read.chunks.is_empty();
+            if !read.chunks.is_empty() {
+                // The caller may take its time over these.
+                self.reading.keys().for_each(|&id| self.fetcher.set_aside(id));
+                self.fetcher.sync();
+            }
+            for chunk in read.chunks {
+                self.send(&name, Arc::new(chunk), end).await?;
+            }
+            if read.position.offset >= end || read.at_end && !self.spec.follow {
+                self.fetcher.remove(&[id]);
+                self.reading.remove(&id);
+            }
+            for trouble in read.troubles {
+                match trouble {
+                    Trouble::Headers(offset) => self.notify(unreadable_headers(&name, offset)).await?,
+                    Trouble::Failed(error) => self.report(cannot_read(&name, &error)).await?,
+                    Trouble::OutOfRange(error) if self.reading.remove(&id).is_some() => {
+                        let message = format!("{name} starts again at its earliest offset: {error}");
+                        self.notify(Notice::new(Code::OffsetReset, message).partition(&name)).await?;
+                        self.fetcher.remove(&[id]);
+                        self.start(vec![name.partition], From::Offset(0)).await?;
+                    }
+                    Trouble::OutOfRange(_) => {}
+                }
+            }
+        }
+        self.fetcher.sync();
+        Ok(news)
+    }
+
+    async fn send(&mut self, name: &TopicPartition, chunk: Arc<Chunk>, end: i64) -> Result<(), Error> {
+        let room = self.spec.max_message_bytes - Batch::framing(name);
+        let mut indexes = (0..chunk.len()).take_while(|&index| chunk.offset(index) < end).peekable();
+        while let Some(&first) = indexes.peek().filter(|_| self.spec.max_records > 0) {
+            let (mut batch, mut used) = (Batch::new(None, name.clone()), 0);
+            let size = |index| chunk.get(index).wire_size(self.spec.text);
+            while let Some(index) = indexes.next_if(|&index| self.spec.max_records > 0 && used + size(index) <= room) {
+                used += size(index);
+                self.spec.max_records -= 1;
+                batch.push(&chunk, index, Tries::default());
+            }
+            if batch.is_empty() {
+                let notice = Notice::too_large(name, chunk.offset(first), size(first));
+                indexes.next();
+                self.notify(notice).await?;
+            } else {
+                self.sender.send(Item::Batches(vec![batch])).await.map_err(|_| Error::ShuttingDown)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+enum Obstacle {
+    Unreachable(kafka::Error),
+    Topic(Notice),
+}
+
+/// Blocks. Returns where each partition starts and ends.
+fn locate(
+    handle: &Handle,
+    topic: &Arc<str>,
+    asked: &[i32],
+    from: From,
+) -> Result<Vec<(TopicPartition, i64, i64)>, Obstacle> {
+    let refused = |error: kafka::Error| {
+        survey::topic_trouble(topic, error.code).map_or(Obstacle::Unreachable(error), Obstacle::Topic)
+    };
+    let described = handle.describe(std::slice::from_ref(topic)).map_err(Obstacle::Unreachable)?.remove(topic);
+    let count =
+        described.unwrap_or(Err(ErrorCode::UnknownTopicOrPartition)).map_err(|code| refused(code.into()))?.partitions;
+    if let Some(missing) = asked.iter().find(|&&partition| partition >= count) {
+        let message = format!("the topic {topic} has no partition {missing}; its partitions are 0 to {}", count - 1);
+        return Err(Obstacle::Topic(Notice::new(Code::TopicNotFound, message).topic(topic)));
+    }
+    let partitions = if asked.is_empty() { (0..count).collect() } else { asked.to_vec() };
+    let names: Vec<_> = partitions.into_iter().map(|partition| TopicPartition::new(topic.clone(), partition)).collect();
+    let offsets = |edge| handle.offsets(&names, edge).into_iter().collect::<Result<Vec<i64>, _>>().map_err(refused);
+    let ends = offsets(Edge::Latest)?;
+    let firsts = offsets(if let From::TimeMs(time) = from { Edge::Time(time) } else { Edge::Earliest })?;
+    let span = |((name, first), end): ((&TopicPartition, i64), i64)| {
+        let start = match from {
+            From::Last(records) => end - i64::from(records),
+            From::Offset(offset) => offset.min(end),
+            From::TimeMs(_) => first,
+        };
+        (name.clone(), start.max(first), end)
+    };
+    Ok(names.iter().zip(firsts).zip(ends).map(span).collect())
+}
