@@ -14,7 +14,8 @@ fn first_event_gives_the_settings_with_defaults_filled_in() {
     let (subscription, window) = (settings.subscription.unwrap(), settings.window.unwrap());
     assert_eq!((subscription.start(), subscription.ordering()), (Start::Earliest, Ordering::Partition));
     assert_eq!((subscription.key_format(), subscription.value_format()), (Format::Bytes, Format::Bytes));
-    assert_eq!(subscription.retry, Some(RetryPolicy { initial_backoff: millis(1000), max_backoff: millis(60_000) }));
+    let retry = subscription.retry.unwrap();
+    assert_eq!((retry.initial_backoff, retry.max_backoff), (millis(1000), millis(60_000)));
     assert_eq!((subscription.drain_timeout, settings.ack_deadline), (millis(10_000), millis(300_000)));
     assert_eq!((window.max_batches_per_partition, window.max_message_bytes), (Some(1), Some(4 << 20)));
     assert_eq!(window.max_batch_records, None);

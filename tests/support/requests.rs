@@ -32,7 +32,7 @@ impl Subscribe {
     }
 
     pub fn backoff_ms(self, initial: i64, max: i64) -> Self {
-        let policy = RetryPolicy { initial_backoff: millis(initial), max_backoff: millis(max) };
+        let policy = RetryPolicy { initial_backoff: millis(initial), max_backoff: millis(max), ..Default::default() };
         self.with(|subscription| subscription.retry = Some(policy))
     }
 
