@@ -70,6 +70,7 @@ fn stream_that_does_not_read_its_events_is_ended() {
         stream.settle(vec![ack(&unknown); 10_000]);
     }
 
-    sidecar.await_metric("outrigger_streams", &[], 0.0);
+    // Reading any sooner could keep the stream below the limit.
+    sidecar.process.await_stderr("events unread");
     assert_refused(stream.await_end(), Code::ResourceExhausted, "events");
 }

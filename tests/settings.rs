@@ -40,7 +40,7 @@ fn properties_that_would_break_the_promises_are_refused() {
     let mut serve = outrigger(&["serve", "--brokers", &nobody.address()]);
     serve.args(ANY_PORTS).args(["-X", "enable.auto.commit=true", "-X", "auto.offset.reset=latest", "-X", "novalue"]);
 
-    assert_rejected(&mut serve, &["enable.auto.commit", "auto.offset.reset", "novalue"]);
+    assert_rejected(&mut serve, &["enable.auto.commit", "auto.offset.reset", "key=value"]);
 }
 
 #[test]
