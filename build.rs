@@ -11,7 +11,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;
 
     // The messages and the client.
-    tonic_prost_build::configure().build_server(false).bytes(".outrigger.v1").compile_fds(files.clone())?;
+    tonic_prost_build::configure()
+        .build_server(false)
+        .bytes(".outrigger.v1")
+        .enum_attribute(".outrigger.v1", "#[allow(clippy::large_enum_variant)]")
+        .compile_fds(files.clone())?;
 
     // The server, which writes records to the wire without building a message for each.
     let server = out.join("server");

@@ -80,6 +80,9 @@ impl Draft {
             self.isolation = isolation;
             self.room.records = 1;
         }
+        if size > self.room.window_bytes {
+            self.room.records = 1;
+        }
         self.room.window_bytes = self.room.window_bytes.saturating_sub(size);
         self.wire_bytes += wire_size;
         self.held.push(Held { slot, lane, size: size as u32, out: true });

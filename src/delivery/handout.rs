@@ -168,8 +168,10 @@ impl Delivery {
 
         let deadline = now + client.terms.ack_deadline;
         self.timers.insert((deadline, Timer::Lease(id)));
+        let mean_records = client.held_records / client.leases.len();
         let (client, partition) = (client_id, partition_id);
-        let lease = Lease { client, partition, records, out, isolation, sent_at: now, deadline, timer: deadline };
+        let lease =
+            Lease { client, partition, records, out, isolation, sent_at: now, mean_records, deadline, timer: deadline };
         self.leases.insert(id, lease);
         batch
     }

@@ -243,7 +243,7 @@ impl Lanes {
 
     /// Lists the lane if it has come free, and removes it if it is spent.
     #[inline]
-    fn review(&mut self, id: LaneId) {
+    pub fn review(&mut self, id: LaneId) {
         let lane = &mut self.lanes[id as usize];
         if lane.held > 0 {
             return;
@@ -273,7 +273,7 @@ impl Lanes {
         self.review(id);
     }
 
-    /// The newest held record of the lane waits again. Call `delay` and `bar` first, where they apply.
+    /// The newest held record of the lane waits again. Call `review` once all such records are back.
     pub fn put_back(&mut self, id: LaneId, slot: Slot) {
         let lane = &mut self.lanes[id as usize];
         assert!(lane.waiting.front().is_none_or(|head| head.offset > slot.offset), "a lane lost its order");
@@ -283,8 +283,8 @@ impl Lanes {
         }
         lane.waiting.push_front(slot);
         lane.resting = true;
+        lane.held -= 1;
         self.waiting += 1;
-        self.finish(id);
     }
 
     /// Holds the lane back until `wake` is called with `until`, or with the later time of another `delay`.

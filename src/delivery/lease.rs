@@ -22,6 +22,8 @@ pub struct Lease {
     pub out: usize,
     pub isolation: Isolation,
     pub sent_at: Instant,
+    /// The mean size of the batches that its client held once this was sent.
+    pub mean_records: usize,
     pub deadline: Instant,
     /// When its timer fires. A settlement moves only `deadline`, and the timer catches up when it fires.
     pub timer: Instant,

@@ -204,8 +204,7 @@ impl Delivery {
             self.clients.remove(&id);
         }
         let grace = if self.policy.ordering == Ordering::None { Duration::ZERO } else { BREAK_GRACE };
-        // Newest first, as records go back to the front of their lanes.
-        for &lease in leases.iter().rev() {
+        for lease in leases {
             match departure {
                 Departure::Finished => self.take_back(lease, Cause::Recalled, now),
                 Departure::Broken => self.set_deadline(lease, now + grace),

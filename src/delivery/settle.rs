@@ -7,8 +7,14 @@ use std::{
 };
 
 use super::{
-    Action, ClientId, Delivery, Timer, attempts::Isolation, client::Presence, lease::Held, partition::Phase,
-    policy::Ordering, rejects::Rejected, sizing::Sample,
+    Action, ClientId, Delivery, Timer,
+    attempts::Isolation,
+    client::Presence,
+    lease::{Held, Lease},
+    partition::Phase,
+    policy::Ordering,
+    rejects::Rejected,
+    sizing::Sample,
 };
 use crate::model::{LeaseId, PartitionId, TopicPartition};
 
@@ -164,8 +170,9 @@ impl Delivery {
         partition.held -= named.len();
         partition.tally.acked += named.len() as u64;
         if lease.out == 0 && self.policy.ordering == Ordering::Partition {
-            let (topic, records, sent_at) = (&partition.name().topic, lease.records.len(), lease.sent_at);
-            let sample = Sample { topic, records, sent_at, overtook: client.leases.first() != Some(&id) };
+            let Lease { sent_at, mean_records, .. } = *lease;
+            let (topic, records) = (&partition.name().topic, lease.records.len());
+            let sample = Sample { topic, records, mean_records, sent_at, overtook: client.leases.first() != Some(&id) };
             client.sizing.record(sample, client.target(&self.policy), now);
         }
         if let Some((sender, client)) = sender.and_then(|id| Some((id, self.clients.get_mut(&id)?))) {
@@ -229,10 +236,11 @@ impl Delivery {
             let cause = if named.binary_search(&index).is_ok() { cause } else { bystander };
             self.return_record(id, index, cause, now);
         }
-        // Dead letters are written in offset order.
+        // Lanes come free, and dead letters are written, oldest first.
         for &index in named {
-            let offset = self.leases[&id].records[index].slot.offset;
-            self.dispose_if_rejected(partition_id, offset);
+            let Held { slot, lane, .. } = self.leases[&id].records[index];
+            self.partitions.get_mut(&partition_id).expect("it was there above").lanes.review(lane);
+            self.dispose_if_rejected(partition_id, slot.offset);
         }
 
         let sizing = &mut self.clients.get_mut(&client).expect("a client outlives its leases").sizing;

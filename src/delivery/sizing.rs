@@ -36,6 +36,7 @@ pub struct Sizing {
 pub struct Sample<'a> {
     pub topic: &'a Arc<str>,
     pub records: usize,
+    pub mean_records: usize,
     pub sent_at: Instant,
     /// An older batch is still out.
     pub overtook: bool,
@@ -60,7 +61,9 @@ impl Sizing {
         let fastest = *self.fastest.insert(self.fastest.map_or(took, |fastest| fastest.min(took)));
 
         let size = if took <= target {
-            self.batch_records(sample.topic).max(sample.records * 2)
+            // A batch that queued behind smaller ones says little of how its size will do once all have it.
+            let tried = if took > target / 8 { sample.records.min(sample.mean_records) } else { sample.records };
+            self.batch_records(sample.topic).max(tried * 2)
         } else {
             (sample.records as f64 * target.div_duration_f64(took)) as usize
         };

@@ -21,6 +21,8 @@ pub struct Topic {
     pub partitions: i32,
 }
 
+pub type Topics = BTreeMap<Arc<str>, Result<Topic, ErrorCode>>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Edge {
     Earliest,
@@ -35,7 +37,7 @@ impl Handle {
         self.consumer().client().fetch_cluster_id(TIMEOUT).unwrap_or_default()
     }
 
-    pub fn describe(&self, topics: &[Arc<str>]) -> Result<BTreeMap<Arc<str>, Result<Topic, ErrorCode>>, Error> {
+    pub fn describe(&self, topics: &[Arc<str>]) -> Result<Topics, Error> {
         let Some(first) = topics.first() else { return Ok(BTreeMap::new()) };
         // Left to itself librdkafka asks the controller, which may be down while others answer, and which the
         // embedded cluster does not have. So ask a broker that has just answered.
@@ -46,8 +48,7 @@ impl Handle {
             id => id,
         };
         let names: Vec<CString> = topics.iter().filter_map(|topic| CString::new(&**topic).ok()).collect();
-        let described = native::describe_topics(self.consumer(), broker, &names, TIMEOUT)?;
-        Ok(described.into_iter().map(|(name, topic)| (name.into(), topic)).collect())
+        native::describe_topics(self.consumer(), broker, &names, TIMEOUT)
     }
 
     /// The stored offsets of this handle's group, in the order asked.

@@ -19,7 +19,7 @@ use rdkafka::{
 use super::{
     Error, ErrorCode,
     handle::{Context, Handle},
-    lookup::Topic,
+    lookup::{Topic, Topics},
 };
 use crate::model::{Committed, Header, Position, TopicId, TopicPartition};
 
@@ -136,7 +136,7 @@ pub fn describe_topics(
     broker: i32,
     topics: &[CString],
     timeout: Duration,
-) -> Result<Vec<(String, Result<Topic, ErrorCode>)>, Error> {
+) -> Result<Topics, Error> {
     const ALLOCATED: &str = "librdkafka aborts when it is out of memory";
     let client = consumer.client().native_ptr();
     let mut names: Vec<*const c_char> = topics.iter().map(|topic| topic.as_ptr()).collect();
@@ -161,7 +161,7 @@ pub fn describe_topics(
         let all =
             c::rd_kafka_DescribeTopics_result_topics(c::rd_kafka_event_DescribeTopics_result(event.ptr()), &mut count);
         let read = |&description: &*const c::rd_kafka_TopicDescription_t| {
-            let name = lossy(c::rd_kafka_TopicDescription_name(description));
+            let name = lossy(c::rd_kafka_TopicDescription_name(description)).into();
             let code = ErrorCode::from(c::rd_kafka_error_code(c::rd_kafka_TopicDescription_error(description)));
             if code != ErrorCode::NoError {
                 return (name, Err(code));

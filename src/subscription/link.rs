@@ -13,11 +13,11 @@ use super::{
     assignment::{Assignment, Parts},
     budget::Account,
     pump::Pump,
-    survey::{self, Survey, Topics},
+    survey::{self, Survey},
 };
 use crate::{
     group::{self, Member},
-    kafka::{self, DeadLetterProducer, ErrorCode, Fetcher, Letter},
+    kafka::{self, DeadLetterProducer, ErrorCode, Fetcher, Letter, Topics},
     model::{Code, CommitFailure, Notice, PartitionId},
 };
 

@@ -3,16 +3,14 @@
 //! It blocks, so it runs beside the subscription's task. Only one runs at a time, so an older view of a topic never
 //! follows a newer one.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use super::{Spec, StartAt};
 use crate::{
     delivery::{Log, Reading, Start},
-    kafka::{Cluster, Edge, Error, ErrorCode, Handle, Topic},
+    kafka::{Cluster, Edge, Error, ErrorCode, Handle, Topic, Topics},
     model::{Code, Notice, Position, TopicPartition},
 };
-
-pub type Topics = BTreeMap<Arc<str>, Result<Topic, ErrorCode>>;
 
 #[derive(Clone, Debug)]
 pub struct Question {

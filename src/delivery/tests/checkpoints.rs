@@ -1,0 +1,85 @@
+use std::ops::Range;
+
+use super::rig::log;
+use crate::{
+    delivery::{Log, Reading},
+    model::{TopicId, TopicPartition},
+};
+
+fn random_ranges(rng: &mut fastrand::Rng, mut next: i64) -> Vec<Range<i64>> {
+    let scale = 1 << rng.u32(1..40);
+    let range = |_| {
+        let start = next + rng.i64(0..scale);
+        next = start + rng.i64(1..scale);
+        start..next
+    };
+    (0..scale % 2500 % 1999).map(range).collect()
+}
+
+#[test]
+fn what_is_read_is_the_longest_start_of_what_was_written_that_fits() {
+    for seed in 0..300 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let (offset, max_len) = (rng.i64(0..1 << 50), rng.usize(15..5000));
+        let done = random_ranges(rng, offset);
+        let text = log(0).write(offset, &done, max_len);
+        assert!(text.len() <= max_len && text.is_ascii(), "seed {seed}");
+        let Reading::Done(read) = log(0).read(offset, text.as_bytes()) else { panic!("seed {seed}") };
+        assert_eq!(read, done[..read.len()], "seed {seed}");
+        if read.len() < done.len() {
+            assert!(log(0).write(offset, &done[..=read.len()], usize::MAX / 4).len() > max_len, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn damage_is_never_read_as_other_ranges() {
+    for seed in 0..300 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let intact = log(0).write(10, &random_ranges(rng, 10), 200).into_bytes();
+        let mut text = intact.clone();
+        let at = rng.usize(..text.len());
+        match rng.u8(..3) {
+            0 => text.truncate(at),
+            1 => text[at] = rng.u8(..),
+            _ => text.insert(at, rng.alphanumeric() as u8),
+        }
+        assert!(text == intact || log(0).read(10, &text) == Reading::Foreign, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_checkpoint_speaks_only_of_its_own_place() {
+    let text = log(0).write(10, &[11..12, 14..20], 4096).into_bytes();
+    assert_eq!(log(0).read(11, &text), Reading::Foreign);
+    assert_eq!(log(1).read(10, &text), Reading::Foreign);
+    assert_eq!(Log { cluster_id: "mirror".into(), topic_id: TopicId(8), ..log(0) }.read(10, &text), Reading::Foreign);
+    assert_eq!(Log { name: TopicPartition::new("other", 0), ..log(0) }.read(10, &text), Reading::Foreign);
+    assert_eq!(Log { topic_id: TopicId(8), ..log(0) }.read(10, &text), Reading::EarlierTopic);
+    assert_eq!(Log { topic_id: TopicId(0), ..log(0) }.read(10, &text), Reading::Done(vec![11..12, 14..20]));
+    for foreign in [&b""[..], b"or1:", b"or2:AAAAAAAAAAA", b"\xff\x00", b"bgAAAAAAAAA="] {
+        assert_eq!(log(0).read(10, foreign), Reading::Foreign);
+    }
+}
+
+/// The rows of the table under "Test vectors".
+#[test]
+fn the_documented_vectors_hold_both_ways() {
+    let vectors = include_str!("../../../docs/checkpoint.md").split("## Test vectors").nth(1).unwrap();
+    let rows: Vec<Vec<&str>> = (vectors.lines().filter(|line| line.contains("`or1:")))
+        .map(|line| line.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect())
+        .collect();
+    assert_eq!(rows.len(), 5);
+    for row in rows {
+        let [_, topic_id, partition, offset, done, text, _] = row[..] else { panic!("{row:?}") };
+        let log = Log {
+            cluster_id: "MkU3OEVBNTcwNTJENDM2Qg".into(),
+            name: TopicPartition::new("orders", partition.parse().unwrap()),
+            topic_id: TopicId(u128::from_str_radix(topic_id, 16).unwrap()),
+        };
+        let range = |text: &str| text.split_once("..").map(|(start, end)| start.parse().unwrap()..end.parse().unwrap());
+        let (offset, done): (i64, Vec<_>) = (offset.parse().unwrap(), done.split(", ").filter_map(range).collect());
+        assert_eq!(log.write(offset, &done, 4096), text);
+        assert_eq!(log.read(offset, text.as_bytes()), Reading::Done(done));
+    }
+}

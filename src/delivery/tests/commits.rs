@@ -1,0 +1,147 @@
+#![allow(clippy::single_range_in_vec_init, reason = "lists of ranges are what is compared")]
+
+use super::rig::*;
+use crate::{delivery::*, model::*};
+
+fn holding(keys: &str) -> (Rig, Got) {
+    let mut rig = Rig::new(policy(Ordering::Partition), 1);
+    rig.client();
+    rig.fetch(keys);
+    let batch = rig.take_one();
+    (rig, batch)
+}
+
+#[test]
+fn the_commit_stays_at_the_first_record_that_failed() {
+    let (mut rig, batch) = holding("abcdefghij");
+    rig.ack(&batch, &[9, 8, 7, 6, 5, 4, 3, 2]);
+    rig.settle(&batch, &[0, 1], retry());
+    assert_eq!(rig.commit(), (0, vec![2..10]));
+    assert_eq!(rig.take_one().offsets, [0, 1]);
+}
+
+#[test]
+fn the_commit_passes_a_marker_only_behind_its_records() {
+    let (mut rig, batch) = holding("ab");
+    rig.core.fetched(rig.partitions[0], Vec::new(), Position::at(3));
+    assert_eq!(rig.commit(), (0, vec![]));
+    rig.ack(&batch, &[]);
+    assert_eq!(rig.commit(), (3, vec![]));
+}
+
+#[test]
+fn a_start_that_is_not_stored_is_committed_before_any_record_goes_out() {
+    let mut rig = Rig::new(policy(Ordering::Partition), 0);
+    rig.client();
+    let id =
+        rig.core.assign(Start { log: log(0), position: Position::at(5), done: Vec::new(), stored: false }, rig.now);
+    rig.core.fetched(id, vec![chunk([(5, None)], b"")], Position::at(6));
+    assert!(rig.take().is_empty());
+    assert_eq!(rig.commit(), (5, vec![]));
+    assert_eq!(rig.take_one().offsets, [5]);
+}
+
+#[test]
+fn a_malformed_settlement_keeps_the_good_one_before_it_from_applying() {
+    let (mut rig, batch) = holding("ab");
+    let ack =
+        |offset| Settlement { lease: Some(batch.lease), offsets: Offsets::These(vec![offset]), outcome: Outcome::Ack };
+    let error = rig.core.settle(None, &[ack(0), ack(2)], rig.now).unwrap_err();
+    assert_eq!((error.index, error.offset), (1, 2));
+    assert_eq!(rig.commit(), (0, vec![]));
+}
+
+#[test]
+fn a_revoke_waits_for_the_ack_and_its_commit_and_retries_that() {
+    let (mut rig, batch) = holding("ab");
+    rig.core.revoke(rig.partitions[0], rig.now + secs(10.0), rig.now);
+    rig.wait(9.0);
+    rig.ack(&batch, &[]);
+    assert_eq!(rig.actions(), []);
+    assert_eq!(rig.core.poll_commit(rig.now).unwrap()[0].1.position.offset, 2);
+    rig.core.commit_finished(Err(CommitFailure::Transient), rig.now);
+    rig.wait(0.1);
+    assert_eq!(rig.actions(), []);
+    assert_eq!(rig.core.poll_commit(rig.now).unwrap()[0].1.position.offset, 2);
+    rig.core.commit_finished(Ok(()), rig.now);
+    assert_eq!(rig.actions(), [Action::Released(rig.partitions[0])]);
+}
+
+#[test]
+fn an_ack_after_a_loss_is_stale_and_commits_nothing() {
+    let (mut rig, batch) = holding("ab");
+    rig.core.lose(rig.partitions[0], "lost", rig.now);
+    assert_eq!(rig.settle(&batch, &[], Outcome::Ack), [Stale { index: 0, offsets: Offsets::All }]);
+    rig.wait(60.0);
+    assert!(rig.core.poll_commit(rig.now).is_none());
+}
+
+#[test]
+fn a_stream_whose_acks_were_lost_with_their_partition_does_not_end_well() {
+    let (mut rig, batch) = holding("ab");
+    rig.ack(&batch, &[]);
+    rig.core.lose(rig.partitions[0], "lost", rig.now);
+    let flush = rig.core.flush(Some(batch.client), rig.now);
+    assert_eq!(rig.actions(), [Action::Flushed { flush, confirmed: false }]);
+}
+
+#[test]
+fn a_flush_is_not_answered_by_a_commit_that_left_before_the_ack() {
+    let (mut rig, batch) = holding("ab");
+    rig.wait(1.0);
+    rig.core.poll_commit(rig.now).unwrap();
+    rig.ack(&batch, &[]);
+    let flush = rig.core.flush(None, rig.now);
+    assert!(rig.core.poll_commit(rig.now).is_none());
+    rig.core.commit_finished(Ok(()), rig.now);
+    assert_eq!(rig.actions(), []);
+    assert_eq!(rig.core.poll_commit(rig.now).unwrap()[0].1.position.offset, 2);
+    rig.core.commit_finished(Ok(()), rig.now);
+    assert_eq!(rig.actions(), [Action::Flushed { flush, confirmed: true }]);
+}
+
+#[test]
+fn only_a_commit_sent_after_the_doubt_ends_a_suspension() {
+    let (mut rig, batch) = holding("a");
+    rig.ack(&batch, &[]);
+    rig.wait(1.0);
+    rig.core.poll_commit(rig.now).unwrap();
+    rig.core.suspend(rig.now);
+    rig.fetch("b");
+    rig.core.commit_finished(Ok(()), rig.now);
+    assert!(rig.take().is_empty());
+    rig.commit();
+    assert_eq!(rig.take_one().offsets, [1]);
+}
+
+#[test]
+fn a_partition_that_the_broker_refuses_does_not_hold_back_the_others() {
+    let mut rig = Rig::new(policy(Ordering::Partition), 3);
+    (0..3).for_each(|partition| rig.core.fetched(rig.partitions[partition], Vec::new(), Position::at(1)));
+    for _ in 0..50 {
+        rig.wait(0.1);
+        if let Some(offsets) = rig.core.poll_commit(rig.now) {
+            let refused = offsets.iter().any(|(name, _)| name.partition == 0);
+            rig.core.commit_finished(if refused { Err(CommitFailure::Refused) } else { Ok(()) }, rig.now);
+        }
+    }
+    assert_eq!(rig.core.report().map(|report| report.committed).collect::<Vec<_>>(), [Some(0), Some(1), Some(1)]);
+}
+
+#[test]
+fn a_checkpoint_that_the_broker_refuses_shrinks_to_its_lowest_ranges() {
+    let mut rig = Rig::new(policy(Ordering::None), 1);
+    rig.attach(Window::default());
+    rig.fetch(&".".repeat(1000));
+    let batch = rig.take_one();
+    rig.ack(&batch, &(1..1000).step_by(2).collect::<Vec<_>>());
+    let metadata = loop {
+        rig.wait(1.0);
+        let metadata = rig.core.poll_commit(rig.now).unwrap().remove(0).1.metadata;
+        if metadata.len() <= 100 {
+            break metadata;
+        }
+        rig.core.commit_finished(Err(CommitFailure::MetadataTooLarge), rig.now);
+    };
+    assert_eq!(log(0).read(0, &metadata), Reading::Done((0..18).map(|n| 2 * n + 1..2 * n + 2).collect()));
+}

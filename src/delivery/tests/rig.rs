@@ -1,0 +1,146 @@
+//! One `Delivery` on a fake clock, with verbs.
+
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use crate::{delivery::*, model::*};
+
+pub const KEYED: Ordering = Ordering::Key { max_per_key: 1 };
+
+pub fn secs(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+pub fn log(partition: i32) -> Log {
+    Log { cluster_id: "cluster".into(), name: TopicPartition::new("orders", partition), topic_id: TopicId(7) }
+}
+
+pub fn policy(ordering: Ordering) -> Policy {
+    let backoff = Backoff { initial: secs(1.0), max: secs(60.0) };
+    Policy { ordering, retry: Retry { max_attempts: 0, backoff, dead_letter_topic: None }, drain_timeout: secs(10.0) }
+}
+
+pub fn chunk<'a>(records: impl IntoIterator<Item = (i64, Option<&'a [u8]>)>, value: &[u8]) -> Chunk {
+    let mut chunk = ChunkBuilder::new(0, 0, 0);
+    records.into_iter().for_each(|(offset, key)| chunk.push(offset, 0, key, Some(value)));
+    chunk.finish().unwrap()
+}
+
+pub fn retry() -> Outcome {
+    Outcome::Retry { delay: None, reason: "failed".into() }
+}
+
+pub fn reject() -> Outcome {
+    Outcome::Reject { reason: "hopeless".into() }
+}
+
+#[derive(Clone, Debug)]
+pub struct Got {
+    pub client: ClientId,
+    pub lease: LeaseId,
+    pub offsets: Vec<i64>,
+    pub tries: Vec<Tries>,
+}
+
+pub fn offsets(batches: &[Got]) -> Vec<i64> {
+    batches.iter().flat_map(|batch| batch.offsets.clone()).collect()
+}
+
+pub struct Rig {
+    pub core: Delivery,
+    pub now: Instant,
+    pub partitions: Vec<PartitionId>,
+    next_offsets: Vec<i64>,
+}
+
+impl Rig {
+    pub fn new(policy: Policy, partitions: i32) -> Self {
+        let now = Instant::now();
+        let mut core = Delivery::new(policy, CommitTiming { interval: secs(1.0), refresh: secs(10.0) }, 1, now);
+        let start =
+            |partition| Start { log: log(partition), position: Position::at(0), done: Vec::new(), stored: true };
+        let partitions: Vec<_> = (0..partitions).map(|partition| core.assign(start(partition), now)).collect();
+        Self { core, now, next_offsets: vec![0; partitions.len()], partitions }
+    }
+
+    pub fn attach(&mut self, window: Window) -> ClientId {
+        self.core.attach(Terms { window, ack_deadline: secs(300.0), text: false })
+    }
+
+    /// A client whose batches are not held back by self-sizing.
+    pub fn client(&mut self) -> ClientId {
+        self.attach(Window { max_batch_records: Some(100), ..Window::default() })
+    }
+
+    /// Fetches one record for each character of `keys` into partition 0. A dot is a null key.
+    pub fn fetch(&mut self, keys: &str) {
+        self.fetch_into(0, keys.as_bytes().chunks(1).map(|key| Some(key).filter(|key| key != b".")), b"value");
+    }
+
+    pub fn fetch_into<'a>(&mut self, partition: usize, keys: impl Iterator<Item = Option<&'a [u8]>>, value: &[u8]) {
+        let chunk = chunk((self.next_offsets[partition]..).zip(keys), value);
+        self.next_offsets[partition] = chunk.last_offset() + 1;
+        self.core.fetched(self.partitions[partition], vec![chunk], Position::at(self.next_offsets[partition]));
+    }
+
+    pub fn take(&mut self) -> Vec<Got> {
+        self.core.tick(self.now);
+        let mut got = Vec::new();
+        loop {
+            let responses = self.core.hand_out(self.now);
+            if responses.is_empty() {
+                return got;
+            }
+            for (client, batch) in responses.iter().flat_map(|(client, all)| all.iter().map(|batch| (*client, batch))) {
+                let (offsets, tries) = batch.records().map(|(record, tries)| (record.offset, tries)).unzip();
+                got.push(Got { client, lease: batch.lease.unwrap(), offsets, tries });
+            }
+        }
+    }
+
+    pub fn take_one(&mut self) -> Got {
+        let mut got = self.take();
+        assert_eq!(got.len(), 1, "{got:?}");
+        got.remove(0)
+    }
+
+    /// No offsets mean all.
+    pub fn settle(&mut self, batch: &Got, offsets: &[i64], outcome: Outcome) -> Vec<Stale> {
+        let offsets = if offsets.is_empty() { Offsets::All } else { Offsets::These(offsets.to_vec()) };
+        self.core
+            .settle(Some(batch.client), &[Settlement { lease: Some(batch.lease), offsets, outcome }], self.now)
+            .unwrap()
+    }
+
+    pub fn ack(&mut self, batch: &Got, offsets: &[i64]) {
+        assert_eq!(self.settle(batch, offsets, Outcome::Ack), []);
+    }
+
+    pub fn wait(&mut self, seconds: f64) {
+        self.now += secs(seconds);
+        self.core.tick(self.now);
+    }
+
+    /// Waits for the next commit, confirms it, and returns partition 0's offset and done ranges.
+    pub fn commit(&mut self) -> (i64, Vec<Range<i64>>) {
+        self.wait(10.0);
+        let Committed { position, metadata } = self.core.poll_commit(self.now).unwrap().remove(0).1;
+        self.core.commit_finished(Ok(()), self.now);
+        let Reading::Done(done) = log(0).read(position.offset, &metadata) else { panic!("{metadata:?}") };
+        (position.offset, done)
+    }
+
+    pub fn actions(&mut self) -> Vec<Action> {
+        self.core.tick(self.now);
+        std::iter::from_fn(|| self.core.poll_action()).collect()
+    }
+
+    pub fn notices(&mut self) -> Vec<Notice> {
+        self.actions()
+            .into_iter()
+            .filter_map(|a| if let Action::Notice(notice) = a { Some(notice) } else { None })
+            .collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! A history of what was produced, delivered, settled and committed, and the checker that judges it afterwards.
+//!
+//! The simulation and the fault suite both write this format. It holds only what a client and an independent reader
+//! of Kafka can see, so it uses nothing of the crate.
+
+mod check;
+mod planted;
+
+use std::{ops::Range, time::Duration};
+
+pub use check::check;
+
+/// Numbers every partition of every topic in a run.
+pub type Partition = u32;
+/// One stream or one Pull.
+pub type Client = u64;
+/// One life of one sidecar.
+pub type Owner = u64;
+/// Numbers every batch id in a run.
+pub type Batch = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ack,
+    Retry,
+    Reject,
+    Release,
+}
+
+/// Why a record that was acked may come again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Crash,
+    /// The owner was frozen, cut off or put out of the group.
+    LostPartition,
+    /// The commit at the end of a drain was not confirmed.
+    FailedCommit,
+    CheckpointOverflow,
+    /// The ack came too late: after a deadline, a drain's end or a broken stream.
+    LateAck,
+    Reset,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A write that is in the log. `lane` tells the lanes of one partition apart; None is a lane by itself. `digest`
+    /// covers key, value, headers and timestamp, and tells null from empty.
+    Produced {
+        partition: Partition,
+        offset: i64,
+        lane: Option<u64>,
+        digest: u64,
+        aborted: bool,
+    },
+    /// The client was told that the partition is assigned.
+    Assigned {
+        client: Client,
+        partition: Partition,
+    },
+    /// The client was told that the partition is revoking or revoked.
+    Revoked {
+        client: Client,
+        partition: Partition,
+    },
+    /// Records are pairs of offset and digest.
+    Delivered {
+        owner: Owner,
+        client: Client,
+        batch: Batch,
+        partition: Partition,
+        records: Vec<(i64, u64)>,
+    },
+    /// Written before the settlement is sent.
+    Settled {
+        batch: Batch,
+        offsets: Vec<i64>,
+        outcome: Outcome,
+    },
+    Stale {
+        batch: Batch,
+        offsets: Vec<i64>,
+    },
+    Withdrawn {
+        batch: Batch,
+    },
+    /// The client's stream has ended. If it did not end `cleanly`, its last settlements may never have arrived.
+    Left {
+        client: Client,
+        cleanly: bool,
+    },
+    DeadLettered {
+        partition: Partition,
+        offset: i64,
+    },
+    Committed {
+        partition: Partition,
+        offset: i64,
+        done: Vec<Range<i64>>,
+    },
+    /// The log no longer holds what is below `offset`, and the partition was announced to start there.
+    Reset {
+        partition: Partition,
+        offset: i64,
+    },
+    /// A fault that lasted from `since` until this event, and explains repeats of what `owner` (or, with None,
+    /// anyone) had delivered by then.
+    Excuse {
+        owner: Option<Owner>,
+        cause: Cause,
+        since: Duration,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// With the time since the run began. Events of equal time happened in the order written.
+    pub events: Vec<(Duration, Event)>,
+    /// Where each partition's log ends, markers included.
+    pub ends: Vec<(Partition, i64)>,
+}
