@@ -4,7 +4,12 @@ use std::{env, process::Command};
 
 use clap::ValueEnum;
 
-use crate::{Result, consumers, kafka::Tethered, stage::Stage};
+use crate::{
+    Result, consumers,
+    kafka::{Tethered, installed},
+    stage::Stage,
+    tools::{complete, in_repository, install, install_jars},
+};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Program {
@@ -12,13 +17,17 @@ pub enum Program {
     Rdkafka,
     /// Java's `KafkaConsumer`.
     Java,
+    /// Confluent's Parallel Consumer.
+    ParallelConsumer,
     /// The sidecar, with a Rust client.
     Outrigger,
+    /// The sidecar, with the asyncio example.
+    Python,
 }
 
 impl Program {
     pub fn uses_sidecar(self) -> bool {
-        matches!(self, Self::Outrigger)
+        matches!(self, Self::Outrigger | Self::Python)
     }
 
     /// The command, to which `run` adds the job.
@@ -26,9 +35,23 @@ impl Program {
         match self {
             Self::Rdkafka => this_binary("rdkafka"),
             Self::Java => stage.java("PlainConsumer", "kafka/libs"),
+            Self::ParallelConsumer => {
+                install_jars("parallel-consumer")?;
+                stage.java("ParallelPeer", "parallel-consumer/libs")
+            }
             Self::Outrigger => this_binary("outrigger"),
+            Self::Python => python("bench/python/driver.py"),
         }
     }
+}
+
+fn python(script: &str) -> Result<Command> {
+    install("python")?;
+    let stubs = in_repository(".tools/python-stubs");
+    complete(Command::new(in_repository("scripts/python-stubs")).arg(&stubs))?;
+    let mut command = Tethered::command(installed("python/bin/python"));
+    command.arg(in_repository(script)).env("PYTHONPATH", env::join_paths([stubs, in_repository("examples/python")])?);
+    Ok(command)
 }
 
 fn this_binary(consumer: &str) -> Result<Command> {

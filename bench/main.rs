@@ -9,6 +9,7 @@ mod contestant;
 #[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../tests/support/kafka.rs"]
 mod kafka;
+mod keys;
 mod options;
 mod payload;
 mod process;
@@ -18,6 +19,7 @@ mod sidecar;
 mod stage;
 mod stats;
 mod suites;
+mod tools;
 mod topic;
 
 use std::{env, error::Error, process::ExitCode};

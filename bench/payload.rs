@@ -14,20 +14,23 @@ pub struct Payload {
     pub sequence: u32,
     /// When the record was meant to be sent, by `now_ns`; 0 if its latency is not measured.
     pub due_ns: u64,
+    /// How long the consumer is to sleep, in place of work.
+    pub work_us: u32,
 }
 
 impl Payload {
-    const BYTES: usize = 16;
+    const BYTES: usize = 20;
 
     pub fn write(self, mut value: &mut [u8]) {
         value.put_u32(self.lane);
         value.put_u32(self.sequence);
         value.put_u64(self.due_ns);
+        value.put_u32(self.work_us);
     }
 
     pub fn read(value: &[u8]) -> Option<Self> {
         let mut head = value.get(..Self::BYTES)?;
-        Some(Self { lane: head.get_u32(), sequence: head.get_u32(), due_ns: head.get_u64() })
+        Some(Self { lane: head.get_u32(), sequence: head.get_u32(), due_ns: head.get_u64(), work_us: head.get_u32() })
     }
 }
 

@@ -5,7 +5,7 @@
 //!
 //! 1. `first`, on its first record;
 //! 2. `last`, when it has dealt with its last one;
-//! 3. `figures` and a JSON object of numbers, once it has committed. `seconds` is the time between the other two.
+//! 3. `figures` and a JSON object of numbers. `seconds` is the time between the other two.
 //!
 //! It then stays until it is killed, because a process that has ended no longer shows its peak memory.
 
@@ -74,8 +74,9 @@ pub fn follow(
     let outcome =
         Outcome { records, figures, consumer: usage(0)?, sidecar: sidecar.as_ref().map(|_| usage(1)).transpose()? };
 
-    // Before the sidecar stops, whose last commit could make up for one that it confirmed too early.
+    // Before the sidecar stops, whose commit on shutdown could make up for a missing one.
     topic.check_committed(stage, &group)?;
+    drop(consumer);
     sidecar.map(Sidecar::stop).transpose()?;
     Ok(outcome)
 }

@@ -1,10 +1,6 @@
 //! What every run shares: the options, the broker, and the peers' compiled programs.
 
-use std::{
-    cell::Cell,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{cell::Cell, process::Command};
 
 use tempfile::TempDir;
 
@@ -12,6 +8,7 @@ use crate::{
     Result,
     kafka::{self, Kafka, Tethered},
     options::Options,
+    tools::{complete, in_repository, install},
 };
 
 /// A fixed heap, so that the broker does not resize it during a run. Records pass through the page cache, not the heap.
@@ -55,21 +52,4 @@ impl Stage {
         java.args(["-cp", &class_path, class]);
         Ok(java)
     }
-}
-
-pub fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-/// Installs a tool into `.tools`, unless it is there.
-pub fn install(tool: &str) -> Result {
-    complete(Command::new(in_repository("scripts/tools")).arg(tool))
-}
-
-/// Runs a command to its end. Its output goes to stderr, which keeps stdout for the tables.
-pub fn complete(command: &mut Command) -> Result {
-    let program = command.get_program().display().to_string();
-    let status =
-        command.stdout(std::io::stderr()).status().map_err(|error| format!("cannot run {program}: {error}"))?;
-    if status.success() { Ok(()) } else { Err(format!("{program} ended with {status}").into()) }
 }

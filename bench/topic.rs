@@ -1,7 +1,13 @@
 //! Creates topics, writes checkable records to them, and asks the broker what a group committed.
 
-use std::{process::Command, thread, time::Duration};
+use std::{
+    fmt,
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
 
+use fastrand::Rng;
 use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode},
     producer::{BaseProducer, BaseRecord, Producer},
@@ -9,12 +15,18 @@ use rdkafka::{
 
 use crate::{
     Result,
+    keys::{KeyPicker, Keys},
     payload::Payload,
-    stage::{Stage, complete},
+    report::number,
+    stage::Stage,
+    tools::complete,
 };
 
 /// Only a broken broker takes this long.
 const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A client that stays attached leaves its last acks to the sidecar's periodic commit, which comes every second.
+const COMMIT_GRACE: Duration = Duration::from_secs(5);
 
 /// For a backlog: full, uncompressed batches of 128 KiB.
 const BULK: &[(&str, &str)] = &[
@@ -30,11 +42,26 @@ pub struct Shape {
     pub partitions: u32,
     pub records: u64,
     pub value_bytes: usize,
+    /// Without keys, the records go to the partitions in turn.
+    pub keys: Option<Keys>,
+    /// The least and the most work that a record takes.
+    pub work_us: (u32, u32),
 }
 
 impl Shape {
+    pub const fn new(partitions: u32, records: u64, value_bytes: usize) -> Self {
+        Self { partitions, records, value_bytes, keys: None, work_us: (0, 0) }
+    }
+
     pub fn lanes(&self) -> u32 {
-        self.partitions
+        self.keys.map_or(self.partitions, Keys::count)
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let plural = if self.partitions == 1 { "" } else { "s" };
+        write!(f, "{} partition{plural}, {} records", self.partitions, number(Some(self.records as f64), 0))
     }
 }
 
@@ -70,18 +97,28 @@ impl Topic {
             config.set(*key, *value);
         }
         let mut value = vec![0; self.shape.value_bytes];
-        fastrand::Rng::with_seed(1).fill(&mut value);
+        // A fixed seed gives every benchmark the same records.
+        let mut rng = Rng::with_seed(1);
+        rng.fill(&mut value);
+        let keys = self.shape.keys.map(Keys::picker);
         let sequences = vec![0; self.shape.lanes() as usize];
-        Ok(Writer { topic: self, producer: config.create()?, value, sequences, sent: 0 })
+        Ok(Writer { topic: self, producer: config.create()?, rng, keys, value, sequences, sent: 0 })
     }
 
     /// Fails unless the log holds every record, and `group` has committed the end of every partition.
     pub fn check_committed(&self, stage: &Stage, group: &str) -> Result {
         let partitions = self.shape.partitions as i32;
         let ends = stage.kafka.end_offsets(&self.name, partitions);
-        let committed = stage.kafka.committed(group, &self.name, partitions);
-        if !committed.iter().copied().eq(ends.iter().copied().map(Some)) {
-            return Err(format!("the partitions end at {ends:?}, but the commits are at {committed:?}").into());
+        let reader = stage.kafka.offset_reader(group);
+        let deadline = Instant::now() + COMMIT_GRACE;
+        loop {
+            let committed = reader.committed(&self.name, partitions);
+            if committed.iter().copied().eq(ends.iter().copied().map(Some)) {
+                break;
+            } else if Instant::now() > deadline {
+                return Err(format!("the partitions end at {ends:?}, but the commits are at {committed:?}").into());
+            }
+            thread::sleep(Duration::from_millis(100));
         }
         let records = ends.iter().sum::<i64>() as u64;
         if records != self.shape.records {
@@ -94,6 +131,8 @@ impl Topic {
 pub struct Writer<'a> {
     topic: &'a Topic,
     producer: BaseProducer,
+    rng: Rng,
+    keys: Option<KeyPicker>,
     value: Vec<u8>,
     /// The next sequence number of each lane.
     sequences: Vec<u32>,
@@ -103,14 +142,20 @@ pub struct Writer<'a> {
 impl Writer<'_> {
     pub fn send(&mut self, due_ns: u64) -> Result {
         let Topic { name, shape } = self.topic;
-        let lane = (self.sent % u64::from(shape.partitions)) as u32;
+        let lane = match &self.keys {
+            Some(keys) => keys.pick(&mut self.rng),
+            None => (self.sent % u64::from(shape.partitions)) as u32,
+        };
+        let work_us = self.rng.u32(shape.work_us.0..=shape.work_us.1);
         let sequence = &mut self.sequences[lane as usize];
-        Payload { lane, sequence: *sequence, due_ns }.write(&mut self.value);
+        Payload { lane, sequence: *sequence, due_ns, work_us }.write(&mut self.value);
         *sequence += 1;
         self.sent += 1;
 
         let partition = (lane % shape.partitions) as i32;
         let mut record = BaseRecord::<[u8], [u8]>::to(name).partition(partition).payload(&self.value);
+        let key = lane.to_be_bytes();
+        record.key = shape.keys.map(|_| key.as_slice());
         loop {
             match self.producer.send(record) {
                 Ok(()) => return Ok(()),

@@ -4,6 +4,7 @@ mod outrigger;
 mod rdkafka;
 mod stream;
 mod tally;
+mod worker;
 
 use std::thread;
 
@@ -40,12 +41,20 @@ impl Job {
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
         match self.kind {
             Kind::Rdkafka => rdkafka::consume(self, &mut tally)?,
+            Kind::Outrigger if self.setting("ordering").is_some() => {
+                runtime()?.block_on(worker::consume(self, &mut tally))?
+            }
             Kind::Outrigger => runtime()?.block_on(outrigger::consume(self, &mut tally))?,
         }
         println!("figures {}", tally.figures());
         loop {
             thread::park();
         }
+    }
+
+    /// The last value given wins.
+    fn setting(&self, name: &str) -> Option<&str> {
+        self.settings.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 }
 

@@ -5,7 +5,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Streaming, transport::Endpoint};
 
 use self::proto::{
-    Batch, ConsumeRequest, ConsumeResponse, SettleRequest, Settlement, Subscribe, Subscription, Window,
+    Batch, ConsumeRequest, ConsumeResponse, Ordering, SettleRequest, Settlement, Subscribe, Subscription, Window,
     consume_request::Request, consumer_service_client::ConsumerServiceClient, event::Event,
 };
 use super::Job;
@@ -69,15 +69,18 @@ impl Stream {
 
 /// The job's settings are named after the fields that they set.
 fn subscribe(job: &Job) -> Result<Subscribe> {
-    let subscription = Subscription { group: job.group.clone(), topics: vec![job.topic.clone()], ..Default::default() };
+    let mut subscription =
+        Subscription { group: job.group.clone(), topics: vec![job.topic.clone()], ..Default::default() };
     let mut window = Window::default();
     for (key, value) in &job.settings {
         match key.as_str() {
+            "ordering" if value == "key" => subscription.set_ordering(Ordering::Key),
+            "max_per_key" => subscription.max_per_key = value.parse()?,
             "max_records" => window.max_records = Some(value.parse()?),
             "max_bytes" => window.max_bytes = Some(value.parse()?),
             "max_batch_records" => window.max_batch_records = Some(value.parse()?),
             "max_batches_per_partition" => window.max_batches_per_partition = Some(value.parse()?),
-            _ => return Err(format!("the Rust client has no setting {key}").into()),
+            _ => return Err(format!("the Rust client has no setting {key}={value}").into()),
         }
     }
     Ok(Subscribe { subscription: Some(subscription), window: Some(window), ..Default::default() })

@@ -16,13 +16,21 @@ pub struct Tally {
     remaining: u64,
     started: Option<Instant>,
     elapsed: Duration,
+    work: Duration,
     latencies_ms: Vec<f64>,
 }
 
 impl Tally {
     pub fn new(lanes: usize, records: u64) -> Self {
         let expected = vec![0; lanes];
-        Self { expected, remaining: records, started: None, elapsed: Duration::ZERO, latencies_ms: Vec::new() }
+        Self {
+            expected,
+            remaining: records,
+            started: None,
+            elapsed: Duration::ZERO,
+            work: Duration::ZERO,
+            latencies_ms: Vec::new(),
+        }
     }
 
     /// Takes up a record. Fails unless every earlier record of its lane has been finished, and it has not.
@@ -32,7 +40,7 @@ impl Tally {
             println!("first");
         }
         let payload = value.and_then(Payload::read).ok_or("a record has lost its value")?;
-        let Payload { lane, sequence, due_ns } = payload;
+        let Payload { lane, sequence, due_ns, .. } = payload;
         let expected = *self.expected.get(lane as usize).ok_or("a record names a lane that was never written")?;
         if sequence != expected {
             return Err(format!("lane {lane} gave its record {sequence} when {expected} was due").into());
@@ -52,6 +60,10 @@ impl Tally {
         }
     }
 
+    pub fn add_work(&mut self, took: Duration) {
+        self.work += took;
+    }
+
     /// For a record that takes no work.
     pub fn count(&mut self, value: Option<&[u8]>) -> Result {
         self.begin(value).map(|payload| self.finish(payload))
@@ -62,7 +74,7 @@ impl Tally {
     }
 
     pub fn figures(mut self) -> Value {
-        let mut figures = json!({ "seconds": self.elapsed.as_secs_f64() });
+        let mut figures = json!({ "seconds": self.elapsed.as_secs_f64(), "work_seconds": self.work.as_secs_f64() });
         self.latencies_ms.sort_by(f64::total_cmp);
         for (name, rank) in [("median_ms", 0.5), ("p99_ms", 0.99)] {
             if let Some(latency) = percentile(&self.latencies_ms, rank) {

@@ -14,9 +14,9 @@ record Job(String brokers, String group, String topic, int lanes, long records, 
         return new Job(args[0], args[1], args[2], Integer.parseInt(args[3]), Long.parseLong(args[4]), settings);
     }
 
-    /** The start of the same topic in another group, to be read first so that the JVM has compiled the hot code. */
-    Job warmUp(long records) {
-        return new Job(brokers, group + "-warm-up", topic, lanes, records, settings);
+    /** The same topic in another group, to be read first so that the JVM has compiled the hot code. */
+    Job warmUp(int pass) {
+        return new Job(brokers, group + "-warm-up-" + pass, topic, lanes, records, settings);
     }
 
     /** The settings for a KafkaConsumer: those that all peers share, then the peer's own, then the job's. */

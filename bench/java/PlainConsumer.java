@@ -8,7 +8,7 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 public final class PlainConsumer {
     public static void main(String[] args) throws InterruptedException {
         Job job = Job.parse(args);
-        consume(job.warmUp(job.records()), false);
+        consume(job.warmUp(0), false);
         Job.report("{\"seconds\": " + consume(job, true) + "}");
     }
 

@@ -61,7 +61,7 @@ pub fn run(stage: &Stage) -> Result {
 fn measure(stage: &Stage, contestant: &Contestant, workload: &Workload) -> Result<Outcome> {
     let lead_in = LEAD_IN_SECONDS * workload.records_per_second;
     let paced = lead_in + stage.options.scale(workload.seconds * workload.records_per_second);
-    let topic = Topic::create(stage, Shape { partitions: PARTITIONS, records: 1 + paced, value_bytes: 100 });
+    let topic = Topic::create(stage, Shape::new(PARTITIONS, 1 + paced, 100));
     let mut writer = topic.writer(stage, PROMPT)?;
     // The arrival of this record shows that the consumer has joined its group.
     writer.send(0)?;

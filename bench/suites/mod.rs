@@ -1,6 +1,7 @@
 //! The suites. Each has its workloads, its contestants, its tables and its targets.
 
 mod latency;
+mod parallel;
 mod rounds;
 mod throughput;
 
@@ -14,6 +15,8 @@ pub enum Suite {
     Throughput,
     /// Follow a producer that keeps a steady pace.
     Latency,
+    /// Work on many keys at once, in order per key.
+    Parallel,
 }
 
 impl Suite {
@@ -21,12 +24,14 @@ impl Suite {
         match self {
             Self::Throughput => throughput::run(stage),
             Self::Latency => latency::run(stage),
+            Self::Parallel => parallel::run(stage),
         }
     }
 
     pub fn workload_names() -> Vec<&'static str> {
         let throughput = throughput::WORKLOADS.iter().map(|workload| workload.name);
         let latency = latency::WORKLOADS.iter().map(|workload| workload.name);
-        throughput.chain(latency).collect()
+        let parallel = parallel::WORKLOADS.iter().map(|workload| workload.name);
+        throughput.chain(latency).chain(parallel).collect()
     }
 }

@@ -27,14 +27,14 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "100b",
         title: "100-byte values",
-        shape: Shape { partitions: 12, records: 12_000_000, value_bytes: 100 },
+        shape: Shape::new(12, 12_000_000, 100),
         peers: &[Contestant::RDKAFKA, Contestant::JAVA],
         rate_target: 0.6,
     },
     Workload {
         name: "1kib",
         title: "1 KiB values",
-        shape: Shape { partitions: 12, records: 3_000_000, value_bytes: 1024 },
+        shape: Shape::new(12, 3_000_000, 1024),
         peers: &[Contestant::RDKAFKA, Contestant::JAVA.with(&["max.partition.fetch.bytes=262144"])],
         rate_target: 0.75,
     },
@@ -51,8 +51,7 @@ pub fn run(stage: &Stage) -> Result {
         let rounds = Rounds::play(stage, workload.name, &contestants, |it| run::drain(stage, it, &topic))?;
 
         let title = workload.title;
-        let records = number(Some(shape.records as f64), 0);
-        print_table(&format!("Throughput: {title}, {} partitions, {records} records", shape.partitions), &rounds);
+        print_table(&format!("Throughput: {title}, {shape}"), &rounds);
         let rate = rounds.ratio((OURS, RATE), (BASELINE, RATE));
         targets.add(format!("{title}: rate ÷ rust-rdkafka's"), rate, Bound::AtLeast(workload.rate_target));
         let cpu = rounds.ratio((OURS, SIDECAR_CPU), (BASELINE, CONSUMER_CPU));
