@@ -255,7 +255,7 @@ impl Checker {
             excuses.clone().find(|(owner, _, during)| *owner == Some(now.owner) && now.at < during.end)
         {
             // A frozen owner cannot know that it was replaced.
-            if before.owner != now.owner {
+            if before.owner != now.owner || fate != Fate::Acked {
                 return repeat(*cause);
             }
         }
