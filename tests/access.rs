@@ -1,4 +1,4 @@
-//! A sidecar that logs in by SASL, and may read only what ACLs allow.
+//! A sidecar that logs in by SASL, and may do only what ACLs allow.
 
 use crate::support::*;
 
@@ -9,8 +9,12 @@ fn sidecar_with_password(password: &str) -> Sidecar {
 }
 
 fn allow_reading(resources: &[&str]) {
+    allow("Read", resources);
+}
+
+fn allow(operation: &str, resources: &[&str]) {
     let principal = format!("User:{}", SASL_USER.0);
-    let grant = ["--add", "--allow-principal", &principal, "--operation", "Read"];
+    let grant = ["--add", "--allow-principal", &principal, "--operation", operation];
     broker().tool("AclCommand", &[&grant, resources].concat());
 }
 
@@ -41,6 +45,25 @@ fn forbidden_group_gives_a_notice_and_tail_needs_no_group() {
     assert!(notice.message.contains(&topic.group), "{notice:?}");
     assert_eq!(offsets(&sidecar.client().tail(topic.tail()).unwrap().batches), [0, 1, 2]);
     stream.assert_no_batch();
+}
+
+#[test]
+fn forbidden_dead_letter_topic_keeps_the_record_until_writing_is_allowed() {
+    let (topic, dead) = (Topic::filled(1, 1), Topic::new(1));
+    allow_reading(&["--topic", &topic.name, "--group", &topic.group]);
+    let sidecar = sidecar_with_password(SASL_USER.1);
+    let mut stream = sidecar.attach(topic.subscribe().dead_letters_to(&dead.name));
+    let batch = stream.batch();
+
+    stream.settle([reject(&batch)]);
+
+    let notice = stream.await_notice("DEAD_LETTER_FAILED");
+    assert!(notice.message.contains(&dead.name) && notice.message.contains("is forbidden"), "{notice:?}");
+    throughout(QUIET, || assert_eq!(topic.committed(), [0]));
+
+    allow("Write", &["--topic", &dead.name]);
+    topic.await_committed(&[1]);
+    assert_eq!(dead.dead_offsets(), [0]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What the docs tell a user to copy: the Python example and the grpcurl recipes.
+//! What the docs tell a user to copy: the Python examples and the grpcurl recipes.
 
 use std::{env, path::Path};
 
@@ -12,11 +12,11 @@ use crate::support::{
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The example, and the folder of its generated stubs.
-fn python_example(address: &str, topic: &Topic) -> (Process, TempDir) {
+fn python_example(file: &str, address: &str, topic: &Topic) -> (Process, TempDir) {
     let stubs = tempfile::tempdir().unwrap();
     Process::run(Tethered::command(Path::new(ROOT).join("scripts/python-stubs")).arg(stubs.path()), 0);
     let mut python = Tethered::command(installed("python/bin/python"));
-    python.arg(Path::new(ROOT).join("examples/python/consumer.py")).args([address, &topic.group, &topic.name]);
+    python.arg(Path::new(ROOT).join("examples/python").join(file)).args([address, &topic.group, &topic.name]);
     (Process::spawn(python.env("PYTHONPATH", stubs.path()).env("PYTHONUNBUFFERED", "1")), stubs)
 }
 
@@ -34,7 +34,7 @@ fn python_example_acks_its_work_and_reconnects_to_a_new_sidecar() {
     topic.write((0..50).map(order));
     let port = Port::reserve();
     let mut sidecar = Sidecar::with(&["--listen", &port.address()]);
-    let (example, _stubs) = python_example(&port.address(), &topic);
+    let (example, _stubs) = python_example("consumer.py", &port.address(), &topic);
     topic.await_committed(&[50]);
 
     sidecar.stop();
@@ -53,12 +53,59 @@ fn python_example_retries_an_exception_and_starts_nothing_behind_it() {
     let socket = format!("unix:{}", dir.path().join("outrigger.sock").display());
     let sidecar = Sidecar::with(&["--listen", &socket]);
 
-    let (example, _stubs) = python_example(&socket, &topic);
+    let (example, _stubs) = python_example("consumer.py", &socket, &topic);
 
     let retries = || sidecar.metric("outrigger_records_settled_total", &[("outcome", "retry")]);
     eventually("a second failed attempt", || retries().filter(|&count| count >= 2.0));
     topic.await_committed(&[9]);
     assert_eq!(example.stdout(), printed(0..9));
+}
+
+/// The offsets that the asyncio example has printed for each of the keys `0..keys`.
+fn printed_by_key(example: &Process, keys: i64) -> Vec<Vec<i64>> {
+    let mut by_key = vec![Vec::new(); keys as usize];
+    for line in example.stdout().lines() {
+        let words: Vec<_> = line.split(' ').collect();
+        by_key[words[0].parse::<usize>().unwrap()].push(words[1].parse().unwrap());
+    }
+    by_key
+}
+
+fn dealt(count: i64, keys: i64) -> Vec<Vec<i64>> {
+    (0..keys).map(|key| (key..count).step_by(keys as usize).collect()).collect()
+}
+
+#[test]
+fn asyncio_example_keeps_each_key_in_order_across_a_restart_of_the_sidecar() {
+    let topic = Topic::keyed((0..600).map(|offset| (offset % 30).to_string()));
+    let port = Port::reserve();
+    let mut sidecar = Sidecar::with(&["--listen", &port.address()]);
+    let (example, _stubs) = python_example("parallel.py", &port.address(), &topic);
+    eventually("work to be under way", || (topic.committed()[0] > 0).then_some(()));
+
+    sidecar.stop();
+    topic.write((600..630).map(|offset| Entry::of("late").key((offset % 30).to_string())));
+    let _sidecar = Sidecar::with(&["--listen", &port.address()]);
+
+    topic.await_committed(&[630]);
+    assert_eq!(printed_by_key(&example, 30), dealt(630, 30));
+}
+
+#[test]
+fn asyncio_example_retries_an_exception_and_holds_up_that_key_only() {
+    let topic = Topic::new(1);
+    // The handler decodes each value as UTF-8.
+    let value = |offset| if offset == 4 { vec![0xff] } else { b"fine".to_vec() };
+    topic.write((0..12).map(|offset| Entry::of(value(offset)).key((offset % 3).to_string())));
+    let sidecar = Sidecar::start();
+
+    let (example, _stubs) = python_example("parallel.py", sidecar.address(), &topic);
+
+    let retries = || sidecar.metric("outrigger_records_settled_total", &[("outcome", "retry")]);
+    eventually("a second failed attempt", || retries().filter(|&count| count >= 2.0));
+    topic.await_done(&[0, 1, 2, 3, 5, 6, 8, 9, 11]);
+    assert_eq!(printed_by_key(&example, 3), [vec![0, 3, 6, 9], vec![1], vec![2, 5, 8, 11]]);
+    example.await_stderr("UnicodeDecodeError");
 }
 
 #[test]

@@ -6,20 +6,26 @@
 mod support;
 
 mod access;
+mod checkpoints;
 mod cli;
 mod commits;
+mod dead_letters;
 mod examples;
 mod limits;
 mod log_shapes;
 mod malformed;
+mod ordering;
 mod outages;
 mod probes;
 mod pull;
 mod rebalance;
 mod records;
+mod refused_commits;
+mod retries;
 mod settings;
 mod settlements;
 mod shutdown;
 mod subscriptions;
+mod suspects;
 mod tail;
 mod windows;

@@ -77,6 +77,24 @@ fn revoke_commits_no_record_that_was_fetched_but_not_acked() {
 }
 
 #[test]
+fn join_that_a_frozen_member_holds_up_is_announced() {
+    let topic = Topic::new(2);
+    let flags = ["-X", "session.timeout.ms=200000", "-X", "heartbeat.interval.ms=200"];
+    let (mut first, second) = (Sidecar::with(&flags), Sidecar::with(&flags));
+    let mut frozen = first.attach(topic.subscribe());
+    frozen.await_assigned();
+    first.process.signal(rustix::process::Signal::STOP);
+
+    let mut joining = second.attach(topic.subscribe());
+
+    let notice = joining.await_notice("JOINING");
+    assert!(notice.message.contains(&topic.group), "{notice:?}");
+    second.attach(topic.subscribe()).await_notice("JOINING");
+    first.process.signal(rustix::process::Signal::CONT);
+    assert_eq!(joining.await_assigned().len(), 1);
+}
+
+#[test]
 fn member_with_no_partitions_says_so() {
     let topic = Topic::new(1);
     let (first, second) = (Sidecar::with(CLASSIC), Sidecar::with(CLASSIC));

@@ -1,6 +1,6 @@
 //! A record arrives as it was written.
 
-use crate::support::{raw_produce::write_with_headers, *};
+use crate::support::{raw::write_with_headers, *};
 
 fn headers(record: &Record) -> Vec<(&str, Option<Vec<u8>>)> {
     record.headers.iter().map(|header| (&*header.name, header.value.as_ref().map(|value| value.to_vec()))).collect()

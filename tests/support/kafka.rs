@@ -212,7 +212,7 @@ impl Kafka {
 
     /// For asking `committed` again and again over one connection.
     pub fn offset_reader(&self, group: &str) -> OffsetReader {
-        OffsetReader(self.client_config().set("group.id", group).set("enable.auto.commit", "false").create().unwrap())
+        OffsetReader::new(self.client_config(), group)
     }
 
     /// Runs one of Kafka's own tools, named from `org.apache.kafka.tools`, and returns what it printed.
@@ -226,6 +226,20 @@ impl Kafka {
 pub struct OffsetReader(BaseConsumer);
 
 impl OffsetReader {
+    pub fn new(mut config: ClientConfig, group: &str) -> Self {
+        Self(config.set("group.id", group).set("enable.auto.commit", "false").create().unwrap())
+    }
+
+    /// The offset and the metadata of one and the same commit.
+    pub fn commit_of(&self, topic: &str, partition: i32) -> Option<(i64, String)> {
+        let mut wanted = TopicPartitionList::new();
+        wanted.add_partition(topic, partition);
+        let stored = retry("read a commit", || self.0.committed_offsets(wanted.clone(), PATIENCE / 9));
+        let entry = stored.find_partition(topic, partition)?;
+        let Offset::Offset(offset) = entry.offset() else { return None };
+        Some((offset, entry.metadata().to_owned()))
+    }
+
     pub fn committed(&self, topic: &str, partitions: i32) -> Vec<Option<i64>> {
         let mut wanted = TopicPartitionList::new();
         for partition in 0..partitions {

@@ -1,11 +1,14 @@
 //! The harness. A case makes its own `Topic` and `Sidecar`, and talks to it through a `Stream` or a `Client`.
 
+pub mod checkpoint;
 pub mod client;
 // The benchmark uses parts that the tests do not.
 #[allow(dead_code)]
 pub mod kafka;
+pub mod mock;
 pub mod process;
-pub mod raw_produce;
+pub mod raw;
+pub mod reader;
 pub mod requests;
 pub mod sidecar;
 pub mod stream;
@@ -25,6 +28,7 @@ pub use self::{
     kafka::{Kafka, Port},
     process::Process,
     proto::{event::Event, *},
+    reader::Stored,
     requests::*,
     sidecar::{Sidecar, outrigger},
     stream::Stream,

@@ -32,8 +32,40 @@ impl Subscribe {
     }
 
     pub fn backoff_ms(self, initial: i64, max: i64) -> Self {
-        let policy = RetryPolicy { initial_backoff: millis(initial), max_backoff: millis(max), ..Default::default() };
-        self.with(|subscription| subscription.retry = Some(policy))
+        self.with_retry(|policy| (policy.initial_backoff, policy.max_backoff) = (millis(initial), millis(max)))
+    }
+
+    /// A record that fails does not come again while the case runs.
+    pub fn endless_backoff(self) -> Self {
+        self.backoff_ms(3_600_000, 3_600_000)
+    }
+
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        self.with_retry(|policy| policy.max_attempts = attempts)
+    }
+
+    pub fn dead_letters_to(self, topic: &str) -> Self {
+        self.with_retry(|policy| policy.dead_letter_topic = topic.to_owned())
+    }
+
+    fn with_retry(self, change: impl FnOnce(&mut RetryPolicy)) -> Self {
+        self.with(|subscription| change(subscription.retry.get_or_insert_default()))
+    }
+
+    pub fn by_key(self) -> Self {
+        self.with(|subscription| subscription.set_ordering(Ordering::Key))
+    }
+
+    pub fn max_per_key(self, records: u32) -> Self {
+        self.by_key().with(|subscription| subscription.max_per_key = records)
+    }
+
+    pub fn unordered(self) -> Self {
+        self.with(|subscription| subscription.set_ordering(Ordering::None))
+    }
+
+    pub fn holding(self, records: u32) -> Self {
+        self.with_window(|window| window.max_records = Some(records))
     }
 
     pub fn deadline_ms(self, deadline: i64) -> Self {
@@ -53,6 +85,10 @@ pub fn retry(batch: &Batch) -> Settlement {
     settlement(batch, Outcome::Retry)
 }
 
+pub fn reject(batch: &Batch) -> Settlement {
+    settlement(batch, Outcome::Reject)
+}
+
 pub fn release(batch: &Batch) -> Settlement {
     settlement(batch, Outcome::Release)
 }
@@ -61,7 +97,21 @@ pub fn extend(batch: &Batch) -> Settlement {
     settlement(batch, Outcome::Extend)
 }
 
+/// Gives `outcome`, such as `ack`, to each record of `batches` whose offset is `picked`.
+pub fn each_where<'a>(
+    batches: impl IntoIterator<Item = &'a Batch>,
+    outcome: fn(&Batch) -> Settlement,
+    picked: impl Fn(i64) -> bool,
+) -> Vec<Settlement> {
+    let part = |batch| outcome(batch).only(offsets([batch]).into_iter().filter(|&offset| picked(offset)));
+    batches.into_iter().map(part).filter(|settlement| !settlement.offsets.is_empty()).collect()
+}
+
 impl Settlement {
+    pub fn because(self, reason: &str) -> Self {
+        Self { reason: reason.to_owned(), ..self }
+    }
+
     pub fn only(self, offsets: impl IntoIterator<Item = i64>) -> Self {
         Self { all: false, offsets: offsets.into_iter().collect(), ..self }
     }
@@ -77,6 +127,12 @@ pub fn records<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Vec<&'a Reco
 
 pub fn offsets<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Vec<i64> {
     records(batches).iter().map(|record| record.offset.unwrap()).collect()
+}
+
+pub fn sorted_offsets<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Vec<i64> {
+    let mut offsets = offsets(batches);
+    offsets.sort();
+    offsets
 }
 
 pub fn offsets_of(partition: i32, batches: &[Batch]) -> Vec<i64> {

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, fmt, thread, time::Duration};
 use tokio::sync::mpsc::UnboundedSender;
 use tonic::{Status, Streaming};
 
-use super::{Client, Event, Instant, PATIENCE, QUIET, ack, consume_request::Request, proto::*};
+use super::{Client, Event, Instant, PATIENCE, QUIET, Topic, ack, consume_request::Request, proto::*};
 
 /// Dropping it without `finish` breaks the stream, if it has its connection to itself.
 pub struct Stream {
@@ -95,6 +95,23 @@ impl Stream {
         self.receive(count, Self::ack)
     }
 
+    /// Acks whatever comes until the only partition of `topic` is committed at `end`.
+    #[track_caller]
+    pub fn consume_to(&mut self, topic: &Topic, end: i64) -> Vec<Batch> {
+        let (mut batches, deadline) = (Vec::new(), Instant::now() + PATIENCE);
+        loop {
+            assert!(Instant::now() < deadline, "the commit is at {:?}, not at {end}", topic.committed());
+            match self.batch_within(Duration::from_millis(50)) {
+                Some(batch) => {
+                    self.ack(&batch);
+                    batches.push(batch);
+                }
+                None if topic.committed() == [end] => return batches,
+                None => {}
+            }
+        }
+    }
+
     #[track_caller]
     fn receive(&mut self, count: usize, handle: impl Fn(&Self, &Batch)) -> Vec<Batch> {
         let (mut batches, mut received) = (Vec::new(), 0);
@@ -130,6 +147,11 @@ impl Stream {
             Event::Notice(notice) if notice.code == code => Some(notice.clone()),
             _ => None,
         })
+    }
+
+    /// Among the events read so far.
+    pub fn has_notice(&self, code: &str) -> bool {
+        self.events.iter().any(|event| matches!(event, Event::Notice(notice) if notice.code == code))
     }
 
     #[track_caller]

@@ -51,8 +51,8 @@ pub struct Topic {
     pub name: String,
     pub group: String,
     pub partitions: i32,
-    config: ClientConfig,
-    offsets: OffsetReader,
+    pub config: ClientConfig,
+    pub offsets: OffsetReader,
 }
 
 impl Topic {
@@ -68,13 +68,24 @@ impl Topic {
         topic
     }
 
+    /// A topic of one partition, with a record for each key. The values are the offsets.
+    pub fn keyed<K: Into<Vec<u8>>>(keys: impl IntoIterator<Item = K>) -> Self {
+        let topic = Self::new(1);
+        topic.write(keys.into_iter().enumerate().map(|(offset, key)| Entry::of(offset.to_string()).key(key)));
+        topic
+    }
+
     /// A topic that does not exist until `create`. It is named after the case, for whoever reads the logs.
     pub fn planned(kafka: &Kafka, partitions: i32) -> Self {
+        Self::planned_at(kafka.client_config(), partitions)
+    }
+
+    pub fn planned_at(config: ClientConfig, partitions: i32) -> Self {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
         let case = thread::current().name().unwrap_or("case").replace("::", "-");
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let (name, group) = (format!("t{serial}-{case}"), format!("g{serial}-{case}"));
-        Self { offsets: kafka.offset_reader(&group), config: kafka.client_config(), name, group, partitions }
+        Self { offsets: OffsetReader::new(config.clone(), &group), config, name, group, partitions }
     }
 
     pub fn create(self, kafka: &Kafka, config: &[(&str, &str)]) -> Self {

@@ -1,0 +1,28 @@
+//! librdkafka's mock cluster, for answers that a real broker cannot be made to give.
+
+use rdkafka::{ClientConfig, mocking::MockCluster, producer::DefaultProducerContext};
+
+use super::{Sidecar, Topic};
+
+pub struct Mock {
+    /// It has one partition.
+    pub topic: Topic,
+    pub cluster: MockCluster<'static, DefaultProducerContext>,
+}
+
+impl Mock {
+    pub fn filled(count: usize) -> Self {
+        let cluster = MockCluster::new(1).unwrap();
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", cluster.bootstrap_servers());
+        let topic = Topic::planned_at(config, 1);
+        cluster.create_topic(&topic.name, 1, 1).unwrap();
+        topic.fill(count);
+        Self { topic, cluster }
+    }
+
+    pub fn sidecar(&self) -> Sidecar {
+        // The mock's classic groups take seconds to form.
+        Sidecar::on(&self.cluster.bootstrap_servers(), &["--group-protocol", "consumer"])
+    }
+}
