@@ -16,6 +16,9 @@ use crate::model::{Batch, LeaseId, PartitionId};
 /// and a client that names a batch size gets it, up to its `max_message_bytes`.
 const RESPONSE_BYTES: usize = 512 << 10;
 
+/// A smaller batch costs more than its fairness is worth.
+const MIN_PORTION: usize = 32;
+
 fn largest_record(partition: &Partition, message_bytes: usize) -> usize {
     message_bytes.saturating_sub(Batch::framing(partition.name()))
 }
@@ -80,6 +83,12 @@ impl Delivery {
         let share = self.ready.len().div_ceil(sharers);
         // With fewer partitions than clients, the lanes of a partition are shared too.
         let splits = if self.policy.ordering == Ordering::Partition { 1 } else { sharers.div_ceil(self.ready.len()) };
+        // If one partition took the whole window in its turn, some would fall behind, and be left to the end with too few
+        // keys to fill it.
+        let portion = match self.policy.ordering {
+            Ordering::Partition => usize::MAX,
+            _ => self.clients[&id].free_records(&self.policy, now).div_ceil(share).max(MIN_PORTION),
+        };
         let mut batches = Vec::new();
         for _ in 0..self.ready.len() {
             let client = &self.clients[&id];
@@ -98,7 +107,7 @@ impl Delivery {
             if ours && partition.may_send() {
                 let largest_record = largest_record(partition, window.message_bytes());
                 let available = partition.lanes.available(&partition.ledger, largest_record);
-                let fair = if splits == 1 { free } else { free.min(available.div_ceil(splits)) };
+                let fair = free.min(portion).min(if splits == 1 { usize::MAX } else { available.div_ceil(splits) });
                 let idle = client.leases.is_empty();
                 let room = Room {
                     records: client.batch_records(self.policy.ordering, &partition.name().topic).min(fair),

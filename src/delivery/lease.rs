@@ -30,9 +30,16 @@ pub struct Lease {
 }
 
 impl Lease {
-    #[inline]
-    pub fn find(&self, offset: i64) -> Option<usize> {
-        self.records.binary_search_by_key(&offset, |held| held.slot.offset).ok()
+    /// The index of each offset, or the offset if the batch never held it. It is quickest on offsets in order.
+    pub fn find(&self, offsets: &[i64]) -> impl Iterator<Item = Result<usize, i64>> {
+        let mut next = 0;
+        offsets.iter().map(move |&offset| {
+            if self.records.get(next).is_none_or(|held| held.slot.offset != offset) {
+                next = self.records.binary_search_by_key(&offset, |held| held.slot.offset).map_err(|_| offset)?;
+            }
+            next += 1;
+            Ok(next - 1)
+        })
     }
 
     pub fn still_out(&self) -> Vec<usize> {

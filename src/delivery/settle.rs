@@ -83,7 +83,7 @@ impl Delivery {
         for (index, settlement) in settlements.iter().enumerate() {
             if let Offsets::These(offsets) = &settlement.offsets
                 && let Some(lease) = settlement.lease.and_then(|id| self.leases.get(&id))
-                && let Some(&offset) = offsets.iter().find(|&&offset| lease.find(offset).is_none())
+                && let Some(offset) = lease.find(offsets).find_map(Result::err)
             {
                 return Err(NeverHeld { index, offset, partition: self.partitions[&lease.partition].name().clone() });
             }
@@ -122,7 +122,7 @@ impl Delivery {
         let named = match &settlement.offsets {
             Offsets::All => lease.still_out(),
             Offsets::These(offsets) => {
-                let mut named: Vec<usize> = offsets.iter().filter_map(|&offset| lease.find(offset)).collect();
+                let mut named: Vec<usize> = lease.find(offsets).flatten().collect();
                 named.sort_unstable();
                 named.dedup();
                 stale.extend(named.extract_if(.., |i| !lease.records[*i].out).map(|i| lease.records[i].slot.offset));

@@ -143,7 +143,8 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(settings: Settings, metrics: Metrics) -> Self {
-        let budget = Arc::new(Budget::new(settings.memory_budget));
+        // The size of a read is a guess, and records gain bookkeeping after they are read.
+        let budget = Arc::new(Budget::new(settings.memory_budget / 16 * 15));
         Self {
             shared: Arc::new(Shared { settings, metrics, budget, shutdown: CancellationToken::new() }),
             entries: Mutex::default(),
