@@ -26,6 +26,7 @@ pub struct Metrics {
     dead_letters: Counters,
     commits: Counters,
     rebalances: Counters,
+    mismatches: Counters,
     notices: Counters,
     committed: Gauges,
     held: Gauges,
@@ -62,6 +63,11 @@ impl Metrics {
             dead_letters: register(r, "dead_letters", "Records whose dead letter the broker confirmed"),
             commits: register(r, "commits", "Commit requests, by outcome"),
             rebalances: register(r, "rebalances", "Assignments received from the group"),
+            mismatches: register(
+                r,
+                "assignment_mismatches",
+                "Assignments that did not match the subscription, by cause",
+            ),
             notices: register(r, "notices", "Notices raised, by code"),
             committed: register(r, "committed_offset", "The last confirmed commit"),
             held: register(r, "held_records", "Records that clients hold"),
@@ -86,6 +92,10 @@ impl Metrics {
 
     pub fn count_rebalance(&self, group: &str) {
         self.rebalances.get_or_create(&labels(group, &[])).inc();
+    }
+
+    pub fn count_mismatch(&self, group: &str, cause: &str) {
+        self.mismatches.get_or_create(&labels(group, &[("cause", cause)])).inc();
     }
 
     pub fn count_notice(&self, group: &str, code: Code) {

@@ -12,7 +12,8 @@ use tracing::level_filters::LevelFilter;
 use self::sources::{Setting, Sources};
 use crate::{
     kafka::{Cluster, GroupProtocol},
-    subscription,
+    model::{LEGAL_NAME, is_legal_name},
+    subscription::{self, OnOutOfRange},
 };
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:9470";
@@ -25,6 +26,14 @@ const HTTP_LISTEN: Setting =
     Setting::one("http-listen", "ADDRESS", Some("127.0.0.1:9471"), "Where to serve /healthz, /readyz and /metrics");
 const GROUP_PROTOCOL: Setting =
     Setting::one("group-protocol", "NAME", Some("classic"), "classic, or consumer for KIP-848 (Kafka 4)");
+const INSTANCE_ID: Setting = Setting::one(
+    "instance-id",
+    "ID",
+    Some(""),
+    "Be a static member, so that a restart causes no rebalance; unique in the group",
+);
+const ON_OUT_OF_RANGE: Setting =
+    Setting::one("on-out-of-range", "POLICY", Some("earliest"), "When a position is not in the log: earliest, or stop");
 const MEMORY_BUDGET: Setting =
     Setting::one("memory-budget", "SIZE", Some("64MiB"), "Memory for records that are fetched and not done");
 const COMMIT_INTERVAL: Setting =
@@ -42,6 +51,8 @@ const SERVE: &[Setting] = &[
     LISTEN,
     HTTP_LISTEN,
     GROUP_PROTOCOL,
+    INSTANCE_ID,
+    ON_OUT_OF_RANGE,
     MEMORY_BUDGET,
     COMMIT_INTERVAL,
     LINGER,
@@ -80,9 +91,14 @@ impl Config {
             "consumer" => Ok(GroupProtocol::Consumer),
             _ => Err("give classic or consumer".into()),
         });
+        let instance_id = sources.one(&INSTANCE_ID, instance_id).flatten();
         let properties = sources.table(&KAFKA_PROPERTY, Cluster::check_property);
-        let cluster =
-            Cluster { brokers: brokers.unwrap_or_default(), protocol: protocol.unwrap_or_default(), properties };
+        let cluster = Cluster {
+            brokers: brokers.unwrap_or_default(),
+            protocol: protocol.unwrap_or_default(),
+            instance_id,
+            properties,
+        };
         if let Err(error) = cluster.check() {
             sources.problems.push(format!("-X: {error}"));
         }
@@ -99,6 +115,11 @@ impl Config {
         if http_listen.is_some_and(|http| http.port() != 0 && listen.contains(&Address::Tcp(http))) {
             sources.problems.push("--listen and --http-listen name the same address; give each its own port".into());
         }
+        let on_out_of_range = sources.one(&ON_OUT_OF_RANGE, |text| match &*text.to_lowercase() {
+            "earliest" => Ok(OnOutOfRange::Earliest),
+            "stop" => Ok(OnOutOfRange::Stop),
+            _ => Err("give earliest or stop".into()),
+        });
         let memory_budget = sources.one(&MEMORY_BUDGET, memory_budget);
         let commit_interval = sources.one(&COMMIT_INTERVAL, |text| duration(text, Duration::from_millis(1)));
         let linger = sources.one(&LINGER, |text| duration(text, Duration::ZERO));
@@ -106,10 +127,14 @@ impl Config {
         let log_level =
             sources.one(&LOG_LEVEL, |text| text.parse().map_err(|_| "give error, warn, info, debug or trace".into()));
         let config = || {
-            let (memory_budget, commit_interval, linger, shutdown_timeout) =
-                (memory_budget?, commit_interval?, linger?, shutdown_timeout?);
-            let subscriptions =
-                subscription::Settings { cluster, memory_budget, commit_interval, linger, shutdown_timeout };
+            let subscriptions = subscription::Settings {
+                cluster,
+                on_out_of_range: on_out_of_range?,
+                memory_budget: memory_budget?,
+                commit_interval: commit_interval?,
+                linger: linger?,
+                shutdown_timeout: shutdown_timeout?,
+            };
             Some(Self { listen, http_listen: http_listen?, log_level: log_level?, subscriptions })
         };
         config().filter(|_| sources.problems.is_empty()).ok_or(sources.problems)
@@ -137,6 +162,15 @@ fn brokers(text: &str) -> Result<String, String> {
         hosts.push(host);
     }
     if hosts.is_empty() { Err("give at least one host:port".into()) } else { Ok(hosts.join(",")) }
+}
+
+fn instance_id(text: &str) -> Result<Option<String>, String> {
+    match text {
+        "" => Ok(None),
+        // Kafka's Java clients and tools hold it to the rule for topics.
+        _ if is_legal_name(text) => Ok(Some(text.into())),
+        _ => Err(format!("give {LEGAL_NAME}, such as the pod's name")),
+    }
 }
 
 fn memory_budget(text: &str) -> Result<usize, String> {

@@ -55,7 +55,11 @@ impl Setting {
     }
 
     pub fn arg(&self) -> Arg {
-        let default = self.default.map(|default| format!(" [default: {default}]")).unwrap_or_default();
+        let default = self
+            .default
+            .filter(|default| !default.is_empty())
+            .map(|default| format!(" [default: {default}]"))
+            .unwrap_or_default();
         let help = format!("{} [env: {}]{default}", self.help, self.variable());
         let arg =
             Arg::new(self.name).long(self.name).value_name(self.value_name).help(help).allow_negative_numbers(true);

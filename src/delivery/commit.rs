@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use super::{Action, ClientId, Delivery, checkpoint, policy::Backoff};
 use crate::model::{CommitFailure, Committed, PartitionId, TopicPartition};
 
-/// How long a flush waits for a commit, through rebalances and retries, before it reports failure.
-pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a flush or a drained partition waits for its commit, before the one reports failure and the other lets go
+/// without. A classic commit waits for as long as any member drains, so this is above the default drain timeout.
+pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(12);
 /// The default of the broker's `offset.metadata.max.bytes`. Halved whenever a broker refuses it.
 const METADATA_LEN: usize = 4096;
 /// A whole commit is one batch in `__consumer_offsets`, by default of at most 1 MiB. Halved likewise.
@@ -214,6 +215,10 @@ impl Delivery {
         self.partitions.values().any(|partition| partition.progress.failures > 0)
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.partitions.values().any(|partition| !partition.progress.owned && partition.progress.stored.is_some())
+    }
+
     /// We may have been replaced without hearing of it. Nothing goes out until a new commit is confirmed.
     pub fn suspend(&mut self, now: Instant) {
         if let Some(commit) = &mut self.commits.in_flight {
@@ -239,7 +244,7 @@ impl Delivery {
         if client.and_then(|id| self.clients.get(&id)).is_some_and(|client| client.acks_forfeited) {
             self.actions.push_back(Action::Flushed { flush: id, confirmed: false });
         } else {
-            self.commits.flushes.push(Flush { id, needs, deadline: now + FLUSH_TIMEOUT });
+            self.commits.flushes.push(Flush { id, needs, deadline: now + COMMIT_TIMEOUT });
             self.resolve_flushes();
         }
         id

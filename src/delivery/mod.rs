@@ -37,7 +37,7 @@ pub use checkpoint::{Log, Reading};
 pub use client::{DEFAULT_MAX_MESSAGE_BYTES, Terms, Window};
 pub use commit::{CommitTiming, FlushId};
 pub use ownership::History;
-pub use partition::Start;
+pub use partition::{Origin, Start};
 pub use policy::{Backoff, Ordering, Policy, Retry};
 pub use settle::{NeverHeld, Offsets, Outcome, Settlement, Stale};
 

@@ -5,23 +5,21 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use super::{
     Action, Delivery, Timer,
     attempts::AttemptLog,
-    commit::Progress,
+    commit::{COMMIT_TIMEOUT, Progress},
     lanes::Lanes,
     ledger::Ledger,
-    partition::{Partition, Phase, Start},
+    partition::{Origin, Partition, Phase, Start},
     report::{Reported, Tally},
     settle::Cause,
 };
-use crate::model::{PartitionId, TopicId, TopicPartition};
+use crate::model::{Code, Notice, PartitionId, TopicId, TopicPartition};
 
-/// How long a drained partition retries its last commit. Past it, the next owner repeats what that commit covered.
-const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Attempt counts kept for partitions that we no longer own, about 1 MiB. Past it they count from zero again.
 const REMEMBERED_RECORDS: usize = 16_000;
 
@@ -36,6 +34,7 @@ struct Remembered {
     topic_id: TopicId,
     stored: Option<i64>,
     attempts: AttemptLog,
+    left_group: bool,
 }
 
 impl History {
@@ -44,31 +43,52 @@ impl History {
         let room = REMEMBERED_RECORDS.saturating_sub(self.records).min(REMEMBERED_RECORDS / 8);
         let attempts: AttemptLog = partition.attempts.into_iter().take(room).collect();
         self.records += attempts.len();
-        let remembered = Remembered { topic_id: partition.log.topic_id, stored: partition.progress.stored, attempts };
+        let remembered = Remembered {
+            topic_id: partition.log.topic_id,
+            stored: partition.progress.stored,
+            attempts,
+            left_group: false,
+        };
         self.partitions.insert(partition.log.name, remembered);
     }
 
-    fn recall(&mut self, start: &Start) -> AttemptLog {
-        let Some(Remembered { topic_id, stored, mut attempts }) = self.partitions.remove(&start.log.name) else {
-            return AttemptLog::new();
+    /// Returns the attempts that still apply, and a notice if the offset was moved in our absence.
+    fn recall(&mut self, start: &Start) -> (AttemptLog, Option<Notice>) {
+        let (name, offset) = (&start.log.name, start.position.offset);
+        let Some(Remembered { topic_id, stored, mut attempts, left_group }) = self.partitions.remove(name) else {
+            return Default::default();
         };
         self.records -= attempts.len();
-        let same_run = start.stored && topic_id == start.log.topic_id && stored <= Some(start.position.offset);
+        let Some(stored) = stored.filter(|_| start.origin != Origin::Unstored && topic_id == start.log.topic_id) else {
+            return Default::default();
+        };
+        // Kafka lets a tool move offsets only in an empty group. In a live one, a fellow member has just moved on.
+        if start.origin == Origin::Foreign && (offset < stored || offset > stored && left_group) {
+            let message = format!(
+                "a tool or another consumer moved the group's offset of {name} from {stored} to {offset}, passing over \
+                 {} offsets; earlier acks and attempts no longer count",
+                (offset - stored).max(0)
+            );
+            return (AttemptLog::new(), Some(Notice::new(Code::OffsetReset, message).record(name, offset)));
+        }
         let done = |offset: &i64| {
             let next = start.done.partition_point(|range| range.end <= *offset);
             *offset < start.position.offset || start.done.get(next).is_some_and(|range| range.contains(offset))
         };
-        attempts.retain(|offset, _| same_run && !done(offset));
-        attempts
+        attempts.retain(|offset, _| !done(offset));
+        (attempts, None)
     }
 }
 
 impl Delivery {
     pub fn assign(&mut self, start: Start, now: Instant) -> PartitionId {
         let id = PartitionId(self.next_id());
+        let (attempts, notice) = self.history.recall(&start);
+        self.actions.extend(notice.map(Action::Notice));
+        let stored = start.origin != Origin::Unstored;
         let mut partition = Partition {
-            attempts: self.history.recall(&start),
-            progress: Progress::new(start.stored.then_some(start.position.offset), now),
+            attempts,
+            progress: Progress::new(stored.then_some(start.position.offset), now),
             ledger: Ledger::new(start.position, start.done),
             log: start.log,
             phase: Phase::Flowing,
@@ -83,7 +103,7 @@ impl Delivery {
             listed: false,
             hungry: false,
         };
-        if !start.stored {
+        if !stored {
             self.commits.want(&mut partition.progress, now);
         }
         self.partitions.insert(id, partition);
@@ -113,7 +133,7 @@ impl Delivery {
             if now < until && (!partition.leases.is_empty() || partition.writing > 0) {
                 return;
             }
-            let until = now + LAST_COMMIT_TIMEOUT;
+            let until = now + COMMIT_TIMEOUT;
             partition.phase = Phase::Committing { until };
             self.timers.insert((until, Timer::Phase(id)));
             self.withdraw_all(id, "the partition is moving, and the drain timeout passed", now);
@@ -164,6 +184,7 @@ impl Delivery {
 
     pub fn inherit(&mut self, history: History) {
         self.history = history;
+        self.history.partitions.values_mut().for_each(|remembered| remembered.left_group = true);
     }
 
     pub fn into_history(self) -> History {

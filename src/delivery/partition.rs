@@ -29,9 +29,18 @@ pub struct Start {
     pub position: Position,
     /// From the previous owner's checkpoint.
     pub done: Vec<Range<i64>>,
-    /// The group has this position stored. If not, it is committed before any record goes out: else a crash before
-    /// the first commit would let `START_LATEST` choose again, further on.
-    pub stored: bool,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// A sidecar committed the position.
+    Checkpoint,
+    /// Another consumer or a tool committed it.
+    Foreign,
+    /// We chose it. It is committed before any record goes out: else a crash before the first commit would let
+    /// `START_LATEST` choose again, further on.
+    Unstored,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

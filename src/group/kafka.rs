@@ -21,6 +21,9 @@ use crate::{
 /// Between handles, after an error that left the last one useless.
 const REOPEN_DELAY: Duration = Duration::from_secs(2);
 
+/// The notices that an assignment or a confirmed commit ends.
+const REFUSALS: [Code; 4] = [Code::GroupError, Code::GroupForbidden, Code::AssignorMismatch, Code::InstanceIdInUse];
+
 pub struct Member {
     cluster: Cluster,
     group: String,
@@ -124,7 +127,7 @@ impl Member {
             kafka::Event::Assigned(partitions) => {
                 handle.accept(&partitions);
                 self.confirmed_at = now;
-                self.events.extend([Code::GroupError, Code::GroupForbidden].map(Event::Cleared));
+                self.events.extend(REFUSALS.map(Event::Cleared));
                 self.events.push_back(Event::Assigned(partitions));
             }
             kafka::Event::Revoked { partitions, lost: true } => {
@@ -140,9 +143,9 @@ impl Member {
                 match &result {
                     Ok(()) => {
                         self.confirmed_at = now;
-                        self.events.extend([Code::GroupError, Code::GroupForbidden].map(Event::Cleared));
+                        self.events.extend(REFUSALS.map(Event::Cleared));
                     }
-                    Err(error) if is_expulsion(error.code) => self.events.push_back(Event::InDoubt),
+                    Err(error) if is_expulsion(error.code) => self.events.push_back(Event::Expelled),
                     Err(_) => {}
                 }
                 self.events.push_back(Event::Committed(result.map_err(|error| (classify(error.code), error.text))));
@@ -155,7 +158,10 @@ impl Member {
     fn report(&self, error: Error) -> Option<Event> {
         let group = &self.group;
         Some(match error.code {
-            code if is_expulsion(code) => Event::InDoubt,
+            code if is_expulsion(code) => Event::Expelled,
+            ErrorCode::InconsistentGroupProtocol | ErrorCode::UnsupportedAssignor => {
+                Event::Raised(self.assignor_mismatch())
+            }
             ErrorCode::GroupAuthorizationFailed => Event::Raised(Notice::new(
                 Code::GroupForbidden,
                 format!("the group {group:?} is forbidden; grant this sidecar's principal Read on it"),
@@ -183,15 +189,62 @@ impl Member {
         })
     }
 
+    fn assignor_mismatch(&self) -> Notice {
+        let fix = match self.cluster.protocol {
+            GroupProtocol::Classic => format!(
+                "this member offers {}; set -X partition.assignment.strategy to one that the others offer, such as \
+                 range, or match their --group-protocol",
+                self.cluster.assignors()
+            ),
+            GroupProtocol::Consumer => {
+                "set -X group.remote.assignor to one that the broker has, or use --group-protocol classic".into()
+            }
+        };
+        Notice::new(
+            Code::AssignorMismatch,
+            format!("the group {:?} has no assignor in common with this member: {fix}", self.group),
+        )
+    }
+
     /// A fatal error comes with no revoke.
     fn fail(&mut self, error: &Error, now: Instant) {
         self.release();
         self.handle = None;
-        self.reopen_at = Some(now + REOPEN_DELAY);
         self.events.push_back(Event::Lost);
         self.abandon_commit();
-        let message = format!("the group {:?} refused this member, which keeps trying: {error}", self.group);
-        self.events.push_back(Event::Raised(Notice::new(Code::GroupError, message)));
+        let (group, id) = (&self.group, self.cluster.instance_id.as_deref().unwrap_or_default());
+        let notice = match error.code {
+            ErrorCode::FencedInstanceId => Notice::new(
+                Code::Fenced,
+                format!(
+                    "another member has joined the group {group:?} with --instance-id {id}, so this one has stopped; give \
+                 each sidecar its own id, and restart this one"
+                ),
+            ),
+            ErrorCode::UnreleasedInstanceId => Notice::new(
+                Code::InstanceIdInUse,
+                format!(
+                    "the group {group:?} still has a member with --instance-id {id}, so this one keeps trying; after a \
+                 crash that lasts until the old session times out"
+                ),
+            ),
+            ErrorCode::InconsistentGroupProtocol | ErrorCode::UnsupportedAssignor => self.assignor_mismatch(),
+            _ => Notice::new(
+                Code::GroupError,
+                format!("the group {group:?} refused this member, which keeps trying: {error}"),
+            ),
+        };
+        // To come back would fence the twin, which would come back in turn.
+        self.reopen_at = (notice.code != Code::Fenced).then_some(now + REOPEN_DELAY);
+        self.events.push_back(Event::Raised(notice));
+    }
+
+    /// Asks the group for a new assignment. librdkafka has no way to but giving up all partitions, which drain as in
+    /// any revoke.
+    pub fn rejoin(&mut self) {
+        let topics = std::mem::take(&mut self.topics);
+        self.send_subscription();
+        self.subscribe(topics);
     }
 
     /// Ends when the coordinator has heard of it, which it may never do.

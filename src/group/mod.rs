@@ -14,6 +14,8 @@ pub enum Event {
     Revoked(Vec<TopicPartition>),
     /// All that we owned may already have another owner.
     Lost,
+    /// The coordinator no longer knows us. No commit will pass, so a drain is pointless; `Lost` follows its end.
+    Expelled,
     /// We may have been replaced. A confirmed commit, or `Lost`, will tell.
     InDoubt,
     Committed(Result<(), (CommitFailure, String)>),

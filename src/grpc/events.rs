@@ -6,7 +6,7 @@ use crate::{
     delivery::{Offsets, Ordering, Outcome, Terms, Window},
     model::{Notice, TopicPartition},
     proto::{self, event::Event as Kind},
-    subscription::{BatchId, Claim, Event, Spec, StartAt, Token},
+    subscription::{BatchId, Claim, Event, Selection, Spec, StartAt, Token},
 };
 
 /// At ten bytes each at most.
@@ -85,10 +85,15 @@ fn subscribed(spec: Spec, terms: Terms, client_name: String) -> proto::Subscribe
         StartAt::Earliest => proto::Start::Earliest,
         StartAt::Latest => proto::Start::Latest,
     };
+    let (topics, topic_pattern) = match &spec.topics {
+        Selection::Named(names) => (names.iter().map(ToString::to_string).collect(), String::new()),
+        Selection::Pattern { text, .. } => (Vec::new(), text.to_string()),
+    };
     let retry = &spec.policy.retry;
     let subscription = proto::Subscription {
         group: spec.group.to_string(),
-        topics: spec.topics.iter().map(ToString::to_string).collect(),
+        topics,
+        topic_pattern,
         start: start.into(),
         ordering: ordering.into(),
         max_per_key,

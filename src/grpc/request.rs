@@ -6,14 +6,16 @@ use crate::{
     delivery::{
         Backoff, DEFAULT_MAX_MESSAGE_BYTES, Offsets, Ordering, Outcome, Policy, Retry, Settlement, Terms, Window,
     },
+    model::{LEGAL_NAME, is_legal_name},
     proto::{self, tail_request::Position},
-    subscription::{Claim, Error, Spec, StartAt, Visitor, tail},
+    subscription::{Claim, Error, Selection, Spec, StartAt, Visitor, tail},
 };
 
 const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 /// Of a group, a client's name or a batch id. They are repeated in logs, metrics and events.
 const MAX_NAME_BYTES: usize = 255;
 const MAX_TOPICS: usize = 1000;
+const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_REASON_BYTES: usize = 1024;
 /// Events are cut into responses of this size, so every client must be able to take one.
 pub const MIN_MESSAGE_BYTES: u32 = 16 << 10;
@@ -47,15 +49,10 @@ fn short(field: &str, text: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// Kafka's own rule. It also keeps out `^`, which librdkafka would read as a pattern.
 fn topic(field: &str, name: &str) -> Result<Arc<str>, Error> {
-    let legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if !(1..=249).contains(&name.len()) || !name.chars().all(legal) || name == "." || name == ".." {
+    if !is_legal_name(name) {
         let shown = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
-        return invalid(
-            field,
-            format_args!("{shown:?} is not a topic's name; give 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'"),
-        );
+        return invalid(field, format_args!("{shown:?} is not a topic's name; give {LEGAL_NAME}"));
     }
     Ok(name.into())
 }
@@ -93,20 +90,33 @@ fn retry(policy: proto::RetryPolicy) -> Result<Retry, Error> {
     Ok(Retry { max_attempts: policy.max_attempts, backoff: Backoff { initial, max }, dead_letter_topic })
 }
 
+fn selection(names: &[String], pattern: &str) -> Result<Selection, Error> {
+    const PATTERN: &str = "subscription.topic_pattern";
+    match (names.len(), pattern.len()) {
+        (0, 1..=MAX_PATTERN_BYTES) => Selection::pattern(pattern).or_else(|error| {
+            // Its last line is the cause; those before repeat the pattern.
+            let text = error.to_string();
+            let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            invalid(PATTERN, format_args!("{cause}; give a regular expression, such as orders\\..*"))
+        }),
+        (1..=MAX_TOPICS, 0) => {
+            let topics =
+                names.iter().enumerate().map(|(index, name)| topic(&format!("subscription.topics[{index}]"), name));
+            topics.collect::<Result<_, _>>().map(Selection::Named)
+        }
+        (_, 0) => invalid("subscription.topics", format_args!("give 1 to {MAX_TOPICS} topics, or a topic_pattern")),
+        (0, bytes) => invalid(PATTERN, format_args!("it has {bytes} bytes; give at most {MAX_PATTERN_BYTES}")),
+        _ => invalid(PATTERN, "both it and `topics` are set; give one of them"),
+    }
+}
+
 fn spec(subscription: Option<proto::Subscription>) -> Result<Spec, Error> {
     let Some(wanted) = subscription else { return invalid("subscription", "it is missing; give a group and topics") };
     if wanted.group.is_empty() || wanted.group.contains('\0') {
         return invalid("subscription.group", "give the name of the consumer group, with no NUL in it");
     }
     short("subscription.group", &wanted.group)?;
-    if !(1..=MAX_TOPICS).contains(&wanted.topics.len()) {
-        return invalid("subscription.topics", format_args!("give 1 to {MAX_TOPICS} topics"));
-    }
-    let topics =
-        wanted.topics.iter().enumerate().map(|(index, name)| topic(&format!("subscription.topics[{index}]"), name));
-    let mut topics = topics.collect::<Result<Vec<_>, _>>()?;
-    topics.sort();
-    topics.dedup();
+    let topics = selection(&wanted.topics, &wanted.topic_pattern)?;
     formats("subscription.", wanted.key_format, wanted.value_format)?;
 
     let start = match known("subscription.start", wanted.start, "START_EARLIEST or START_LATEST")? {
@@ -125,7 +135,7 @@ fn spec(subscription: Option<proto::Subscription>) -> Result<Spec, Error> {
     let drain_timeout = duration_or("subscription.drain_timeout", wanted.drain_timeout, Duration::from_secs(10))?;
     let policy = Policy { ordering, retry: retry(wanted.retry.unwrap_or_default())?, drain_timeout };
     let spec = Spec { group: wanted.group.into(), topics, start, policy };
-    if let Some(topic) = spec.policy.retry.dead_letter_topic.as_ref().filter(|topic| spec.reads(topic)) {
+    if let Some(topic) = spec.policy.retry.dead_letter_topic.as_ref().filter(|topic| spec.topics.includes(topic)) {
         let fix = format_args!(
             "the subscription reads {topic}, so a rejected record would go round for ever; name another topic"
         );

@@ -19,11 +19,15 @@ pub enum GroupProtocol {
 pub struct Cluster {
     pub brokers: String,
     pub protocol: GroupProtocol,
+    /// Makes the member static.
+    pub instance_id: Option<String>,
     /// From `-X`.
     pub properties: BTreeMap<String, String>,
 }
 
 type Properties<'a> = &'a [(&'a str, &'a str)];
+
+const DEFAULT_ASSIGNOR: &str = "cooperative-sticky";
 
 const COMMON: Properties = &[
     ("client.id", "outrigger"),
@@ -72,6 +76,7 @@ fn reserved(key: &str) -> Option<&'static str> {
     Some(match key.strip_prefix("topic.").unwrap_or(key) {
         "bootstrap.servers" | "metadata.broker.list" => "use --brokers",
         "group.protocol" => "use --group-protocol",
+        "group.instance.id" => "use --instance-id",
         "group.id" => "clients name the group in their subscription",
         "auto.offset.reset" => "clients choose with `start` in their subscription",
         "enable.auto.commit" | "auto.commit.enable" | "enable.auto.offset.store" | "enable.partition.eof" => {
@@ -131,11 +136,12 @@ impl Cluster {
     /// The handle that joins the group and commits.
     pub(crate) fn member(&self, group: &str) -> ClientConfig {
         let protocol = match self.protocol {
-            GroupProtocol::Classic => ("partition.assignment.strategy", "cooperative-sticky"),
+            GroupProtocol::Classic => ("partition.assignment.strategy", DEFAULT_ASSIGNOR),
             GroupProtocol::Consumer => ("group.protocol", "consumer"),
         };
         let mut config = self.config(&[protocol], FIXED_FOR_CONSUMERS);
         config.set("group.id", group);
+        config.extend(self.instance_id.clone().map(|id| ("group.instance.id".into(), id)));
         config
     }
 
@@ -156,6 +162,10 @@ impl Cluster {
 
     fn millis(&self, key: &str, default: u64) -> Duration {
         Duration::from_millis(self.properties.get(key).and_then(|value| value.parse().ok()).unwrap_or(default))
+    }
+
+    pub fn assignors(&self) -> &str {
+        self.properties.get("partition.assignment.strategy").map_or(DEFAULT_ASSIGNOR, String::as_str)
     }
 
     /// Under KIP-848 the broker decides and does not tell, so this is its default.

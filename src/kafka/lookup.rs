@@ -37,6 +37,11 @@ impl Handle {
         self.consumer().client().fetch_cluster_id(TIMEOUT).unwrap_or_default()
     }
 
+    /// Every topic that we may see.
+    pub fn topic_names(&self) -> Result<Vec<Arc<str>>, Error> {
+        Ok(self.consumer().fetch_metadata(None, TIMEOUT)?.topics().iter().map(|topic| topic.name().into()).collect())
+    }
+
     pub fn describe(&self, topics: &[Arc<str>]) -> Result<Topics, Error> {
         let Some(first) = topics.first() else { return Ok(BTreeMap::new()) };
         // Left to itself librdkafka asks the controller, which may be down while others answer, and which the

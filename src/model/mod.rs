@@ -26,6 +26,14 @@ impl fmt::Display for TopicPartition {
     }
 }
 
+pub const LEGAL_NAME: &str = "1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'";
+
+/// Kafka's rule for a topic's name. It also keeps out `^`, which librdkafka would read as a pattern.
+pub fn is_legal_name(name: &str) -> bool {
+    let legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    (1..=249).contains(&name.len()) && name.chars().all(legal) && name != "." && name != ".."
+}
+
 /// A place in a partition's log: the next offset to read, not the offset of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {

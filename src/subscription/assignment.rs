@@ -3,12 +3,16 @@
 //! A partition is first *sought*: a survey checks that it exists and finds where it starts. Only then does it flow.
 //! It goes back to being sought when its position turns out to be gone.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use tracing::info;
 
 use super::{
-    Event,
+    Event, OnOutOfRange,
     clients::Clients,
     notices::Notices,
     pump::{Pump, cannot_read},
@@ -16,7 +20,7 @@ use super::{
 };
 use crate::{
     delivery::Delivery,
-    kafka::ErrorCode,
+    kafka::{self, ErrorCode},
     model::{Code, Notice, PartitionId, TopicId, TopicPartition},
 };
 
@@ -29,25 +33,40 @@ pub struct Parts<'a> {
 }
 
 /// Why a partition starts again, and how far its acks had come.
-pub struct Restart {
-    cause: String,
+struct Restart {
+    /// None if its topic was deleted and created again.
+    out_of_range: Option<kafka::Error>,
     reached: i64,
 }
 
 enum State {
-    Sought { spell: u64, restart: Option<Restart> },
-    Flowing { id: PartitionId, topic_id: TopicId },
-    Draining { id: PartitionId },
+    Sought {
+        spell: u64,
+        restart: Option<Restart>,
+    },
+    Flowing {
+        id: PartitionId,
+    },
+    Draining {
+        id: PartitionId,
+    },
+    /// By `--on-out-of-range stop`.
+    Stopped,
 }
 
 struct Owned {
     state: State,
+    /// That of the log that it was last read from, or zero.
+    topic_id: TopicId,
+    /// How far its acks had come when it last stopped flowing.
+    reached: i64,
     /// Clients were told that it is assigned.
     announced: bool,
 }
 
 pub struct Assignment {
     pub pump: Pump,
+    on_out_of_range: OnOutOfRange,
     owned: BTreeMap<TopicPartition, Owned>,
     draining: BTreeMap<PartitionId, TopicPartition>,
     /// Gone, and not yet announced as revoked.
@@ -56,8 +75,8 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    pub fn new(pump: Pump) -> Self {
-        Self { pump, owned: BTreeMap::new(), draining: BTreeMap::new(), gone: Vec::new(), spells: 0 }
+    pub fn new(pump: Pump, on_out_of_range: OnOutOfRange) -> Self {
+        Self { pump, on_out_of_range, owned: BTreeMap::new(), draining: BTreeMap::new(), gone: Vec::new(), spells: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,6 +87,10 @@ impl Assignment {
         !self.draining.is_empty()
     }
 
+    pub fn owns(&self, name: &TopicPartition) -> bool {
+        self.owned.contains_key(name)
+    }
+
     pub fn names(&self) -> Vec<TopicPartition> {
         self.owned.keys().cloned().collect()
     }
@@ -76,15 +99,11 @@ impl Assignment {
         self.owned.iter().filter(|(_, owned)| owned.announced).map(|(name, _)| name.clone()).collect()
     }
 
-    fn seek(&mut self, restart: Option<Restart>) -> State {
-        self.spells += 1;
-        State::Sought { spell: self.spells, restart }
-    }
-
     pub fn add(&mut self, partitions: Vec<TopicPartition>) {
         for name in partitions {
-            let state = self.seek(None);
-            self.owned.entry(name).or_insert(Owned { state, announced: false });
+            self.spells += 1;
+            let state = State::Sought { spell: self.spells, restart: None };
+            self.owned.entry(name).or_insert(Owned { state, topic_id: TopicId(0), reached: 0, announced: false });
         }
     }
 
@@ -98,15 +117,24 @@ impl Assignment {
         self.owned.iter().filter_map(question).collect()
     }
 
-    pub fn apply(&mut self, survey: Survey, parts: &mut Parts<'_>) {
+    /// Starts the partitions that the survey has found a start for, and stops those whose topic has changed under them.
+    /// Returns the topics that were created anew.
+    pub fn apply(&mut self, survey: Survey, parts: &mut Parts<'_>) -> BTreeSet<Arc<str>> {
+        let mut recreated = BTreeSet::new();
         for name in self.names() {
-            let State::Flowing { topic_id, .. } = self.owned[&name].state else { continue };
+            let known = self.owned[&name].topic_id;
             match survey.topics.get(&name.topic) {
-                Some(Ok(topic)) if topic.id != topic_id && ![topic.id, topic_id].contains(&TopicId(0)) => {
-                    self.start_over(&name, Some(RECREATED.into()), parts);
+                Some(Ok(topic)) if topic.id != known && ![topic.id, known].contains(&TopicId(0)) => {
+                    self.start_over(&name, parts, |reached| Some(Restart { out_of_range: None, reached }));
+                    self.owned.get_mut(&name).expect("it was there above").topic_id = topic.id;
+                    recreated.insert(name.topic);
                 }
-                // One broker may be behind, so this only stops the partition. The next survey says from where.
-                Some(Err(ErrorCode::UnknownTopicOrPartition)) => self.start_over(&name, None, parts),
+                // One broker may be behind, so this only stops the partition. A later survey says where it goes on.
+                None | Some(Err(ErrorCode::UnknownTopicOrPartition))
+                    if matches!(self.owned[&name].state, State::Flowing { .. }) =>
+                {
+                    self.start_over(&name, parts, |_| None);
+                }
                 _ => {}
             }
         }
@@ -123,15 +151,21 @@ impl Assignment {
                 }
             };
             parts.notices.clear_partition(&name);
-            if let Some(restart) =
-                restart.take().or(obsolete.map(|reached| Restart { cause: RECREATED.into(), reached }))
-            {
-                parts.notices.announce(restart.notice(&name, start.position.offset));
-            }
             let (position, topic_id) = (start.position, start.log.topic_id);
+            let restart = restart.take().or(obsolete.map(|reached| Restart { out_of_range: None, reached }));
+            owned.topic_id = topic_id;
+            match restart {
+                Some(Restart { out_of_range: Some(cause), reached }) if self.on_out_of_range == OnOutOfRange::Stop => {
+                    parts.notices.raise(stopped(&name, reached, position.offset, &cause));
+                    owned.state = State::Stopped;
+                    continue;
+                }
+                Some(restart) => parts.notices.announce(restart.notice(&name, position.offset)),
+                None => {}
+            }
             let id = parts.delivery.assign(start, parts.now);
             self.pump.start(id, name.clone(), position);
-            owned.state = State::Flowing { id, topic_id };
+            owned.state = State::Flowing { id };
             if !std::mem::replace(&mut owned.announced, true) {
                 gained.push(name);
             }
@@ -140,17 +174,34 @@ impl Assignment {
             info!(partitions = list(&gained), "assigned");
             parts.clients.broadcast(&Event::Assigned(gained));
         }
+        recreated
     }
 
-    /// Drops all that is known of a flowing partition. With a `cause` it restarts at its earliest offset, and without
-    /// one at the stored offset.
-    pub fn start_over(&mut self, name: &TopicPartition, cause: Option<String>, parts: &mut Parts<'_>) {
-        let Some(&Owned { state: State::Flowing { id, .. }, .. }) = self.owned.get(name) else { return };
-        self.pump.stop(&[id]);
-        self.pump.forget(id);
-        let reached = parts.delivery.lose(id, "the partition's log has changed under it", parts.now);
-        let state = self.seek(cause.zip(reached).map(|(cause, reached)| Restart { cause, reached }));
-        self.owned.get_mut(name).expect("it was there above").state = state;
+    pub fn out_of_range(&mut self, name: &TopicPartition, cause: kafka::Error, parts: &mut Parts<'_>) {
+        self.start_over(name, parts, |reached| Some(Restart { out_of_range: Some(cause), reached }));
+    }
+
+    /// Drops all that is known of a partition's records. `restart` is given the offset that its acks had reached. With
+    /// a `Restart` the partition goes on at its earliest offset, and without one at the stored offset.
+    fn start_over(
+        &mut self,
+        name: &TopicPartition,
+        parts: &mut Parts<'_>,
+        restart: impl FnOnce(i64) -> Option<Restart>,
+    ) {
+        let Some(owned) = self.owned.get_mut(name) else { return };
+        match owned.state {
+            State::Flowing { id } => {
+                self.pump.stop(&[id]);
+                self.pump.forget(id);
+                owned.reached =
+                    parts.delivery.lose(id, "the partition's log has changed under it", parts.now).unwrap_or(0);
+            }
+            State::Sought { .. } | State::Stopped => {}
+            State::Draining { .. } => return,
+        }
+        self.spells += 1;
+        owned.state = State::Sought { spell: self.spells, restart: restart(owned.reached) };
     }
 
     pub fn revoke(&mut self, names: &[TopicPartition], until: Instant, parts: &mut Parts<'_>) {
@@ -159,9 +210,9 @@ impl Assignment {
         for name in names {
             let Some(owned) = self.owned.get_mut(name) else { continue };
             match owned.state {
-                State::Sought { .. } => self.drop_partition(name, parts),
+                State::Sought { .. } | State::Stopped => self.drop_partition(name, parts),
                 State::Draining { id } => parts.delivery.revoke(id, until, parts.now),
-                State::Flowing { id, .. } => {
+                State::Flowing { id } => {
                     owned.state = State::Draining { id };
                     self.draining.insert(id, name.clone());
                     parts.delivery.revoke(id, until, parts.now);
@@ -217,27 +268,38 @@ impl Assignment {
     }
 }
 
-const RECREATED: &str = "the topic was deleted and created again";
-
 impl State {
     fn id(&self) -> Option<PartitionId> {
         match *self {
-            Self::Sought { .. } => None,
-            Self::Flowing { id, .. } | Self::Draining { id } => Some(id),
+            Self::Sought { .. } | Self::Stopped => None,
+            Self::Flowing { id } | Self::Draining { id } => Some(id),
         }
     }
 }
 
 impl Restart {
-    fn notice(&self, name: &TopicPartition, offset: i64) -> Notice {
-        let Self { cause, reached } = self;
-        let passed_over = if cause == RECREATED { 0 } else { (offset - reached).max(0) };
+    fn notice(&self, name: &TopicPartition, earliest: i64) -> Notice {
+        let reached = self.reached;
+        let (passed_over, cause) = match &self.out_of_range {
+            Some(cause) => ((earliest - reached).max(0), format!("its position is not in the log ({cause})")),
+            None => (0, "the topic was deleted and created again".into()),
+        };
         let message = format!(
-            "{name} starts again at its earliest offset, {offset}, in place of {reached}, passing over {passed_over} \
+            "{name} starts again at its earliest offset, {earliest}, in place of {reached}, passing over {passed_over} \
              offsets: {cause}"
         );
-        Notice::new(Code::OffsetReset, message).record(name, offset)
+        Notice::new(Code::OffsetReset, message).record(name, earliest)
     }
+}
+
+fn stopped(name: &TopicPartition, reached: i64, earliest: i64, cause: &kafka::Error) -> Notice {
+    let message = format!(
+        "{name} has stopped at offset {reached}, since its position is not in the log ({cause}); going on at the \
+         earliest offset, {earliest}, would pass over {} offsets; stop the group and reset its offset, or restart with \
+         --on-out-of-range earliest",
+        (earliest - reached).max(0)
+    );
+    Notice::new(Code::OffsetOutOfRange, message).record(name, reached)
 }
 
 fn list(partitions: &[TopicPartition]) -> String {

@@ -9,9 +9,10 @@ use tokio::{sync::Notify, task::JoinSet};
 use tracing::{debug, warn};
 
 use super::{
-    Shared, Spec,
+    Selection, Shared, Spec,
     assignment::{Assignment, Parts},
     budget::Account,
+    guard::{Guard, Mismatch},
     pump::Pump,
     survey::{self, Survey},
 };
@@ -25,8 +26,8 @@ use crate::{
 const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
 /// While something is amiss, so that recovery is prompt.
 const SURVEY_RETRY: Duration = Duration::from_secs(1);
-/// A join that takes longer than this is worth a notice.
-const JOIN_PATIENCE: Duration = Duration::from_millis(750);
+/// A join or a suspension that takes longer than this is worth a notice.
+const PATIENCE: Duration = Duration::from_millis(750);
 /// Commits fail in most classic rebalances, which is not worth a notice.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 /// Dead letters on their way, which the producer holds a copy of.
@@ -43,6 +44,7 @@ pub struct Link {
     shared: Arc<Shared>,
     member: Member,
     pub assignment: Assignment,
+    guard: Guard,
     pub jobs: JoinSet<Finished>,
     producer: DeadLetterProducer,
     dead_letter_bytes: usize,
@@ -56,6 +58,7 @@ pub struct Link {
     joining_since: Option<Instant>,
     /// Since when the assignment has been empty.
     empty_since: Option<Instant>,
+    suspended_since: Option<Instant>,
     connection_error: Option<kafka::Error>,
     /// Since when commits have failed, and the last cause.
     pub commit_trouble: Option<(Instant, String)>,
@@ -69,8 +72,12 @@ impl Link {
         let now = Instant::now();
         Ok(Self {
             member: Member::open(cluster, group, wake)?,
-            assignment: Assignment::new(Pump::new(fetcher, Account::new(shared.budget.clone()))),
+            assignment: Assignment::new(
+                Pump::new(fetcher, Account::new(shared.budget.clone())),
+                shared.settings.on_out_of_range,
+            ),
             shared,
+            guard: Guard::default(),
             jobs: JoinSet::new(),
             producer: DeadLetterProducer::default(),
             dead_letter_bytes: 0,
@@ -80,6 +87,7 @@ impl Link {
             has_topics: true,
             joining_since: Some(now),
             empty_since: None,
+            suspended_since: None,
             connection_error: None,
             commit_trouble: None,
         })
@@ -96,6 +104,7 @@ impl Link {
             match event {
                 group::Event::Assigned(partitions) => {
                     self.shared.metrics.count_rebalance(&spec.group);
+                    self.guard.assigned(parts.now);
                     self.joining_since = None;
                     if !leaving {
                         self.survey_outdated |= !partitions.is_empty();
@@ -111,6 +120,10 @@ impl Link {
                     }
                     self.assignment.lose(true, parts);
                     self.joining_since.get_or_insert(parts.now);
+                }
+                group::Event::Expelled => {
+                    self.assignment.lose(false, parts);
+                    parts.delivery.suspend(parts.now);
                 }
                 group::Event::InDoubt => parts.delivery.suspend(parts.now),
                 group::Event::Committed(result) => self.committed(spec, result, parts),
@@ -160,7 +173,10 @@ impl Link {
                 self.next_survey = Some(parts.now + SURVEY_RETRY);
                 self.unreachable(&error, parts);
             }
-            Finished::Survey(Ok(_)) if leaving => self.next_survey = Some(parts.now),
+            Finished::Survey(Ok(_)) if leaving => {
+                self.next_survey = Some(parts.now + SURVEY_RETRY);
+                parts.notices.clear(Code::BrokersUnreachable);
+            }
             Finished::Survey(Ok(survey)) => self.surveyed(survey, spec, parts),
         }
     }
@@ -169,22 +185,35 @@ impl Link {
         self.connection_error = None;
         parts.notices.clear(Code::BrokersUnreachable);
         self.baseline.get_or_insert_with(|| Arc::new(survey.topics.clone()));
-        for (topic, description) in &survey.topics {
-            let notice = description.err().and_then(|code| survey::topic_trouble(topic, code));
-            for code in [Code::TopicNotFound, Code::TopicForbidden] {
-                if notice.as_ref().is_none_or(|notice| notice.code != code) {
-                    parts.notices.clear_topic(code, topic);
-                }
-            }
-            notice.into_iter().for_each(|notice| parts.notices.raise(notice));
+        let mut troubles: Vec<_> =
+            survey.topics.iter().filter_map(|(topic, found)| survey::topic_trouble(topic, found.err()?)).collect();
+        if let Selection::Pattern { text, .. } = &spec.topics
+            && survey.topics.is_empty()
+        {
+            let message = format!("no topic that this sidecar may see has a whole name that matches {text:?}");
+            troubles.push(Notice::new(Code::TopicNotFound, message));
         }
+        parts.notices.replace(
+            |notice| matches!(notice.code, Code::TopicNotFound | Code::TopicForbidden) && notice.partition.is_none(),
+            troubles,
+        );
         // Under KIP-848, one forbidden topic would keep the member out of the group.
-        let allowed = |topic: &&Arc<str>| survey.topics.get(*topic) != Some(&Err(ErrorCode::TopicAuthorizationFailed));
-        self.member.subscribe(spec.topics.iter().filter(allowed).cloned().collect());
+        let allowed = survey.topics.iter().filter(|(_, found)| **found != Err(ErrorCode::TopicAuthorizationFailed));
+        self.member.subscribe(allowed.map(|(topic, _)| topic.clone()).collect());
         self.has_topics = survey.topics.values().any(Result::is_ok);
-
         let mut amiss = survey.topics.values().any(Result::is_err);
-        self.assignment.apply(survey, parts);
+
+        let absent = survey.absent.iter().map(|question| &question.name).filter(|name| self.assignment.owns(name));
+        let mut mismatches = self.guard.inspect(absent, spec, &survey.topics, parts.notices, parts.now);
+        mismatches.extend(self.assignment.apply(survey, parts).iter().map(|_| Mismatch::TopicRecreated));
+        for mismatch in mismatches {
+            self.shared.metrics.count_mismatch(&spec.group, mismatch.as_str());
+            self.survey_outdated |= mismatch == Mismatch::TopicRecreated;
+        }
+        if self.guard.should_rejoin(parts.now) {
+            warn!("the assignment still does not match the subscription; joining the group again");
+            self.member.rejoin();
+        }
         amiss |= !self.assignment.questions().is_empty();
         self.next_survey = Some(parts.now + if amiss { SURVEY_RETRY } else { SURVEY_INTERVAL });
     }
@@ -194,14 +223,14 @@ impl Link {
         let mut displaced = Vec::new();
         let progress = self.assignment.pump.run(parts.delivery, parts.notices, &mut displaced, parts.now);
         for (name, error) in displaced {
-            self.assignment.start_over(&name, Some(format!("its position is no longer in the log ({error})")), parts);
+            self.assignment.out_of_range(&name, error, parts);
             self.survey_outdated = true;
         }
         progress
     }
 
     /// Starts the commit, the dead letters and the survey that are due, and ends a revoke that is drained.
-    pub fn act(&mut self, spec: &Spec, leaving: bool, parts: &mut Parts<'_>) {
+    pub fn act(&mut self, spec: &Spec, parts: &mut Parts<'_>) {
         if !self.assignment.is_draining() {
             self.member.release();
         }
@@ -220,7 +249,7 @@ impl Link {
             self.dead_letter_bytes += bytes;
             self.jobs.spawn(async move { Finished::DeadLetter { partition, offset, bytes, result: written.await } });
         }
-        if !leaving && self.next_survey.take_if(|due| self.survey_outdated || *due <= parts.now).is_some() {
+        if self.next_survey.take_if(|due| self.survey_outdated || *due <= parts.now).is_some() {
             self.survey_outdated = false;
             let (handle, spec) = (self.assignment.pump.fetcher.handle().clone(), spec.clone());
             let (baseline, questions) = (self.baseline.clone(), self.assignment.questions());
@@ -234,33 +263,37 @@ impl Link {
         let Parts { delivery, notices, now, .. } = parts;
         self.assignment.pump.sweep(delivery);
         let group = &spec.group;
-        let idle = self.assignment.is_empty() && self.has_topics;
-        if idle && self.joining_since.is_some_and(|since| *now >= since + JOIN_PATIENCE) {
-            let message = format!(
-                "still joining the group {group:?}; a member that was killed holds it up until its session times out"
-            );
-            notices.raise(Notice::new(Code::Joining, message));
-        } else {
-            notices.clear(Code::Joining);
-        }
+        let idle = self.assignment.is_empty() && self.has_topics && !notices.holds(Code::Fenced);
+        let lasted = |since: Option<Instant>, patience| since.is_some_and(|since| *now >= since + patience);
+        let since = |earlier: Option<Instant>, holds: bool| holds.then(|| earlier.unwrap_or(*now));
         // A cooperative rebalance assigns nothing in its first round, so an empty assignment must last to count.
-        let empty = idle && self.joining_since.is_none();
-        self.empty_since = empty.then(|| self.empty_since.unwrap_or(*now));
-        if self.empty_since.is_some_and(|since| *now >= since + JOIN_PATIENCE) {
-            let message =
-                format!("the group {group:?} has given this member no partitions for now; other members have them");
-            notices.raise(Notice::new(Code::NoPartitions, message));
-        } else {
-            notices.clear(Code::NoPartitions);
-        }
-
+        self.empty_since = since(self.empty_since, idle && self.joining_since.is_none());
+        self.suspended_since = since(self.suspended_since, delivery.is_suspended());
         self.commit_trouble.take_if(|_| !delivery.is_commit_failing());
-        match self.commit_trouble.as_ref().filter(|(since, _)| *now >= *since + COMMIT_PATIENCE) {
-            Some((_, cause)) => {
-                let message = format!("commits of the group {group:?} are failing, and are tried again: {cause}");
-                notices.raise(Notice::new(Code::CommitFailed, message));
-            }
-            None => notices.clear(Code::CommitFailed),
+        let (failing_since, cause) =
+            self.commit_trouble.as_ref().map(|(since, cause)| (*since, cause.as_str())).unzip();
+
+        notices.set(Code::Joining, idle && lasted(self.joining_since, PATIENCE), || {
+            format!(
+                "still joining the group {group:?}; a member that was killed holds it up until its session times out"
+            )
+        });
+        notices.set(Code::NoPartitions, lasted(self.empty_since, PATIENCE), || {
+            format!("the group {group:?} has given this member no partitions for now; other members have them")
+        });
+        notices.set(Code::Suspended, lasted(self.suspended_since, PATIENCE), || {
+            format!("the group {group:?} may have replaced this member; nothing is sent until it confirms a commit")
+        });
+        notices.set(Code::CommitFailed, lasted(failing_since, COMMIT_PATIENCE), || {
+            format!("commits of the group {group:?} are failing, and are tried again: {}", cause.unwrap_or_default())
+        });
+        self.guard.watch_rebalances(group, notices, *now);
+    }
+
+    /// A member that is leaving while no broker answers should not spend the pod's grace period on its last commit.
+    pub fn give_up_if_cut_off(&mut self, parts: &mut Parts<'_>) {
+        if parts.notices.holds(Code::BrokersUnreachable) {
+            self.assignment.lose(true, parts);
         }
     }
 

@@ -4,6 +4,7 @@
 mod assignment;
 mod budget;
 mod clients;
+mod guard;
 mod link;
 mod notices;
 mod outbox;
@@ -21,7 +22,7 @@ use std::{
 };
 
 pub use outbox::{Event, Inbox, Item};
-pub use spec::{Spec, StartAt};
+pub use spec::{Selection, Spec, StartAt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -60,9 +61,17 @@ pub enum Error {
     ShuttingDown,
 }
 
+/// What becomes of a partition whose position is not in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnOutOfRange {
+    Earliest,
+    Stop,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub cluster: Cluster,
+    pub on_out_of_range: OnOutOfRange,
     pub memory_budget: usize,
     pub commit_interval: Duration,
     pub linger: Duration,
@@ -190,7 +199,14 @@ impl Registry {
             return Ok(entry.address.clone());
         }
         let is_running = |entry: &Entry| !entry.address.commands.is_closed();
-        if entries.iter().filter(|(other, entry)| **other != key && is_running(entry)).count() >= MAX_SUBSCRIPTIONS {
+        let others = || entries.iter().filter(|(other, entry)| **other != key && is_running(entry));
+        if self.shared.settings.cluster.instance_id.is_some() && others().any(|(other, _)| other.group == key.group) {
+            return Err(Error::Clash(
+                "subscription.topics: under --instance-id this sidecar is one member of the group, and that member has \
+                 other topics; give the same topics, or wait until --linger after its last client".into(),
+            ));
+        }
+        if others().count() >= MAX_SUBSCRIPTIONS {
             return Err(Error::Limit(format!(
                 "the limit of {MAX_SUBSCRIPTIONS} subscriptions is reached; each group and set of topics is one, until \
                  --linger after its last client"

@@ -1,12 +1,19 @@
 //! A subscription's notices. Each is logged and sent once; those that still hold are kept for clients that come later.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tracing::{info, warn};
 
 use crate::model::{Code, Notice, TopicPartition};
 
 type Subject = (Code, Option<Arc<str>>, Option<i32>);
+
+fn subject(notice: &Notice) -> Subject {
+    (notice.code, notice.topic.clone(), notice.partition)
+}
 
 #[derive(Default)]
 pub struct Notices {
@@ -26,7 +33,7 @@ impl Notices {
 
     /// Something holds until it is cleared. It is announced once, though its wording may change.
     pub fn raise(&mut self, notice: Notice) {
-        if self.standing.insert((notice.code, notice.topic.clone(), notice.partition), notice.clone()).is_none() {
+        if self.standing.insert(subject(&notice), notice.clone()).is_none() {
             self.announce(notice);
         }
     }
@@ -41,10 +48,18 @@ impl Notices {
         }
     }
 
-    pub fn clear_topic(&mut self, code: Code, topic: &Arc<str>) {
-        if self.standing.remove(&(code, Some(topic.clone()), None)).is_some() {
-            info!(code = code.as_str(), topic = &**topic, "no longer holds");
+    /// Raises or clears a notice about the whole subscription.
+    pub fn set(&mut self, code: Code, holds: bool, message: impl FnOnce() -> String) {
+        if holds { self.raise(Notice::new(code, message())) } else { self.clear(code) }
+    }
+
+    /// Makes `current` the only standing notices of their `kind`.
+    pub fn replace(&mut self, kind: impl Fn(&Notice) -> bool, current: Vec<Notice>) {
+        let subjects: BTreeSet<Subject> = current.iter().map(subject).collect();
+        for (_, ended) in self.standing.extract_if(.., |subject, notice| kind(notice) && !subjects.contains(subject)) {
+            info!(code = ended.code.as_str(), topic = ended.topic.as_deref(), "no longer holds");
         }
+        current.into_iter().for_each(|notice| self.raise(notice));
     }
 
     pub fn clear_partition(&mut self, name: &TopicPartition) {

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use super::{Spec, StartAt};
+use super::{Selection, Spec, StartAt};
 use crate::{
-    delivery::{Log, Reading, Start},
+    delivery::{Log, Origin, Reading, Start},
     kafka::{Cluster, Edge, Error, ErrorCode, Handle, Topic, Topics},
     model::{Code, Notice, Position, TopicPartition},
 };
@@ -29,8 +29,9 @@ pub struct Found {
 
 pub struct Survey {
     pub topics: Topics,
-    /// Partitions that do not exist have none.
     pub answers: Vec<(Question, Result<Found, Error>)>,
+    /// Questions about partitions that are not among `topics`.
+    pub absent: Vec<Question>,
 }
 
 /// `baseline` is the first survey's topics. Whatever has appeared since is read from its first record, since all that
@@ -41,14 +42,20 @@ pub fn run(
     baseline: Option<&Topics>,
     mut questions: Vec<Question>,
 ) -> Result<Survey, Error> {
-    let topics = handle.describe(&spec.topics)?;
+    let names: Vec<_> = match &spec.topics {
+        Selection::Named(names) => names.iter().cloned().collect(),
+        Selection::Pattern { .. } => {
+            handle.topic_names()?.into_iter().filter(|name| spec.topics.includes(name)).collect()
+        }
+    };
+    let topics = handle.describe(&names)?;
     let existing = |name: &TopicPartition| {
         let topic = topics.get(&name.topic)?.ok()?;
         (0..topic.partitions).contains(&name.partition).then_some(topic)
     };
-    questions.retain(|question| existing(&question.name).is_some());
+    let absent = questions.extract_if(.., |question| existing(&question.name).is_none()).collect();
     if questions.is_empty() {
-        return Ok(Survey { topics, answers: Vec::new() });
+        return Ok(Survey { topics, answers: Vec::new(), absent });
     }
 
     let cluster_id = handle.cluster_id();
@@ -67,15 +74,15 @@ pub fn run(
                 unstored.push((edge, question, log, None));
             }
             Ok(Some(committed)) => {
-                let done = match log.read(committed.position.offset, &committed.metadata) {
-                    Reading::Done(done) => done,
-                    Reading::Foreign => Vec::new(),
+                let (done, origin) = match log.read(committed.position.offset, &committed.metadata) {
+                    Reading::Done(done) => (done, Origin::Checkpoint),
+                    Reading::Foreign => (Vec::new(), Origin::Foreign),
                     Reading::EarlierTopic => {
                         unstored.push((Edge::Earliest, question, log, Some(committed.position.offset)));
                         continue;
                     }
                 };
-                let start = Start { log, position: committed.position, done, stored: true };
+                let start = Start { log, position: committed.position, done, origin };
                 answers.push((question, Ok(Found { start, obsolete: None })));
             }
         }
@@ -84,11 +91,12 @@ pub fn run(
         let these: Vec<_> = unstored.extract_if(.., |(wanted, ..)| *wanted == edge).collect();
         let names: Vec<_> = these.iter().map(|(_, question, ..)| question.name.clone()).collect();
         for ((_, question, log, obsolete), offset) in these.into_iter().zip(handle.offsets(&names, edge)) {
-            let start = |offset| Start { log, position: Position::at(offset), done: Vec::new(), stored: false };
+            let start =
+                |offset| Start { log, position: Position::at(offset), done: Vec::new(), origin: Origin::Unstored };
             answers.push((question, offset.map(|offset| Found { start: start(offset), obsolete })));
         }
     }
-    Ok(Survey { topics, answers })
+    Ok(Survey { topics, answers, absent })
 }
 
 fn was_there(baseline: &Topics, name: &TopicPartition, now: Topic) -> bool {

@@ -36,6 +36,8 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The task did not run for this long, so the process may have been frozen, and replaced meanwhile. No group is likely
 /// to have a shorter session timeout, and a false alarm costs one commit.
 const FREEZE: Duration = Duration::from_secs(1);
+/// How long a member that is leaving waits for brokers that are out of reach.
+const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_COMMIT_REFRESH: Duration = Duration::from_secs(10);
 
 type Reply<T> = oneshot::Sender<Result<T, Error>>;
@@ -72,6 +74,7 @@ pub struct Task {
     /// None until the task before this one has left the group, and our handles are open.
     link: Option<Link>,
     leaving: bool,
+    leaving_since: Option<Instant>,
     read_deferred: bool,
     idle_since: Option<Instant>,
     next_sweep: Instant,
@@ -105,6 +108,7 @@ impl Task {
             notices: Notices::default(),
             link: None,
             leaving: false,
+            leaving_since: None,
             read_deferred: false,
             idle_since: None,
             next_sweep: now + SWEEP_INTERVAL,
@@ -278,6 +282,7 @@ impl Task {
     /// Stops sending, and drains every partition for at most `limit`.
     fn leave(&mut self, limit: Duration) {
         self.leaving = true;
+        self.leaving_since = Some(self.now);
         self.clients.dismiss_pulls(&mut self.delivery, self.now);
         if let Some(link) = &mut self.link {
             let until = self.now + limit.min(self.spec.policy.drain_timeout);
@@ -301,7 +306,7 @@ impl Task {
         }
         self.flush_actions();
         if let Some(link) = &mut self.link {
-            link.act(&self.spec, self.leaving, parts!(self));
+            link.act(&self.spec, parts!(self));
         }
     }
 
@@ -354,7 +359,8 @@ impl Task {
     fn sweep(&mut self) {
         self.next_sweep = self.now + SWEEP_INTERVAL;
         if self.leaving {
-            return;
+            let overdue = self.leaving_since.is_some_and(|since| self.now >= since + CUT_OFF_TIMEOUT);
+            return self.link.iter_mut().filter(|_| overdue).for_each(|link| link.give_up_if_cut_off(parts!(self)));
         }
         if let Some(link) = &mut self.link {
             link.sweep(&self.spec, parts!(self));

@@ -33,8 +33,9 @@ fn the_commit_passes_a_marker_only_behind_its_records() {
 fn a_start_that_is_not_stored_is_committed_before_any_record_goes_out() {
     let mut rig = Rig::new(policy(Ordering::Partition), 0);
     rig.client();
-    let id =
-        rig.core.assign(Start { log: log(0), position: Position::at(5), done: Vec::new(), stored: false }, rig.now);
+    let id = rig
+        .core
+        .assign(Start { log: log(0), position: Position::at(5), done: Vec::new(), origin: Origin::Unstored }, rig.now);
     rig.core.fetched(id, vec![chunk([(5, None)], b"")], Position::at(6));
     assert!(rig.take().is_empty());
     assert_eq!(rig.commit(), (5, vec![]));

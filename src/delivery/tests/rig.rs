@@ -59,8 +59,12 @@ impl Rig {
     pub fn new(policy: Policy, partitions: i32) -> Self {
         let now = Instant::now();
         let mut core = Delivery::new(policy, CommitTiming { interval: secs(1.0), refresh: secs(10.0) }, 1, now);
-        let start =
-            |partition| Start { log: log(partition), position: Position::at(0), done: Vec::new(), stored: true };
+        let start = |partition| Start {
+            log: log(partition),
+            position: Position::at(0),
+            done: Vec::new(),
+            origin: Origin::Checkpoint,
+        };
         let partitions: Vec<_> = (0..partitions).map(|partition| core.assign(start(partition), now)).collect();
         Self { core, now, next_offsets: vec![0; partitions.len()], partitions }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Fault, World};
 use crate::{
     delivery::{
-        Action, CommitTiming, Delivery, Ordering, Reading, Start,
+        Action, CommitTiming, Delivery, Ordering, Origin, Reading, Start,
         tests::{
             history::{Cause, Event},
             rig::{self, secs},
@@ -170,7 +170,10 @@ impl World {
         };
         let position = stored.map_or(Position::at(reset_to.unwrap_or(0)), |stored| stored.position);
         let sidecar = &mut self.sidecars[index];
-        let id = sidecar.core.assign(Start { log, position, done, stored: stored.is_some() }, self.now);
+        let id = sidecar.core.assign(
+            Start { log, position, done, origin: if stored.is_some() { Origin::Checkpoint } else { Origin::Unstored } },
+            self.now,
+        );
         sidecar.owned.push(Owned { partition, id, fetched: position.offset, revoking: false, troubled: false });
         self.partitions[partition].owner = Some(index);
         self.tell_clients(index, |client| Event::Assigned { client, partition: partition as u32 });
@@ -252,7 +255,7 @@ impl World {
             self.sidecars[index].core.commit_finished(result, self.now);
         }
         if let Some(offsets) = self.sidecars[index].core.poll_commit(self.now) {
-            let delay = if self.strikes(Fault::CommitDelayed) { secs(self.rng.f64() * 7.0) } else { Duration::ZERO };
+            let delay = if self.strikes(Fault::CommitDelayed) { secs(self.rng.f64() * 15.0) } else { Duration::ZERO };
             let sidecar = &mut self.sidecars[index];
             // A member that was put out has no generation that the coordinator knows.
             let generation = if sidecar.expelled.is_some() { u64::MAX } else { sidecar.generation };
