@@ -14,8 +14,11 @@ use crate::model::{Batch, LeaseId, PartitionId};
 
 /// A response is cut here, so that the client works on one while the next is written. One larger record goes alone,
 /// and a client that names a batch size gets it, up to its `max_message_bytes`.
-const RESPONSE_BYTES: usize = 512 << 10;
+const RESPONSE_BYTES: usize = 1 << 20;
 
+/// With key or no ordering, a window goes out in responses of this many records. Sent whole, it would come back whole,
+/// and the client and the sidecar would each wait while the other works.
+const PARALLEL_RESPONSE_RECORDS: usize = 256;
 /// A smaller batch costs more than its fairness is worth.
 const MIN_PORTION: usize = 32;
 
@@ -89,10 +92,15 @@ impl Delivery {
             Ordering::Partition => usize::MAX,
             _ => self.clients[&id].free_records(&self.policy, now).div_ceil(share).max(MIN_PORTION),
         };
+        let mut records = if self.policy.ordering == Ordering::Partition || window.max_batch_records.is_some() {
+            usize::MAX
+        } else {
+            PARALLEL_RESPONSE_RECORDS
+        };
         let mut batches = Vec::new();
         for _ in 0..self.ready.len() {
             let client = &self.clients[&id];
-            let free = client.free_records(&self.policy, now);
+            let free = client.free_records(&self.policy, now).min(records);
             // The scraps at the end of a response would cost a whole round trip of their partition.
             if free == 0 || batches.len() == share || !batches.is_empty() && wire_bytes < RESPONSE_BYTES / 2 {
                 break;
@@ -128,6 +136,7 @@ impl Delivery {
                 self.note_suspect(id, &draft, now);
                 if !draft.held.is_empty() {
                     wire_bytes = room.wire_bytes.saturating_sub(draft.wire_bytes);
+                    records -= draft.held.len();
                     batches.push(self.open_lease(id, partition_id, draft, now));
                 }
                 self.report_too_large(partition_id);

@@ -20,7 +20,7 @@ use super::{
 use crate::model::{LeaseId, Position, TopicPartition};
 
 /// The next batch is read while this one is out. Reading further ahead would only cool the CPU's cache.
-pub const READ_AHEAD_BYTES: usize = 256 << 10;
+const READ_AHEAD_BYTES: usize = 512 << 10;
 
 /// Where a newly assigned partition begins.
 #[derive(Clone, Debug)]
