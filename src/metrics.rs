@@ -1,6 +1,6 @@
 //! The Prometheus metrics. `docs/configuration.md` lists them for users.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use prometheus_client::{
     encoding::text::encode,
@@ -20,6 +20,8 @@ type Gauges = Family<Labels, Gauge>;
 #[derive(Clone)]
 pub struct Metrics {
     registry: Arc<Registry>,
+    /// Every counter's series, since a family cannot list its own.
+    series: Arc<Mutex<Vec<(Counters, Labels)>>>,
     delivered: Counters,
     settled: Counters,
     withdrawn: Counters,
@@ -77,6 +79,7 @@ impl Metrics {
             streams: register(r, "streams", "Open Consume streams and waiting Pulls"),
             buffered: register(r, "buffered_bytes", "What fetched records take of the memory budget"),
             registry: Arc::new(registry),
+            series: Arc::default(),
         }
     }
 
@@ -86,28 +89,44 @@ impl Metrics {
         text
     }
 
+    fn add(&self, family: &Counters, group: &str, more: &[(&'static str, &str)], count: u64) {
+        let labels = labels(group, more);
+        if family.get(&labels).is_none() {
+            self.series.lock().expect("a panic ends the process").push((family.clone(), labels.clone()));
+        }
+        family.get_or_create(&labels).inc_by(count);
+    }
+
+    /// Counters outlive their subscription, so that a last scrape sees them. Throwaway groups must not pile up.
+    pub fn retain_groups(&self, keep: impl Fn(&str) -> bool) {
+        let mut series = self.series.lock().expect("a panic ends the process");
+        for (family, labels) in series.extract_if(.., |(_, labels)| !keep(&labels[0].1)) {
+            family.remove(&labels);
+        }
+    }
+
     pub fn count_commit(&self, group: &str, confirmed: bool) {
-        self.commits.get_or_create(&labels(group, &[("outcome", if confirmed { "ok" } else { "failed" })])).inc();
+        self.add(&self.commits, group, &[("outcome", if confirmed { "ok" } else { "failed" })], 1);
     }
 
     pub fn count_rebalance(&self, group: &str) {
-        self.rebalances.get_or_create(&labels(group, &[])).inc();
+        self.add(&self.rebalances, group, &[], 1);
     }
 
     pub fn count_mismatch(&self, group: &str, cause: &str) {
-        self.mismatches.get_or_create(&labels(group, &[("cause", cause)])).inc();
+        self.add(&self.mismatches, group, &[("cause", cause)], 1);
     }
 
     pub fn count_notice(&self, group: &str, code: Code) {
-        self.notices.get_or_create(&labels(group, &[("code", code.as_str())])).inc();
+        self.add(&self.notices, group, &[("code", code.as_str())], 1);
     }
 
     pub fn publish(&self, group: &str, delivery: &mut Delivery) {
         for (topic, tally) in delivery.take_tallies() {
             let topic = ("topic", &*topic);
-            self.delivered.get_or_create(&labels(group, &[topic])).inc_by(tally.delivered);
-            self.withdrawn.get_or_create(&labels(group, &[topic])).inc_by(tally.withdrawn);
-            self.dead_letters.get_or_create(&labels(group, &[topic])).inc_by(tally.dead_lettered);
+            self.add(&self.delivered, group, &[topic], tally.delivered);
+            self.add(&self.withdrawn, group, &[topic], tally.withdrawn);
+            self.add(&self.dead_letters, group, &[topic], tally.dead_lettered);
             let outcomes = [
                 ("ack", tally.acked),
                 ("retry", tally.retried),
@@ -115,7 +134,7 @@ impl Metrics {
                 ("release", tally.released),
             ];
             for (outcome, records) in outcomes {
-                self.settled.get_or_create(&labels(group, &[topic, ("outcome", outcome)])).inc_by(records);
+                self.add(&self.settled, group, &[topic, ("outcome", outcome)], records);
             }
         }
         for report in delivery.report() {
@@ -140,5 +159,18 @@ impl Metrics {
         self.subscriptions.set(subscriptions as i64);
         self.streams.set(streams as i64);
         self.buffered.set(buffered_bytes as i64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_counters_of_a_forgotten_group_go() {
+        let metrics = Metrics::new(1);
+        ["kept", "gone"].into_iter().for_each(|group| metrics.count_commit(group, true));
+        metrics.retain_groups(|group| group == "kept");
+        assert!(metrics.encode().contains("kept") && !metrics.encode().contains("gone"));
     }
 }

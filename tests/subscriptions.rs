@@ -152,3 +152,25 @@ fn unix_socket_and_tcp_serve_side_by_side() {
 
     assert_eq!(topic.committed(), [10]);
 }
+
+#[test]
+fn member_with_no_partitions_is_told_so_and_stays_in_the_group() {
+    for protocol in ["classic", "consumer"] {
+        let topic = Topic::new(1);
+        let mut flags = vec!["--group-protocol", protocol, "-X", "max.poll.interval.ms=6000"];
+        if protocol == "classic" {
+            flags.extend(["-X", "session.timeout.ms=6000", "-X", "heartbeat.interval.ms=300"]);
+        }
+        let subscribe = topic.subscribe().with(|subscription| subscription.drain_timeout = millis(1000));
+        let (owner, standby) = (Sidecar::with(&flags), Sidecar::with(&flags));
+        let mut first = owner.attach(subscribe.clone());
+        first.await_assigned();
+        let mut second = standby.attach(subscribe);
+        second.await_notice("NO_PARTITIONS");
+
+        let assignments = || [&owner, &standby].map(|sidecar| sidecar.metric("outrigger_rebalances_total", &[]));
+        let settled = assignments();
+        throughout(Duration::from_secs(8), || assert_eq!(assignments(), settled, "{protocol}"));
+        assert!(!standby.process.stderr().contains("MAXPOLL"), "{protocol}");
+    }
+}

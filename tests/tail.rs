@@ -102,3 +102,19 @@ fn record_that_is_too_large_is_passed_over_with_a_notice() {
     assert_eq!(values(&tailed.batches), ["before", "after"]);
     assert_eq!(notice(&tailed.events, "RECORD_TOO_LARGE").unwrap().offset, Some(1));
 }
+
+#[test]
+fn follow_reads_a_partition_that_is_added() {
+    let topic = Topic::filled(1, 1);
+    let sidecar = Sidecar::start();
+    let client = sidecar.client();
+    let mut tail = client.start_tail(TailRequest { follow: true, ..topic.tail() }).unwrap();
+    let mut next = || eventually("a batch", || client.wait(tail.message()).unwrap().unwrap().batches.pop());
+    next();
+
+    let (more, options) = (rdkafka::admin::NewPartitions::new(&topic.name, 2), rdkafka::admin::AdminOptions::new());
+    kafka::block_on(broker().admin().create_partitions([&more], &options)).unwrap().remove(0).unwrap();
+    eventually("the partition", || (broker().admin().inner().fetch_watermarks(&topic.name, 1, PATIENCE)).ok());
+    topic.write([Entry::of("new").partition(1)]);
+    assert_eq!(values([&next()]), ["new"]);
+}

@@ -167,3 +167,29 @@ fn partition_that_is_never_acked_does_not_starve_the_others() {
     assert_eq!(offsets_of(1, &stream.consume(1000)), range(0..1000));
     topic.await_committed(&[0, 1000]);
 }
+
+#[test]
+fn highly_compressed_backlog_that_nobody_acks_does_not_stay_unpacked() {
+    const PARTITIONS: i32 = 12;
+    const RECORDS: i32 = 720_000;
+    let topic = Topic::new(PARTITIONS);
+    let values = (0..RECORDS).map(|index| Entry::of(vec![b'x'; 100]).partition(index / (RECORDS / PARTITIONS)));
+    topic
+        .writer(&[("compression.type", "zstd"), ("linger.ms", "100"), ("queue.buffering.max.messages", "0")])
+        .write(values);
+    let sidecar = Sidecar::with(&["--memory-budget", "8MiB"]);
+    let idle = sidecar.process.resident_bytes();
+    let mut stream = sidecar.attach(topic.subscribe());
+    let held = stream.hold(PARTITIONS as usize);
+
+    // Unpacked in librdkafka's queues, it would be 350 MB.
+    let is_small = || sidecar.process.resident_bytes().saturating_sub(idle) < 128 << 20;
+    eventually("the queues to be given up", || is_small().then_some(()));
+    throughout(Duration::from_secs(1), || assert!(is_small()));
+    held.iter().for_each(|batch| stream.ack(batch));
+    let rest = stream.consume(120_000);
+    for partition in 0..PARTITIONS {
+        let offsets = offsets_of(partition, &rest);
+        assert_eq!(offsets, range(1..1 + offsets.len() as i64));
+    }
+}

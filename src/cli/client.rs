@@ -62,10 +62,11 @@ pub fn print_notices(events: &[proto::Event]) {
 }
 
 /// Returns false if nobody reads our output any more, as after `| head`.
-pub fn print_records(batch: &proto::Batch, records: &[proto::Record]) -> io::Result<bool> {
+pub async fn print_records(batch: &proto::Batch, records: &[proto::Record]) -> io::Result<bool> {
     let lines: String = records.iter().map(|record| format!("{}\n", line(batch, record))).collect();
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(lines.as_bytes()).and_then(|()| stdout.flush()) {
+    // On another thread, so that a full pipe does not keep signals from being heard.
+    let write = move || io::stdout().write_all(lines.as_bytes()).and_then(|()| io::stdout().flush());
+    match tokio::task::spawn_blocking(write).await? {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         result => result.map(|()| true),
     }

@@ -70,7 +70,11 @@ pub async fn run(options: Options) -> Result<(), Failure> {
         for batch in response.batches {
             let Some(sender) = &requests else { break };
             let records = &batch.records[..batch.records.len().min(wanted)];
-            if print_records(&batch, records)? {
+            let printed = tokio::select! {
+                printed = print_records(&batch, records) => printed?,
+                () = signals.next() => false,
+            };
+            if printed {
                 wanted -= records.len();
                 let offsets = records.iter().filter_map(|record| record.offset).collect();
                 let ack = proto::Settlement {

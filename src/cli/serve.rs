@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, level_filters::LevelFilter, warn};
@@ -33,6 +34,9 @@ pub struct Bound {
 pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Failure> {
     start_logging(config.log_level);
     let mut signals = Signals::new()?;
+    // A subscription takes a dozen file descriptors and more for each broker, and a shell's soft limit is 1,024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
     let cannot_bind = |flag: &str, address: &dyn std::fmt::Display, error| {
         Failure::Other(format!("{flag}: cannot listen on {address}: {error}"))

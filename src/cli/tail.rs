@@ -62,7 +62,7 @@ pub async fn run(options: Options) -> Result<(), Failure> {
     while let Some(response) = responses.message().await.map_err(refused)? {
         print_notices(&response.events);
         for batch in &response.batches {
-            if !print_records(batch, &batch.records)? {
+            if !print_records(batch, &batch.records).await? {
                 return Ok(());
             }
         }

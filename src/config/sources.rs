@@ -77,6 +77,8 @@ pub struct Sources<'a> {
     settings: &'static [Setting],
     file: Table,
     path: String,
+    /// What seems to be missing may be in it.
+    file_unreadable: bool,
     pub problems: Vec<String>,
 }
 
@@ -86,11 +88,21 @@ impl<'a> Sources<'a> {
     }
 
     pub fn new(flags: &'a ArgMatches, settings: &'static [Setting], has_file: bool) -> Self {
-        let mut sources = Self { flags, settings, file: Table::new(), path: String::new(), problems: Vec::new() };
+        let mut sources = Self {
+            flags,
+            settings,
+            file: Table::new(),
+            path: String::new(),
+            file_unreadable: false,
+            problems: Vec::new(),
+        };
         if let Some((origin, path)) = has_file.then(|| sources.given(&FILE)).flatten() {
             match read(&path) {
                 Ok(file) => sources.adopt(path, file),
-                Err(problem) => sources.problems.push(format!("{origin}: cannot read {path}: {problem}")),
+                Err(problem) => {
+                    sources.problems.push(format!("{origin}: cannot read {path}: {problem}"));
+                    sources.file_unreadable = true;
+                }
             }
         }
         sources
@@ -139,7 +151,7 @@ impl<'a> Sources<'a> {
     fn text(&mut self, setting: &Setting) -> Option<(String, String)> {
         let given = self.takes(setting.name).then(|| self.given(setting)).flatten();
         let text = given.or_else(|| Some(("the default".into(), setting.default?.into())));
-        if text.is_none() {
+        if text.is_none() && !self.file_unreadable {
             let Setting { name, value_name, .. } = setting;
             self.problems.push(format!(
                 "--{name} is missing; give --{name} {value_name}, {} or `{name}` in --config",

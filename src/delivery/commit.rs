@@ -24,7 +24,8 @@ const BACKOFF: Backoff = Backoff { initial: Duration::from_millis(25), max: Dura
 #[derive(Clone, Copy, Debug)]
 pub struct CommitTiming {
     pub interval: Duration,
-    /// A partition that has not moved is committed this often, which proves membership and keeps lag tools calm.
+    /// A partition that has not moved is committed in the first round after this long, which proves membership and
+    /// keeps lag tools calm.
     pub refresh: Duration,
 }
 
@@ -134,7 +135,7 @@ impl Delivery {
         }
         let round = now >= commits.next_round;
         if round {
-            commits.next_round = now + commits.timing.interval.min(commits.timing.refresh);
+            commits.next_round = now + commits.timing.interval;
         }
         commits.next_look = commits.next_round;
         for partition in self.partitions.values_mut() {

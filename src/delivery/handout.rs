@@ -1,6 +1,6 @@
 //! Matches partitions that have records with clients that have room.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{
     ClientId, Delivery, Timer,
@@ -18,9 +18,15 @@ const RESPONSE_BYTES: usize = 1 << 20;
 
 /// With key or no ordering, a window goes out in responses of this many records. Sent whole, it would come back whole,
 /// and the client and the sidecar would each wait while the other works.
-const PARALLEL_RESPONSE_RECORDS: usize = 256;
+const PARALLEL_RESPONSE_RECORDS: usize = 500;
 /// A smaller batch costs more than its fairness is worth.
 const MIN_PORTION: usize = 32;
+
+/// A record that does not fit beside what a client holds must go first, or smaller ones would always take its room.
+/// But what the client holds may be slow, so after a second the others go on for nine.
+fn has_priority(waited: Duration) -> bool {
+    waited.as_secs().is_multiple_of(10)
+}
 
 fn largest_record(partition: &Partition, message_bytes: usize) -> usize {
     message_bytes.saturating_sub(Batch::framing(partition.name()))
@@ -131,8 +137,10 @@ impl Delivery {
                 let mut draft = Draft::new(room, available);
                 let lease = LeaseId(self.last_id + 1);
                 partition.lanes.fill(&mut draft, (lease, id), &mut partition.ledger, &partition.attempts);
-                // A record that does not fit goes first next time, or smaller ones would always take its room.
-                let keeps_its_turn = draft.needs_idle_stream || draft.held.is_empty() && draft.lacked_room;
+                let crowded_out = draft.held.is_empty() && draft.lacked_room;
+                partition.crowded_out_since = crowded_out.then(|| partition.crowded_out_since.unwrap_or(now));
+                let keeps_its_turn = draft.needs_idle_stream
+                    || partition.crowded_out_since.is_some_and(|since| has_priority(now - since));
                 self.note_suspect(id, &draft, now);
                 if !draft.held.is_empty() {
                     wire_bytes = room.wire_bytes.saturating_sub(draft.wire_bytes);

@@ -100,6 +100,7 @@ impl Delivery {
             acked_by: BTreeMap::new(),
             tally: Tally::default(),
             reported: Reported::default(),
+            crowded_out_since: None,
             listed: false,
             hungry: false,
         };

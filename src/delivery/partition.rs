@@ -72,6 +72,8 @@ pub struct Partition {
     pub progress: Progress,
     pub tally: Tally,
     pub reported: Reported,
+    /// Since when its next record has not fitted beside what clients hold.
+    pub crowded_out_since: Option<Instant>,
     /// It is in `Delivery::ready`.
     pub listed: bool,
     /// It is in `Delivery::hungry`.

@@ -71,6 +71,11 @@ impl Member {
         }
     }
 
+    /// Whether we are in the group though no `Event::Assigned` has said so.
+    pub fn has_joined_empty_handed(&self) -> bool {
+        self.cluster.protocol == GroupProtocol::Consumer && self.handle.as_ref().is_some_and(Handle::is_member)
+    }
+
     /// Lets the partitions of the last `Event::Revoked` go.
     pub fn release(&mut self) {
         if let Some((handle, partitions)) = self.handle.as_ref().zip(self.revoking.take()) {

@@ -12,16 +12,18 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/server/outrigger.v1.rs"));
 }
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use axum::http;
 use http_body_util::BodyExt;
 pub use listener::Listener;
+use tokio::time::sleep;
 use tokio_stream::{StreamExt, StreamMap};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, body::Body, transport::Server};
 use tonic_health::ServingStatus;
 use tower::ServiceBuilder;
+use tracing::warn;
 
 use self::{
     generated::consumer_service_server::{ConsumerServiceServer, SERVICE_NAME},
@@ -41,6 +43,8 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 2048;
 /// Finds a peer that vanished without closing. The timeout outlasts a long pause of a client's runtime.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(300);
+
+const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
@@ -72,6 +76,15 @@ fn report_size_as_limit(response: http::Response<Body>) -> http::Response<Body> 
         Some(status) if status.code() == Code::OutOfRange => Status::from(too_large()).into_http(),
         _ => response,
     }
+}
+
+/// With no file descriptor left, every accept fails at once, and tonic would try again in a tight loop.
+async fn pause_on_error<T>(accepted: io::Result<T>) -> io::Result<T> {
+    if let Err(error) = &accepted {
+        warn!(%error, "cannot accept a connection");
+        sleep(ACCEPT_RETRY).await;
+    }
+    accepted
 }
 
 /// Serves until `stop`, and then until the open calls have ended, which a health `Watch` never does.
@@ -107,6 +120,6 @@ pub async fn serve(
         .add_service(health)
         .add_service(reflection().build_v1().expect("the build checked the descriptors"))
         .add_service(reflection().build_v1alpha().expect("the build checked the descriptors"))
-        .serve_with_incoming_shutdown(incoming.map(|(_, connection)| connection), stop.cancelled())
+        .serve_with_incoming_shutdown(incoming.then(|(_, connection)| pause_on_error(connection)), stop.cancelled())
         .await
 }

@@ -43,7 +43,7 @@ const COMMON: Properties = &[
 const FETCH: Properties = &[
     ("isolation.level", "read_committed"),
     ("max.partition.fetch.bytes", "262144"),
-    ("fetch.max.bytes", "4194304"),
+    ("fetch.max.bytes", "1048576"),
     ("queued.max.messages.kbytes", "512"),
     ("queued.min.messages", "4000"),
     ("fetch.queue.backoff.ms", "2"),
@@ -104,7 +104,9 @@ impl Cluster {
             return Ok(());
         }
         let offline = Self { brokers: String::new(), ..self.clone() };
-        offline.member("check").create_with_context::<_, BaseConsumer<_>>(Context::closing())?;
+        for config in [offline.member("check"), offline.fetcher("check")] {
+            config.create_with_context::<_, BaseConsumer<_>>(Context::closing())?;
+        }
         offline.producer().create::<BaseProducer>()?;
         Ok(())
     }
@@ -149,6 +151,10 @@ impl Cluster {
     pub(super) fn fetcher(&self, group: &str) -> ClientConfig {
         let mut config = self.config(FETCH, FIXED_FOR_CONSUMERS);
         config.set("group.id", group);
+        // These are checked against each other, by rules that differ with the member's protocol.
+        for key in ["max.poll.interval.ms", "session.timeout.ms", "heartbeat.interval.ms", "group.remote.assignor"] {
+            config.remove(key);
+        }
         if self.properties.contains_key("message.max.bytes") && !self.properties.contains_key("fetch.max.bytes") {
             // librdkafka refuses a fetch limit below the message limit, and works out one that fits.
             config.remove("fetch.max.bytes");

@@ -1,13 +1,15 @@
 //! Fetches partitions by manual assignment, each into a queue of its own.
 //!
 //! Back-pressure is not reading a queue: librdkafka stops fetching a partition whose queue is full, and goes on with
-//! the others. That prefetch is outside the memory budget, so only so many unread partitions may keep theirs. Any
-//! further one rests: it is unassigned, which frees its queue, until it is read again.
+//! the others. That prefetch is outside the memory budget, and a compressed fetch can unpack to any size. So while the
+//! queues that nobody reads hold too much, their partitions rest: they are unassigned, which frees the queue, until
+//! they are read again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use rdkafka::{Offset, TopicPartitionList, consumer::Consumer};
@@ -21,9 +23,18 @@ use super::{
 };
 use crate::model::{Chunk, ChunkBuilder, PartitionId, Position, TopicPartition};
 
-/// How many partitions may keep prefetched records that nobody wants yet. Resting costs a repeated fetch, so this is
-/// above the number of partitions that most sidecars own.
-const MAX_PREFETCHING: usize = 32;
+/// What the queues that nobody reads may hold together. Resting costs a repeated fetch, so this is enough for the
+/// number of partitions that most sidecars own.
+const MAX_PREFETCH_BYTES: usize = 48 << 20;
+/// A queue that was read more lately than this is about to be read again, and does not rest.
+const UNREAD_FOR: Duration = Duration::from_millis(100);
+/// What librdkafka adds to each queued record.
+const QUEUED_RECORD_BYTES: usize = 400;
+/// Between tries of a batch that cannot be unpacked.
+const CORRUPTION_RETRY: Duration = Duration::from_secs(5);
+/// A partition that is not at its end and gives nothing for this long has no leader, or a batch that librdkafka takes
+/// for a cut one and fetches for ever. It reports neither.
+const SILENCE: Duration = Duration::from_secs(15);
 /// A chunk is freed or compacted as a whole, and should fit the CPU's second-level cache beside its messages.
 const CHUNK_RECORDS: usize = 512;
 const CHUNK_BYTES: usize = 256 << 10;
@@ -32,7 +43,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 pub enum Trouble {
     /// The position is not in the log, or the log was truncated there. The partition fetches no more.
     OutOfRange(Error),
-    /// librdkafka keeps trying.
+    /// It is tried again.
     Failed(Error),
     /// The record at this offset comes without its headers.
     Headers(i64),
@@ -52,8 +63,13 @@ struct Source {
     queue: PartitionQueue,
     position: Position,
     assigned: bool,
-    /// Of the last chunk, to turn a limit in bytes into one in records.
+    /// The mean of the last chunk, and the largest of late. They turn a limit in bytes into one in records.
     record_bytes: usize,
+    largest_record_bytes: usize,
+    /// Since when records have been due. None at the end of the log, and once the silence is reported.
+    awaited_since: Option<Instant>,
+    /// It met a corrupt batch, and rests until then.
+    not_before: Option<Instant>,
 }
 
 pub struct Fetcher {
@@ -62,10 +78,10 @@ pub struct Fetcher {
     sources: BTreeMap<PartitionId, Source>,
     /// Filled by librdkafka's threads.
     arrivals: Arc<Mutex<Vec<PartitionId>>>,
-    /// Assigned, with records in their queue that are not wanted now.
-    prefetching: BTreeSet<PartitionId>,
+    /// Assigned and not wanted now, and since when.
+    unread: BTreeMap<PartitionId, Instant>,
+    next_rest: Instant,
     to_assign: BTreeSet<PartitionId>,
-    to_rest: BTreeSet<PartitionId>,
 }
 
 impl Fetcher {
@@ -76,9 +92,9 @@ impl Fetcher {
             wake,
             sources: BTreeMap::new(),
             arrivals: Arc::default(),
-            prefetching: BTreeSet::new(),
+            unread: BTreeMap::new(),
+            next_rest: Instant::now(),
             to_assign: BTreeSet::new(),
-            to_rest: BTreeSet::new(),
         })
     }
 
@@ -94,7 +110,20 @@ impl Fetcher {
             wake.notify_one();
         });
         // Until the size of its records is known, a partition is read with care.
-        self.sources.insert(id, Source { name, queue, position, assigned: false, record_bytes: CHUNK_BYTES / 4 });
+        let record_bytes = CHUNK_BYTES / 4;
+        self.sources.insert(
+            id,
+            Source {
+                name,
+                queue,
+                position,
+                assigned: false,
+                record_bytes,
+                largest_record_bytes: 1,
+                awaited_since: None,
+                not_before: None,
+            },
+        );
     }
 
     pub fn remove(&mut self, ids: &[PartitionId]) {
@@ -114,8 +143,7 @@ impl Fetcher {
             warn!(%error, "librdkafka did not stop fetching");
         }
         for id in ids {
-            self.prefetching.remove(id);
-            self.to_rest.remove(id);
+            self.unread.remove(id);
             if let Some(source) = self.sources.get_mut(id) {
                 source.assigned = false;
                 source.discard();
@@ -130,32 +158,57 @@ impl Fetcher {
 
     /// Returns about `max_bytes` of what has been fetched, and at least one record if there is one. None means that
     /// the queue is empty, and that `take_arrivals` will name the partition when it no longer is.
-    pub fn read(&mut self, id: PartitionId, max_bytes: usize) -> Option<Read> {
+    pub fn read(&mut self, id: PartitionId, max_bytes: usize, now: Instant) -> Option<Read> {
         let source = self.sources.get_mut(&id)?;
-        self.prefetching.remove(&id);
-        self.to_rest.remove(&id);
+        self.unread.remove(&id);
         if !source.assigned {
-            self.to_assign.insert(id);
+            source.not_before.take_if(|at| *at <= now);
+            self.to_assign.extend(source.not_before.is_none().then_some(id));
             return None;
         }
-        (!source.queue.is_empty()).then(|| source.read(max_bytes))
+        if source.queue.len() == 0 {
+            source.awaited_since.take_if(|since| now >= *since + SILENCE)?;
+            let text = format!(
+                "no broker has answered with the record at offset {}, or with the log's end; the partition may have no leader, or a corrupt batch there",
+                source.position.offset
+            );
+            let troubles = vec![Trouble::Failed(Error { code: ErrorCode::OperationTimedOut, text })];
+            return Some(Read { chunks: Vec::new(), position: source.position, at_end: false, troubles });
+        }
+        let read = source.read(max_bytes, now);
+        if source.not_before.is_some() {
+            self.unassign(&[id]);
+        }
+        Some(read)
     }
 
     /// The partition's records are not wanted for now.
-    pub fn set_aside(&mut self, id: PartitionId) {
-        if self.sources.get(&id).is_some_and(|source| source.assigned && !source.queue.is_empty()) {
-            if self.prefetching.len() < MAX_PREFETCHING || self.prefetching.contains(&id) {
-                self.prefetching.insert(id);
-            } else {
-                self.to_rest.insert(id);
-            }
+    pub fn set_aside(&mut self, id: PartitionId, now: Instant) {
+        if self.sources.get(&id).is_some_and(|source| source.assigned) {
+            self.unread.entry(id).or_insert(now);
         }
     }
 
+    fn rest_if_too_much_is_unread(&mut self, now: Instant) {
+        let mut unread: Vec<_> = self.unread.iter().filter(|(_, since)| now >= **since + UNREAD_FOR).collect();
+        // Those read last are the likeliest to be read again.
+        unread.sort_by_key(|(_, since)| std::cmp::Reverse(**since));
+        let mut kept = 0;
+        let overflows = |id: &PartitionId| {
+            let source = &self.sources[id];
+            let bytes = source.queue.len() * (source.record_bytes + QUEUED_RECORD_BYTES);
+            kept += bytes;
+            bytes > 0 && kept > MAX_PREFETCH_BYTES
+        };
+        let resting: Vec<_> = unread.into_iter().map(|(id, _)| *id).filter(overflows).collect();
+        self.unassign(&resting);
+    }
+
     /// Carries out the starts and rests that `read` and `set_aside` called for, each kind in one go.
-    pub fn sync(&mut self) {
-        if !self.to_rest.is_empty() {
-            self.unassign(&Vec::from_iter(self.to_rest.iter().copied()));
+    pub fn sync(&mut self, now: Instant) {
+        if now >= self.next_rest {
+            self.next_rest = now + UNREAD_FOR / 4;
+            self.rest_if_too_much_is_unread(now);
         }
         if self.to_assign.is_empty() {
             return;
@@ -169,7 +222,8 @@ impl Fetcher {
         match self.handle.consumer().incremental_assign(&list) {
             Ok(()) => {
                 for id in mem::take(&mut self.to_assign) {
-                    self.sources.get_mut(&id).expect("it was there above").assigned = true;
+                    let source = self.sources.get_mut(&id).expect("it was there above");
+                    (source.assigned, source.awaited_since) = (true, Some(now));
                 }
             }
             Err(error) => warn!(%error, "librdkafka did not start fetching; trying again"),
@@ -180,13 +234,14 @@ impl Fetcher {
 impl Source {
     /// librdkafka drops the records of an earlier assignment when they are read, but not all of its errors.
     fn discard(&mut self) {
-        while !self.queue.is_empty() {
+        while self.queue.len() > 0 {
             self.queue.consume(CHUNK_RECORDS);
         }
     }
 
-    fn read(&mut self, max_bytes: usize) -> Read {
-        let messages = self.queue.consume((max_bytes.min(CHUNK_BYTES) / self.record_bytes).clamp(1, CHUNK_RECORDS));
+    fn read(&mut self, max_bytes: usize, now: Instant) -> Read {
+        let fitting = max_bytes / self.record_bytes.max(self.largest_record_bytes);
+        let messages = self.queue.consume(fitting.min(CHUNK_BYTES / self.record_bytes).clamp(1, CHUNK_RECORDS));
         let mut read = Read { chunks: Vec::new(), position: self.position, at_end: false, troubles: Vec::new() };
         let mut rest = &messages[..];
         while let Some(first) = rest.first() {
@@ -208,13 +263,26 @@ impl Source {
                     read.troubles.push(Trouble::OutOfRange(error));
                     break;
                 }
+                // librdkafka goes on behind such a batch, and following it would commit past records that nobody saw.
+                error @ Error {
+                    code: ErrorCode::BadMessage | ErrorCode::BadCompression | ErrorCode::NotImplemented,
+                    ..
+                } => {
+                    self.not_before = Some(now + CORRUPTION_RETRY);
+                    read.troubles.push(Trouble::Failed(error));
+                    break;
+                }
                 error => read.troubles.push(Trouble::Failed(error)),
             }
         }
         if let Some(chunk) = read.chunks.last() {
             self.record_bytes = chunk.footprint() / chunk.len();
+            let fading = self.largest_record_bytes - self.largest_record_bytes / 16;
+            self.largest_record_bytes =
+                (0..chunk.len()).map(|index| chunk.footprint_of(index)).fold(fading, usize::max);
         }
         self.position = read.position;
+        self.awaited_since = (!read.at_end && read.troubles.is_empty()).then_some(now);
         read
     }
 }

@@ -158,18 +158,27 @@ impl Handle {
         self.0.consumer.as_ref().expect("it is taken only on drop")
     }
 
-    /// Call it until it returns None, since only a queue that was empty wakes the task.
+    /// Call it until it returns None, since only a queue that was empty wakes the task. Call it regularly too, or
+    /// librdkafka leaves the group after `max.poll.interval.ms`.
     pub fn poll(&self) -> Option<Event> {
         let consumer = self.consumer();
-        loop {
-            let event = consumer.context().events.lock().expect("a panic ends the process").pop_front();
-            if event.is_some() || !native::has_events(consumer) {
-                return event.map(|event| self.explain(event));
-            }
+        let next = || consumer.context().events.lock().expect("a panic ends the process").pop_front();
+        let mut event = next();
+        while event.is_none() {
             // Errors have reached the context, with their text. A record here was fetched by the member between
             // assigning and pausing, and means nothing.
             drop(consumer.poll(Duration::ZERO));
+            event = next();
+            if !native::has_events(consumer) {
+                break;
+            }
         }
+        event.map(|event| self.explain(event))
+    }
+
+    /// The coordinator has taken us in. Under KIP-848 no event says so while there are no partitions for us.
+    pub fn is_member(&self) -> bool {
+        native::generation(self.consumer()) > 0
     }
 
     fn explain(&self, event: Event) -> Event {

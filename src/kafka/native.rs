@@ -71,6 +71,16 @@ pub fn has_events(consumer: &Consumer) -> bool {
     unsafe { c::rd_kafka_queue_length(main_queue(consumer).ptr()) > 0 }
 }
 
+/// The generation of a classic group, or a KIP-848 member's epoch.
+pub fn generation(consumer: &Consumer) -> i32 {
+    // SAFETY: the consumer is alive, and the metadata is ours until the end of the block.
+    unsafe {
+        let metadata = c::rd_kafka_consumer_group_metadata(consumer.client().native_ptr());
+        let metadata = Owned::new(metadata, c::rd_kafka_consumer_group_metadata_destroy);
+        metadata.map_or(-1, |metadata| c::rd_kafka_consumer_group_metadata_generation_id(metadata.ptr()))
+    }
+}
+
 fn elements(list: &TopicPartitionList) -> &[c::rd_kafka_topic_partition_t] {
     // SAFETY: a list has `cnt` elements, which live as long as it is not changed.
     unsafe { borrowed((*list.ptr()).elems, (*list.ptr()).cnt as usize) }.unwrap_or_default()
@@ -245,9 +255,9 @@ impl PartitionQueue {
         messages
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub fn len(&self) -> usize {
         // SAFETY: the queue is alive.
-        unsafe { c::rd_kafka_queue_length(self.queue.ptr()) == 0 }
+        unsafe { c::rd_kafka_queue_length(self.queue.ptr()) }
     }
 }
 

@@ -118,6 +118,12 @@ impl Clients {
         client.outbox.end(Err(error.unwrap_or(Error::ShuttingDown)));
     }
 
+    pub fn fail_all(&mut self, error: &Error, delivery: &mut Delivery, now: Instant) {
+        while let Some(&id) = self.attached.keys().next() {
+            self.fail(id, Some(error.clone()), delivery, now);
+        }
+    }
+
     pub fn wait_for(&mut self, flush: FlushId, waiter: Waiter) {
         self.waiters.insert(flush, waiter);
     }

@@ -262,6 +262,7 @@ impl Link {
     pub fn sweep(&mut self, spec: &Spec, parts: &mut Parts<'_>) {
         let Parts { delivery, notices, now, .. } = parts;
         self.assignment.pump.sweep(delivery);
+        self.joining_since.take_if(|_| self.member.has_joined_empty_handed());
         let group = &spec.group;
         let idle = self.assignment.is_empty() && self.has_topics && !notices.holds(Code::Fenced);
         let lasted = |since: Option<Instant>, patience| since.is_some_and(|since| *now >= since + patience);

@@ -147,6 +147,8 @@ pub struct Registry {
     entries: Mutex<BTreeMap<spec::Key, Entry>>,
     clients: Arc<Semaphore>,
     tails: Arc<Semaphore>,
+    /// A handle outlives its tail while it closes, which can take seconds. A new tail waits for one of these.
+    tail_handles: Arc<Semaphore>,
     tasks: TaskTracker,
 }
 
@@ -159,6 +161,7 @@ impl Registry {
             entries: Mutex::default(),
             clients: Arc::new(Semaphore::new(MAX_CLIENTS)),
             tails: Arc::new(Semaphore::new(MAX_TAILS)),
+            tail_handles: Arc::new(Semaphore::new(MAX_TAILS * 2)),
             tasks: TaskTracker::new(),
         }
     }
@@ -215,6 +218,9 @@ impl Registry {
         let predecessor = entries.remove(&key).map(|entry| entry.history);
         if entries.len() >= MAX_SUBSCRIPTIONS * 2 {
             entries.retain(|_, entry| is_running(entry));
+            self.shared
+                .metrics
+                .retain_groups(|group| *key.group == *group || entries.keys().any(|key| *key.group == *group));
         }
         let token = Token(fastrand::u64(..));
         let (commands, inbox) = mpsc::channel(task::COMMAND_QUEUE);

@@ -90,7 +90,7 @@ impl Pump {
                 }
             }
         }
-        self.fetcher.sync();
+        self.fetcher.sync(now);
         progress
     }
 
@@ -105,10 +105,10 @@ impl Pump {
         let starved = wanted.is_some() && room < RESUME_BYTES && bytes > 0;
         delivery.set_starved(id, starved, now);
         if wanted.is_none() || starved {
-            self.fetcher.set_aside(id);
+            self.fetcher.set_aside(id, now);
             return None;
         }
-        self.fetcher.read(id, room)
+        self.fetcher.read(id, room, now)
     }
 }
 

@@ -1,11 +1,15 @@
 //! Reads a topic without joining a group or committing.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::{
     sync::{Notify, mpsc},
     task::spawn_blocking,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
 use super::{
@@ -21,6 +25,9 @@ use crate::{
 
 /// librdkafka assigns partitions only to a handle that has a group's name. Nothing joins it or commits to it.
 const GROUP: &str = "outrigger-tail";
+/// How often a tail that follows a whole topic looks for added partitions.
+const RECOUNT: Duration = Duration::from_secs(5);
+const STALL: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(1);
 /// A tail that is to end, and gets nothing from the brokers for this long, gives up.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -50,15 +57,30 @@ impl Registry {
         let permit =
             permit.map_err(|_| Error::Limit(format!("the limit of {MAX_TAILS} Tails is reached; end some")))?;
         let (sender, receiver) = mpsc::channel(1);
-        let shared = self.shared.clone();
+        let (shared, handles) = (self.shared.clone(), self.tail_handles.clone());
         tokio::spawn(async move {
-            let result = tokio::select! {
-                result = run(&shared, spec, &sender) => result,
-                () = shared.shutdown.cancelled() => Err(Error::ShuttingDown),
+            let _handle = tokio::select! {
+                permit = handles.acquire_owned() => permit,
                 () = sender.closed() => return,
             };
-            drop(permit);
+            let wake = Arc::new(Notify::new());
+            let (cluster, waker) = (shared.settings.cluster.clone(), wake.clone());
+            let opened =
+                spawn_blocking(move || Fetcher::open(&cluster, GROUP, waker)).await.expect("a panic ends the process");
+            let closed = opened.as_ref().ok().map(|fetcher| fetcher.handle().clone().close());
+            let result = match opened {
+                Ok(fetcher) => tokio::select! {
+                    result = run(&shared, spec, fetcher, &wake, &sender) => result,
+                    () = shared.shutdown.cancelled() => Err(Error::ShuttingDown),
+                    () = sender.closed() => Ok(()),
+                },
+                Err(error) => Err(Error::Unreachable(format!("the sidecar cannot start a Kafka client: {error}"))),
+            };
             let _ = sender.send(Item::End(result)).await;
+            drop(permit);
+            if let Some(closed) = closed {
+                closed.await;
+            }
         });
         Ok(receiver)
     }
@@ -75,18 +97,24 @@ struct Tail<'a> {
     connection_error: Option<kafka::Error>,
 }
 
-async fn run(shared: &Shared, spec: Spec, sender: &mpsc::Sender<Item>) -> Result<(), Error> {
-    let wake = Arc::new(Notify::new());
-    let (cluster, waker) = (shared.settings.cluster.clone(), wake.clone());
-    let fetcher =
-        spawn_blocking(move || Fetcher::open(&cluster, GROUP, waker)).await.expect("a panic ends the process");
-    let fetcher = fetcher.map_err(|error| Error::Unreachable(format!("cannot start a Kafka client: {error}")))?;
+async fn run(
+    shared: &Shared,
+    spec: Spec,
+    fetcher: Fetcher,
+    wake: &Notify,
+    sender: &mpsc::Sender<Item>,
+) -> Result<(), Error> {
     let (notices, reading) = (Notices::default(), BTreeMap::new());
     let mut tail = Tail { shared, spec, fetcher, sender, notices, reading, connection_error: None };
     tail.start(tail.spec.partitions.clone(), tail.spec.from).await?;
 
     let mut heard_at = Instant::now();
+    let mut counted_at = heard_at;
     while !tail.reading.is_empty() && tail.spec.max_records > 0 {
+        if tail.spec.follow && tail.spec.partitions.is_empty() && counted_at.elapsed() > RECOUNT {
+            tail.add_new_partitions().await?;
+            counted_at = Instant::now();
+        }
         if tail.read_each().await? {
             heard_at = Instant::now();
             tail.notices.clear(Code::BrokersUnreachable);
@@ -139,7 +167,19 @@ impl Tail<'_> {
     }
 
     async fn notify(&mut self, notice: Notice) -> Result<(), Error> {
-        self.sender.send(Item::Event(Event::Notice(notice))).await.map_err(|_| Error::ShuttingDown)
+        self.emit(Item::Event(Event::Notice(notice))).await
+    }
+
+    /// While the caller is not reading, the partitions rest as those of a subscription do.
+    async fn emit(&mut self, item: Item) -> Result<(), Error> {
+        loop {
+            if let Ok(room) = timeout(STALL, self.sender.reserve()).await {
+                return room.map(|room| room.send(item)).map_err(|_| Error::ShuttingDown);
+            }
+            let now = Instant::now();
+            self.reading.keys().for_each(|&id| self.fetcher.set_aside(id, now));
+            self.fetcher.sync(now);
+        }
     }
 
     async fn start(&mut self, partitions: Vec<i32>, mut from: From) -> Result<(), Error> {
@@ -171,18 +211,21 @@ impl Tail<'_> {
         }
     }
 
+    async fn add_new_partitions(&mut self) -> Result<(), Error> {
+        let (handle, topic) = (self.fetcher.handle().clone(), self.spec.topic.clone());
+        let count = spawn_blocking(move || Some(handle.describe(&[topic]).ok()?.pop_first()?.1.ok()?.partitions));
+        let new: Vec<_> =
+            (self.reading.len() as i32..count.await.expect("a panic ends the process").unwrap_or(0)).collect();
+        if new.is_empty() { Ok(()) } else { self.start(new, From::Offset(0)).await }
+    }
+
     /// Reads each partition once, and returns whether any had news.
     async fn read_each(&mut self) -> Result<bool, Error> {
         self.fetcher.take_arrivals();
         let mut news = false;
         for (id, (name, end)) in self.reading.clone() {
-            let Some(read) = self.fetcher.read(id, usize::MAX) else { continue };
+            let Some(read) = self.fetcher.read(id, usize::MAX, Instant::now()) else { continue };
             news |= read.at_end || !read.chunks.is_empty();
-            if !read.chunks.is_empty() {
-                // The caller may take its time over these.
-                self.reading.keys().for_each(|&id| self.fetcher.set_aside(id));
-                self.fetcher.sync();
-            }
             for chunk in read.chunks {
                 self.send(&name, Arc::new(chunk), end).await?;
             }
@@ -204,7 +247,7 @@ impl Tail<'_> {
                 }
             }
         }
-        self.fetcher.sync();
+        self.fetcher.sync(Instant::now());
         Ok(news)
     }
 
@@ -224,7 +267,7 @@ impl Tail<'_> {
                 indexes.next();
                 self.notify(notice).await?;
             } else {
-                self.sender.send(Item::Batches(vec![batch])).await.map_err(|_| Error::ShuttingDown)?;
+                self.emit(Item::Batches(vec![batch])).await?;
             }
         }
         Ok(())

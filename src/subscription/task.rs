@@ -21,10 +21,7 @@ use super::{
     notices::Notices,
     outbox,
 };
-use crate::{
-    delivery::{Action, ClientId, CommitTiming, Delivery, History, NeverHeld, Settlement, Terms},
-    model::{Code, Notice},
-};
+use crate::delivery::{Action, ClientId, CommitTiming, Delivery, History, NeverHeld, Settlement, Terms};
 
 /// Commands that may wait for the task. Beyond them a stream is no longer read, which pushes back on its client.
 pub const COMMAND_QUEUE: usize = 1024;
@@ -38,7 +35,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 const FREEZE: Duration = Duration::from_secs(1);
 /// How long a member that is leaving waits for brokers that are out of reach.
 const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(4);
-const MAX_COMMIT_REFRESH: Duration = Duration::from_secs(10);
+const COMMIT_REFRESH: Duration = Duration::from_secs(10);
 
 type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -97,7 +94,7 @@ impl Task {
     pub fn new(shared: Arc<Shared>, token: Token, spec: Spec) -> Self {
         let now = Instant::now();
         let settings = &shared.settings;
-        let timing = CommitTiming { interval: settings.commit_interval, refresh: MAX_COMMIT_REFRESH };
+        let timing = CommitTiming { interval: settings.commit_interval, refresh: COMMIT_REFRESH };
         Self {
             delivery: Delivery::new(spec.policy.clone(), timing, fastrand::u64(..), now),
             shared,
@@ -169,7 +166,8 @@ impl Task {
                 return;
             }
             // An early timer costs an idle turn; resetting it for every batch would cost more.
-            let deadline = self.delivery.next_deadline().min(self.next_sweep).into();
+            let due = self.link.as_ref().map(|_| self.delivery.next_deadline());
+            let deadline = due.map_or(self.next_sweep, |due| due.min(self.next_sweep)).into();
             if deadline < timer.deadline() || timer.deadline() <= self.now.into() {
                 timer.as_mut().reset(deadline);
             }
@@ -183,8 +181,9 @@ impl Task {
         match link {
             Ok(link) => self.link = Some(link),
             Err(error) => {
-                self.notices.raise(Notice::new(Code::GroupError, format!("cannot start a Kafka client: {error}")));
-                self.flush_actions();
+                warn!(%error, "cannot start a Kafka client");
+                let error = Error::Unreachable(format!("the sidecar cannot start a Kafka client: {error}"));
+                self.clients.fail_all(&error, &mut self.delivery, self.now);
                 self.leaving = true;
             }
         }

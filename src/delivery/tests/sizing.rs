@@ -76,3 +76,19 @@ fn a_client_with_a_worker_for_each_partition_keeps_them_all_busy() {
         assert!(acked as f64 >= 12.0 * 280.0 / seconds, "{seconds} s a record: {acked} records");
     }
 }
+
+#[test]
+fn a_record_that_does_not_fit_beside_a_slow_batch_holds_up_other_partitions_only_briefly() {
+    let mut rig = Rig::new(policy(Ordering::Partition), 3);
+    rig.attach(Window { max_bytes: Some(1000), ..Window::default() });
+    rig.fetch_into(0, [None].into_iter(), &[0; 100]);
+    let slow = rig.take_one();
+    rig.fetch_into(1, [None].into_iter(), &[0; 2000]);
+    rig.fetch_into(2, [None].into_iter(), &[0; 100]);
+    assert!(rig.take().is_empty());
+    rig.wait(1.0);
+    let small = rig.take_one();
+    rig.ack(&small, &[]);
+    rig.ack(&slow, &[]);
+    assert_eq!(rig.take_one().offsets, [0]);
+}
