@@ -1,107 +1,94 @@
-//! Two sidecars in one group.
-
-use std::collections::BTreeSet;
+//! Groups whose members, topics and offsets change.
 
 use crate::support::*;
 
-/// A member learns of a rebalance from its next heartbeat.
-const CLASSIC: &[&str] = &["--group-protocol", "classic", "-X", "heartbeat.interval.ms=200"];
-const KIP_848: &[&str] = &["--group-protocol", "consumer"];
+/// Makes a test for each protocol of functions that take a `Protocol`.
+macro_rules! under_both_protocols {
+    ($($case:ident),+ $(,)?) => {$(
+        mod $case {
+            use crate::rebalance::Protocol;
 
-fn joining_and_leaving_under_load_loses_nothing(flags: &[&str]) {
-    let topic = Topic::filled(4, 50);
-    let writer = topic.writer(&[]);
-    let mut acked = BTreeSet::new();
-    let mut work = |stream: &mut Stream| {
-        let batch = stream.batch_within(Duration::from_millis(20))?;
-        for offset in offsets([&batch]) {
-            assert!(offset == 0 || acked.contains(&(batch.partition(), offset - 1)), "a gap before {offset}");
-            acked.insert((batch.partition(), offset));
+            #[test]
+            fn classic() {
+                super::$case(Protocol::Classic);
+            }
+
+            #[test]
+            fn kip_848() {
+                super::$case(Protocol::Kip848);
+            }
         }
-        stream.ack(&batch);
-        Some(())
-    };
-    let write_more = || writer.write((0..40).map(|index| Entry::of("more").partition(index % 4)));
-
-    let mut first = Sidecar::with(flags);
-    let mut old = first.attach(topic.subscribe().batches_of(5));
-    eventually("the first member to get records", || work(&mut old));
-    let second = Sidecar::with(flags);
-    let mut new = second.attach(topic.subscribe().batches_of(5));
-    eventually("the second member to get records", || {
-        write_more();
-        while work(&mut old).is_some() {}
-        work(&mut new)
-    });
-    assert_eq!(old.await_revoked(), new.await_assigned());
-
-    write_more();
-    old.finish().unwrap();
-    first.stop();
-    let ends = broker().end_offsets(&topic.name, 4);
-    eventually_eq("the committed offsets", ends.clone(), || {
-        while work(&mut new).is_some() {}
-        topic.committed()
-    });
-    assert_eq!(acked.len() as i64, ends.iter().sum::<i64>());
+    )+};
 }
 
-#[test]
-fn classic_rebalances_lose_nothing() {
-    joining_and_leaving_under_load_loses_nothing(CLASSIC);
+mod assignors;
+mod churn;
+mod deleted_topics;
+mod discovery;
+mod drain;
+mod patterns;
+mod resets;
+mod stalls;
+mod static_members;
+mod wrong_assignments;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    Classic,
+    Kip848,
 }
 
-#[test]
-fn kip_848_rebalances_lose_nothing() {
-    joining_and_leaving_under_load_loses_nothing(KIP_848);
+impl Protocol {
+    fn flag(self) -> &'static str {
+        match self {
+            Self::Classic => "--group-protocol=classic",
+            Self::Kip848 => "--group-protocol=consumer",
+        }
+    }
+
+    /// A member learns of a rebalance from its next heartbeat. Under KIP-848 the broker sets the interval.
+    fn flags(self) -> Vec<&'static str> {
+        match self {
+            Self::Classic => vec![self.flag(), "-X", "heartbeat.interval.ms=200"],
+            Self::Kip848 => vec![self.flag()],
+        }
+    }
+
+    fn sidecar(self, flags: &[&str]) -> Sidecar {
+        Sidecar::with(&[&self.flags(), flags].concat())
+    }
+
+    /// The group of `topic` gives this one up after 5 s of silence. Under KIP-848 that holds for all its members.
+    fn short_lived_sidecar(self, topic: &Topic, flags: &[&str]) -> Sidecar {
+        match self {
+            Self::Classic => self.sidecar(&[&["-X", "session.timeout.ms=5000"], flags].concat()),
+            Self::Kip848 => {
+                raw::configure_group(topic, "consumer.session.timeout.ms", "5000");
+                self.sidecar(flags)
+            }
+        }
+    }
 }
 
-#[test]
-fn revoke_commits_no_record_that_was_fetched_but_not_acked() {
-    let topic = Topic::filled(2, 100);
-    let subscribe = topic.subscribe().batches_of(10).with(|s| s.drain_timeout = millis(300));
-    let (first, second) = (Sidecar::with(CLASSIC), Sidecar::with(CLASSIC));
-    let mut old = first.attach(subscribe.clone());
-    let held = old.hold(20);
-    first.client().settle_and_commit([ack(&held[0]).only(0..3), ack(&held[1]).only(0..3)]).unwrap();
-
-    let mut new = second.attach(subscribe);
-    let moved = new.batch();
-    assert_eq!(offsets([&moved]), range(3..13));
-
-    let abandoned = held.iter().find(|batch| batch.partition == moved.partition).unwrap();
-    old.await_withdrawn(abandoned);
-    old.ack(abandoned);
-    old.await_stale(&abandoned.id);
-    throughout(QUIET, || assert_eq!(topic.committed(), [3, 3]));
+fn rebalances(sidecar: &Sidecar) -> f64 {
+    sidecar.metric("outrigger_rebalances_total", &[]).unwrap()
 }
 
-#[test]
-fn join_that_a_frozen_member_holds_up_is_announced() {
-    let topic = Topic::new(2);
-    let flags = ["-X", "session.timeout.ms=200000", "-X", "heartbeat.interval.ms=200"];
-    let (mut first, second) = (Sidecar::with(&flags), Sidecar::with(&flags));
-    let mut frozen = first.attach(topic.subscribe());
-    frozen.await_assigned();
-    first.process.signal(rustix::process::Signal::STOP);
-
-    let mut joining = second.attach(topic.subscribe());
-
-    let notice = joining.await_notice("JOINING");
-    assert!(notice.message.contains(&topic.group), "{notice:?}");
-    second.attach(topic.subscribe()).await_notice("JOINING");
-    first.process.signal(rustix::process::Signal::CONT);
-    assert_eq!(joining.await_assigned().len(), 1);
+#[track_caller]
+fn batch_of(partition: i32, batches: &[Batch]) -> &Batch {
+    batches.iter().find(|batch| batch.partition() == partition).expect("no batch is of that partition")
 }
 
-#[test]
-fn member_with_no_partitions_says_so() {
-    let topic = Topic::new(1);
-    let (first, second) = (Sidecar::with(CLASSIC), Sidecar::with(CLASSIC));
-    let mut owner = first.attach(topic.subscribe());
-    assert_eq!(owner.await_assigned(), [0]);
+#[track_caller]
+fn assert_says(notice: &Notice, text: &str) {
+    assert!(notice.message.contains(text), "expected {text:?} in {notice:?}");
+}
 
-    let notice = second.attach(topic.subscribe()).await_notice("NO_PARTITIONS");
-
-    assert_ne!(notice.message, "");
+/// The notice has a line in the log and is counted, as is the mismatch behind it.
+#[track_caller]
+fn assert_mismatch_is_reported(sidecar: &Sidecar, notice: &Notice, cause: &str) {
+    sidecar.process.await_stderr(&notice.message);
+    assert!(sidecar.metric("outrigger_notices_total", &[("code", &notice.code)]) >= Some(1.0));
+    let counted = || sidecar.metric("outrigger_assignment_mismatches_total", &[("cause", cause)]);
+    assert!(eventually(&format!("a mismatch to be counted as {cause}"), counted) >= 1.0);
 }

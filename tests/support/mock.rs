@@ -5,18 +5,22 @@ use rdkafka::{ClientConfig, mocking::MockCluster, producer::DefaultProducerConte
 use super::{Sidecar, Topic};
 
 pub struct Mock {
-    /// It has one partition.
     pub topic: Topic,
     pub cluster: MockCluster<'static, DefaultProducerContext>,
 }
 
 impl Mock {
+    /// With one partition.
     pub fn filled(count: usize) -> Self {
+        Self::partitioned(1, count)
+    }
+
+    pub fn partitioned(partitions: i32, count: usize) -> Self {
         let cluster = MockCluster::new(1).unwrap();
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", cluster.bootstrap_servers());
-        let topic = Topic::planned_at(config, 1);
-        cluster.create_topic(&topic.name, 1, 1).unwrap();
+        let topic = Topic::planned_at(config, partitions);
+        cluster.create_topic(&topic.name, partitions, 1).unwrap();
         topic.fill(count);
         Self { topic, cluster }
     }

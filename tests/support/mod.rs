@@ -1,5 +1,6 @@
 //! The harness. A case makes its own `Topic` and `Sidecar`, and talks to it through a `Stream` or a `Client`.
 
+pub mod admin;
 pub mod checkpoint;
 pub mod client;
 // The benchmark uses parts that the tests do not.
@@ -11,6 +12,7 @@ pub mod raw;
 pub mod reader;
 pub mod requests;
 pub mod sidecar;
+pub mod stock;
 pub mod stream;
 pub mod topic;
 pub mod wait;
@@ -47,8 +49,10 @@ pub fn broker() -> &'static Kafka {
             jvm_flags: kafka::QUICK_JVM,
             properties: &[
                 "message.max.bytes=16777216",
-                "group.consumer.min.heartbeat.interval.ms=200",
-                "group.consumer.heartbeat.interval.ms=200",
+                "group.consumer.min.heartbeat.interval.ms=1000",
+                // librdkafka gives up on a heartbeat after one interval, and never learns what the lost answer held.
+                "group.consumer.heartbeat.interval.ms=1000",
+                "group.consumer.min.session.timeout.ms=1000",
                 "log.initial.task.delay.ms=100",
                 "log.cleaner.backoff.ms=200",
             ],

@@ -1,4 +1,5 @@
-//! Kafka's wire format by hand, since client libraries insist on header names and commit metadata that are text.
+//! Kafka's wire format by hand, since client libraries insist on header names and commit metadata that are text, and
+//! rdkafka cannot change one setting of a group.
 
 use std::{
     io::{Read, Write},
@@ -16,6 +17,7 @@ type Api = (i16, i16);
 const PRODUCE: Api = (0, 3);
 const FETCH: Api = (1, 4);
 const OFFSET_COMMIT: Api = (8, 2);
+const INCREMENTAL_ALTER_CONFIGS: Api = (44, 0);
 
 /// Appends one record with a null key to partition 0.
 pub fn write_with_headers(topic: &Topic, value: &[u8], headers: &[(&[u8], &[u8])]) {
@@ -59,6 +61,22 @@ pub fn commit(topic: &Topic, offset: i64, metadata: &[u8]) {
     request.put_i64(offset);
     put_string(&mut request, metadata);
     eventually_eq("the commit's error code", 0, || error_code(topic, &call(topic, OFFSET_COMMIT, &request)));
+}
+
+/// Changes a setting of the topic's group, which need not exist yet.
+pub fn configure_group(topic: &Topic, name: &str, value: &str) {
+    let mut request = Vec::new();
+    request.put_i32(1); // resources
+    request.put_i8(32); // a group
+    put_string(&mut request, topic.group.as_bytes());
+    request.put_i32(1); // settings
+    put_string(&mut request, name.as_bytes());
+    request.put_i8(0); // set
+    put_string(&mut request, value.as_bytes());
+    request.put_i8(0); // no dry run
+    let response = call(topic, INCREMENTAL_ALTER_CONFIGS, &request);
+    // The error code follows the throttle time and the resource count.
+    assert_eq!(response[8..10], [0, 0], "the broker answered {}", String::from_utf8_lossy(&response));
 }
 
 /// Asks the topic's broker, and returns the body of its response.

@@ -12,6 +12,10 @@ pub fn subscribe(group: &str, topics: &[&str]) -> Subscribe {
     Subscribe { subscription: Some(subscription), ..Default::default() }
 }
 
+pub fn subscribe_to_pattern(group: &str, pattern: &str) -> Subscribe {
+    subscribe(group, &[]).with(|subscription| subscription.topic_pattern = pattern.to_owned())
+}
+
 impl Subscribe {
     pub fn with(mut self, change: impl FnOnce(&mut Subscription)) -> Self {
         change(self.subscription.as_mut().unwrap());
@@ -66,6 +70,19 @@ impl Subscribe {
 
     pub fn holding(self, records: u32) -> Self {
         self.with_window(|window| window.max_records = Some(records))
+    }
+
+    pub fn drain_ms(self, timeout: i64) -> Self {
+        self.with(|subscription| subscription.drain_timeout = millis(timeout))
+    }
+
+    /// A drain ends only when the case settles what it holds.
+    pub fn endless_drain(self) -> Self {
+        self.drain_ms(200_000)
+    }
+
+    pub fn starting_latest(self) -> Self {
+        self.with(|subscription| subscription.set_start(Start::Latest))
     }
 
     pub fn deadline_ms(self, deadline: i64) -> Self {

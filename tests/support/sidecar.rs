@@ -88,6 +88,14 @@ impl Sidecar {
         self.process.wait();
     }
 
+    pub fn freeze(&mut self) {
+        self.process.signal(Signal::STOP);
+    }
+
+    pub fn thaw(&mut self) {
+        self.process.signal(Signal::CONT);
+    }
+
     #[track_caller]
     pub fn await_clean_exit(&mut self) {
         assert_eq!(self.process.wait().code(), Some(0));

@@ -149,6 +149,57 @@ impl Stream {
         })
     }
 
+    #[track_caller]
+    pub fn await_notice_about(&mut self, code: &str, topic: &str, partition: i32) -> Notice {
+        self.await_event(&format!("{code} about {topic}[{partition}]"), |event| match event {
+            Event::Notice(notice) if (&*notice.code, &*notice.topic) == (code, topic) => {
+                (notice.partition == Some(partition)).then(|| notice.clone())
+            }
+            _ => None,
+        })
+    }
+
+    /// Reads until `holds` is true of what was read.
+    #[track_caller]
+    pub fn await_that(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+        assert!(
+            self.read_until(PATIENCE, |stream| holds(stream).then_some(())).is_some(),
+            "gave up waiting for {what}"
+        );
+    }
+
+    /// The partitions that are assigned and not yet revoked, by the events read so far.
+    pub fn owned(&self) -> Vec<i32> {
+        self.not_revoked(|event| if let Event::Assigned(some) = event { Some(some) } else { None })
+    }
+
+    /// Those of `owned` that are moving away.
+    pub fn draining(&self) -> Vec<i32> {
+        self.not_revoked(|event| if let Event::Revoking(some) = event { Some(some) } else { None })
+    }
+
+    fn not_revoked(&self, pick: fn(&Event) -> Option<&Partitions>) -> Vec<i32> {
+        let mut partitions = Vec::new();
+        for event in &self.events {
+            partitions.extend(pick(event).into_iter().flat_map(|some| some.partitions.clone()));
+            if let Event::Revoked(gone) = event {
+                partitions.retain(|partition| !gone.partitions.contains(partition));
+            }
+        }
+        numbers(&Partitions { partitions }).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn await_owning(&mut self, count: usize) -> Vec<i32> {
+        self.await_that(&format!("{count} partitions"), |stream| stream.owned().len() == count);
+        self.owned()
+    }
+
+    /// Among the events read so far.
+    pub fn has_given_up_any(&self) -> bool {
+        self.events.iter().any(|event| matches!(event, Event::Revoking(_) | Event::Revoked(_)))
+    }
+
     /// Among the events read so far.
     pub fn has_notice(&self, code: &str) -> bool {
         self.events.iter().any(|event| matches!(event, Event::Notice(notice) if notice.code == code))

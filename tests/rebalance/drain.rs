@@ -1,0 +1,149 @@
+//! A partition that moves waits for the batches that are out, and its next owner goes on where the acks stopped.
+
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+use super::{Protocol, batch_of};
+use crate::support::{mock::Mock, *};
+
+under_both_protocols!(
+    partition_that_stays_flows_while_the_other_drains,
+    acks_out_of_order_repeat_nothing,
+    ack_just_before_a_revoke_is_committed_before_the_release,
+    drain_timeout_withdraws_the_batch_and_commits_only_what_was_acked,
+    record_that_waits_for_its_retry_goes_to_the_next_owner,
+    commit_that_meets_rebalance_in_progress_is_retried,
+);
+
+/// Leaves it to the revoke to commit.
+const RARE_COMMITS: &[&str] = &["--commit-interval", "1h"];
+
+fn partition_that_stays_flows_while_the_other_drains(protocol: Protocol) {
+    let topic = Topic::filled(2, 10);
+    let subscribe = topic.subscribe().batches_of(10).endless_drain();
+    let (first, second) = (protocol.sidecar(RARE_COMMITS), protocol.sidecar(&[]));
+    let mut old = first.attach(subscribe.clone());
+    let held = old.hold(20);
+
+    let mut new = second.attach(subscribe);
+    let [moving] = old.await_revoking()[..] else { panic!("both partitions are moving") };
+    let staying = 1 - moving;
+    old.ack(batch_of(staying, &held));
+    old.settle([ack(batch_of(moving, &held)).only(0..9)]);
+    topic.fill(30);
+
+    assert_eq!(offsets_of(staying, &old.consume(30)), range(10..40));
+    new.assert_no_batch();
+    assert_eq!(old.draining(), [moving]);
+
+    old.ack(batch_of(moving, &held));
+    assert_eq!(old.await_revoked(), [moving]);
+    assert_eq!(topic.committed()[moving as usize], 10);
+    assert_eq!(offsets_of(moving, &new.consume(30)), range(10..40));
+    assert!(old.batches.is_empty(), "a batch came for the partition that was moving");
+}
+
+fn acks_out_of_order_repeat_nothing(protocol: Protocol) {
+    let topic = Topic::filled(2, 20);
+    let subscribe = topic.subscribe().unordered().endless_drain();
+    let (first, second) = (protocol.sidecar(RARE_COMMITS), protocol.sidecar(&[]));
+    let mut old = first.attach(subscribe.clone());
+    let held = old.hold(40);
+    old.settle(each_where(&held, ack, |offset| offset % 2 == 1));
+
+    let mut new = second.attach(subscribe);
+    let moving = old.await_revoking()[0];
+    let draining = || held.iter().filter(|batch| batch.partition() == moving);
+    old.settle(each_where(draining(), ack, |offset| offset % 4 == 2));
+    old.settle(each_where(draining(), release, |offset| offset % 4 == 0));
+
+    assert_eq!(sorted_offsets(&new.consume(5)), [0, 4, 8, 12, 16]);
+    eventually_eq("the commit", 20, || topic.committed()[moving as usize]);
+    new.assert_no_batch();
+}
+
+fn ack_just_before_a_revoke_is_committed_before_the_release(protocol: Protocol) {
+    let topic = Topic::filled(2, 10);
+    let subscribe = topic.subscribe().batches_of(10).endless_drain();
+    let (first, second) = (protocol.sidecar(RARE_COMMITS), protocol.sidecar(&[]));
+    let mut old = first.attach(subscribe.clone());
+    let held = old.hold(20);
+
+    let mut new = second.attach(subscribe);
+    old.settle([ack(&held[0]), ack(&held[1])]);
+
+    let moved = old.await_revoked()[0];
+    assert_eq!(topic.committed()[moved as usize], 10);
+    topic.fill(5);
+    assert_eq!(offsets_of(moved, &new.consume(5)), range(10..15));
+}
+
+fn drain_timeout_withdraws_the_batch_and_commits_only_what_was_acked(protocol: Protocol) {
+    let topic = Topic::filled(2, 100);
+    let subscribe = topic.subscribe().batches_of(10).drain_ms(300);
+    let (first, second) = (protocol.sidecar(RARE_COMMITS), protocol.sidecar(&[]));
+    let mut old = first.attach(subscribe.clone());
+    let held = old.hold(20);
+    first.client().settle_and_commit([ack(&held[0]).only(0..3), ack(&held[1]).only(0..3)]).unwrap();
+
+    let mut new = second.attach(subscribe);
+    let moved = new.batch();
+    assert_eq!(offsets([&moved]), range(3..13));
+
+    let abandoned = batch_of(moved.partition(), &held);
+    let withdrawn = old.await_withdrawn(abandoned);
+    assert!(withdrawn.batches.len() == 1 && withdrawn.reason.contains("drain timeout"), "{withdrawn:?}");
+    old.ack(abandoned);
+    old.await_stale(&abandoned.id);
+    old.finish().unwrap();
+    throughout(QUIET, || assert_eq!(topic.committed(), [3, 3]));
+}
+
+fn record_that_waits_for_its_retry_goes_to_the_next_owner(protocol: Protocol) {
+    let topic = Topic::new(2);
+    topic.write(
+        (0..2).flat_map(|partition| ["a", "b", "c", "b"].map(|key| Entry::of("").key(key).partition(partition))),
+    );
+    let subscribe = topic.subscribe().by_key().endless_backoff().endless_drain();
+    let (first, second) = (protocol.sidecar(RARE_COMMITS), protocol.sidecar(&[]));
+    let mut old = first.attach(subscribe.clone());
+    let held = old.hold(6);
+    old.settle(each_where(&held, retry, |offset| offset == 1));
+    old.settle(each_where(&held, ack, |offset| offset != 1));
+
+    let mut new = second.attach(subscribe);
+
+    let batches = new.consume(2);
+    assert_eq!(offsets(&batches), [1, 3]);
+    let mut expected = [1, 1];
+    expected[batches[0].partition() as usize] = 4;
+    old.finish().unwrap();
+    topic.await_committed(&expected);
+}
+
+fn commit_that_meets_rebalance_in_progress_is_retried(protocol: Protocol) {
+    let mock = Mock::partitioned(2, 20);
+    let topic = &mock.topic;
+    let mut flags = protocol.flags();
+    if protocol == Protocol::Classic {
+        // Each round of the mock's classic rebalance takes nearly this long.
+        flags.extend(["-X", "session.timeout.ms=4000"]);
+    }
+    let [first, second] = [(); 2].map(|()| Sidecar::on(&mock.cluster.bootstrap_servers(), &flags));
+    let subscribe = topic.subscribe().batches_of(10).endless_drain();
+    let mut old = first.attach(subscribe.clone());
+    let held = old.hold(20);
+    let mut new = second.attach(subscribe);
+    let moving = old.await_revoking()[0];
+    let failures = || first.metric("outrigger_commits_total", &[("outcome", "failed")]).unwrap_or(0.0);
+    let failed_before = failures();
+
+    let errors = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS; 4];
+    mock.cluster.request_errors(RDKafkaApiKey::OffsetCommit, &errors);
+    old.ack(batch_of(moving, &held));
+
+    assert_eq!(offsets_of(moving, &new.consume(10)), range(10..20));
+    assert!(failures() > failed_before, "no commit met the error");
+    old.ack(batch_of(1 - moving, &held));
+    assert_eq!(offsets_of(1 - moving, &old.consume(10)), range(10..20));
+    topic.await_committed(&[20, 20]);
+}

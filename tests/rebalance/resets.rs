@@ -1,0 +1,203 @@
+//! A partition's position is no longer in its log, or an operator has moved it.
+
+use std::fs::{self, File};
+
+use tempfile::{NamedTempFile, TempDir};
+
+use super::{Protocol, assert_says};
+use crate::support::*;
+
+under_both_protocols!(operators_reset_is_followed_and_announced);
+
+const STOP: &[&str] = &["--on-out-of-range", "stop"];
+
+#[track_caller]
+fn await_reset(stream: &mut Stream, topic: &Topic, partition: i32, to: i64, passed_over: i64) {
+    let notice = stream.await_notice_about("OFFSET_RESET", &topic.name, partition);
+    assert_says(&notice, &format!("passing over {passed_over} offsets"));
+    assert_eq!(notice.offset, Some(to));
+}
+
+#[track_caller]
+fn await_stop(stream: &mut Stream, topic: &Topic, at: i64, passed_over: i64) {
+    let notice = stream.await_notice_about("OFFSET_OUT_OF_RANGE", &topic.name, 0);
+    assert_says(&notice, &format!("pass over {passed_over} offsets"));
+    assert_eq!(notice.offset, Some(at));
+}
+
+/// Leaves a commit at offset 5 with 14..16 in its checkpoint, and a log of 12..20.
+fn topic_whose_commit_retention_has_passed() -> Topic {
+    let topic = Topic::filled(1, 20);
+    let mut sidecar = Sidecar::start();
+    let mut stream = sidecar.attach(topic.subscribe().unordered());
+    let held = stream.hold(20);
+    stream.settle(each_where(&held, ack, |offset| matches!(offset, 0..5 | 14..16)));
+    stream.finish().unwrap();
+    sidecar.stop();
+    topic.delete_records_below(12);
+    topic
+}
+
+#[test]
+fn commit_that_retention_has_passed_goes_on_at_the_earliest_offset_without_its_checkpoint() {
+    let topic = topic_whose_commit_retention_has_passed();
+    let sidecar = Sidecar::start();
+
+    let mut stream = sidecar.attach(topic.subscribe().starting_latest());
+
+    await_reset(&mut stream, &topic, 0, 12, 7);
+    assert_eq!(offsets(&stream.consume(8)), range(12..20));
+    topic.await_committed(&[20]);
+    sidecar.process.await_stderr("passing over 7 offsets");
+}
+
+#[test]
+fn commit_that_retention_has_passed_stays_under_stop() {
+    let topic = topic_whose_commit_retention_has_passed();
+    let before = topic.commit();
+    let mut sidecar = Sidecar::with(STOP);
+
+    let mut stream = sidecar.attach(topic.subscribe());
+
+    await_stop(&mut stream, &topic, 5, 7);
+    stream.assert_no_batch();
+    await_stop(&mut sidecar.attach(topic.subscribe()), &topic, 5, 7);
+    sidecar.stop();
+    assert_eq!(topic.commit(), before);
+}
+
+/// The client has acked 0..3 and holds 3..5 when the log becomes 12..20.
+fn retention_overtakes(sidecar: &Sidecar, topic: &Topic) -> Stream {
+    topic.fill(5);
+    let mut stream = sidecar.attach(topic.subscribe().batches_of(10));
+    let held = stream.batch();
+    sidecar.client().settle_and_commit([ack(&held).only(0..3)]).unwrap();
+
+    // An open transaction keeps the sidecar from fetching the records before they are deleted.
+    let transaction = topic.transaction();
+    transaction.write((5..20).map(|_| Entry::of("later")));
+    topic.delete_records_below(12);
+    stream.await_withdrawn(&held);
+    transaction.commit();
+
+    stream.ack(&held);
+    stream.await_stale(&held.id);
+    stream
+}
+
+#[test]
+fn running_partition_that_retention_overtakes_goes_on_at_the_earliest_offset() {
+    let (topic, sidecar) = (Topic::new(1), Sidecar::start());
+
+    let mut stream = retention_overtakes(&sidecar, &topic);
+
+    await_reset(&mut stream, &topic, 0, 12, 9);
+    assert_eq!(offsets(&stream.consume(8)), range(12..20));
+    topic.await_committed(&[21]);
+}
+
+#[test]
+fn running_partition_that_retention_overtakes_stops_under_stop() {
+    let (topic, sidecar) = (Topic::new(1), Sidecar::with(STOP));
+
+    let mut stream = retention_overtakes(&sidecar, &topic);
+
+    await_stop(&mut stream, &topic, 3, 9);
+    stream.assert_no_batch();
+    assert_eq!(topic.committed(), [3]);
+}
+
+#[test]
+fn commit_past_the_end_goes_on_at_the_earliest_offset() {
+    let topic = Topic::filled(1, 10);
+    raw::commit(&topic, 1000, b"");
+    let sidecar = Sidecar::start();
+
+    let mut stream = sidecar.attach(topic.subscribe().starting_latest());
+
+    await_reset(&mut stream, &topic, 0, 0, 0);
+    assert_eq!(offsets(&stream.consume(10)), range(0..10));
+    topic.await_committed(&[10]);
+}
+
+#[test]
+fn commit_past_the_end_stops_only_its_partition_until_the_offset_is_mended() {
+    let topic = Topic::filled(2, 10);
+    raw::commit(&topic, 1000, b"");
+    let sidecar = Sidecar::with(&[STOP, &["--linger", "0s"]].concat());
+
+    let mut stream = sidecar.attach(topic.subscribe());
+
+    await_stop(&mut stream, &topic, 1000, 0);
+    assert_eq!(offsets_of(1, &stream.consume(10)), range(0..10));
+    stream.assert_no_batch();
+    stream.finish().unwrap();
+    assert_eq!(topic.committed(), [1000, 10]);
+
+    raw::commit(&topic, 7, b"");
+    assert_eq!(offsets_of(0, &sidecar.attach(topic.subscribe()).consume(3)), range(7..10));
+}
+
+/// Only the leader epoch shows this, since the old position is in the new log too.
+#[test]
+fn log_that_was_truncated_and_has_grown_again_is_noticed() {
+    let data = TempDir::new().unwrap();
+    let properties = [&*format!("log.dirs={}", data.path().display())];
+    let mut kafka =
+        Kafka::start(&kafka::Options { jvm_flags: kafka::QUICK_JVM, properties: &properties, ..Default::default() });
+    let topic = Topic::planned(&kafka, 1).create(&kafka, &[]);
+    let segment = data.path().join(format!("{}-0/{:020}.log", topic.name, 0));
+    topic.fill(10);
+    let surviving_bytes = fs::metadata(&segment).unwrap().len();
+    topic.fill(10);
+    let [mut going_on, mut stopping] = ["earliest", "stop"].map(|policy| {
+        // The session outlasts the outage, however slowly the broker starts.
+        let sidecar = Sidecar::on(&kafka.address(), &["--on-out-of-range", policy, "-X", "session.timeout.ms=200000"]);
+        let mut stream = sidecar.attach(subscribe(policy, &[&topic.name]));
+        stream.consume(20);
+        eventually_eq("the commit", vec![Some(20)], || kafka.committed(policy, &topic.name, 1));
+        (sidecar, stream)
+    });
+
+    // A broker that loses power loses what it had not yet written to its disk.
+    going_on.0.freeze();
+    stopping.0.freeze();
+    kafka.kill();
+    File::options().write(true).open(&segment).unwrap().set_len(surviving_bytes).unwrap();
+    kafka.restart();
+    assert_eq!(kafka.end_offsets(&topic.name, 1), [10]);
+    topic.fill(15);
+    going_on.0.thaw();
+    stopping.0.thaw();
+
+    await_reset(&mut going_on.1, &topic, 0, 0, 0);
+    assert_eq!(offsets(&going_on.1.consume(25)), range(0..25));
+    await_stop(&mut stopping.1, &topic, 20, 0);
+    stopping.1.assert_no_batch();
+}
+
+fn operators_reset_is_followed_and_announced(protocol: Protocol) {
+    let topic = Topic::filled(2, 20);
+    let sidecar = protocol.sidecar(&["--linger", "0s"]);
+    let mut before = sidecar.attach(topic.subscribe().unordered().endless_backoff());
+    let held = before.hold(40);
+    before.settle(each_where(&held, ack, |offset| matches!(offset, 0..5 | 16..18)));
+    before.settle(each_where(&held, retry, |offset| offset == 19));
+    before.finish().unwrap();
+    sidecar.process.await_stderr("left the group");
+
+    let plan = NamedTempFile::new().unwrap();
+    fs::write(&plan, format!("{0},0,15\n{0},1,2\n", topic.name)).unwrap();
+    let plan = plan.path().to_str().unwrap();
+    let reset = ["--group", &topic.group, "--reset-offsets", "--from-file", plan, "--execute"];
+    let printed = broker().tool("consumer.group.ConsumerGroupCommand", &reset);
+    assert_eq!(topic.committed(), [15, 2], "{printed}");
+    let mut after = sidecar.attach(topic.subscribe().unordered());
+
+    await_reset(&mut after, &topic, 0, 15, 10);
+    await_reset(&mut after, &topic, 1, 2, 0);
+    let batches = after.consume(5 + 18);
+    assert_eq!([offsets_of(0, &batches), offsets_of(1, &batches)], [range(15..20), range(2..20)]);
+    assert!(records(&batches).iter().all(|record| record.failed_attempts == 0), "{batches:?}");
+    topic.await_committed(&[20, 20]);
+}
