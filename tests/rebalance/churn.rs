@@ -12,9 +12,6 @@ under_both_protocols!(
     frequent_rebalances_are_announced,
 );
 
-/// Leaves the group as soon as its client finishes.
-const VISITOR: &[&str] = &["--linger", "0s"];
-
 /// For each partition, the offset that the group must deliver next, to whichever member.
 struct Progress(Vec<i64>);
 
@@ -83,7 +80,7 @@ fn every_partition_resumes_after_rebalances_in_back_pressure_drains_and_commits(
     let subscribe = topic.subscribe().batches_of(20).endless_drain();
     let mut progress = Progress(vec![0; 4]);
     let first = protocol.sidecar(&["--memory-budget", "4MiB", "--commit-interval", "1ms"]);
-    let second = protocol.sidecar(VISITOR);
+    let second = protocol.sidecar(&["--linger", "0s"]);
     let mut resident = first.attach(subscribe.clone());
 
     for round in 0..6 {
@@ -184,21 +181,22 @@ fn member_that_is_still_joining_leaves_the_group_at_sigterm(protocol: Protocol) 
 }
 
 fn frequent_rebalances_are_announced(protocol: Protocol) {
-    let topic = Topic::new(2);
-    let (first, second) = (protocol.sidecar(&[]), protocol.sidecar(VISITOR));
-    let mut resident = first.attach(topic.subscribe());
-    resident.await_owning(2);
+    let mut topic = Topic::new(1);
+    let sidecar = protocol.sidecar(&["-X", "topic.metadata.refresh.interval.ms=200"]);
+    let mut stream = sidecar.attach(topic.subscribe());
+    stream.await_owning(1);
 
-    while rebalances(&first) < 10.0 {
-        let mut visitor = second.attach(topic.subscribe());
-        visitor.await_owning(1);
-        resident.await_owning(1);
-        let early = resident.has_notice("FREQUENT_REBALANCES") && rebalances(&first) < 10.0;
-        assert!(!early, "the notice came after only {} assignments", rebalances(&first));
-        visitor.finish().unwrap();
-        resident.await_owning(2);
+    // Each new partition brings an assignment, and sooner than a member that comes and goes.
+    loop {
+        let announced = stream.has_notice("FREQUENT_REBALANCES");
+        if rebalances(&sidecar) >= 10.0 {
+            break;
+        }
+        assert!(!announced, "the notice came before the tenth assignment");
+        topic.grow_to(topic.partitions + 1);
+        stream.await_owning(topic.partitions as usize);
     }
 
-    assert_says(&resident.await_notice("FREQUENT_REBALANCES"), &topic.group);
-    first.process.await_stderr("FREQUENT_REBALANCES");
+    assert_says(&stream.await_notice("FREQUENT_REBALANCES"), &topic.group);
+    sidecar.process.await_stderr("FREQUENT_REBALANCES");
 }
