@@ -45,7 +45,7 @@ fn sigterm_stores_the_acks_that_come_while_it_drains() {
 fn sigkill_repeats_only_what_the_last_commit_did_not_cover() {
     let topic = Topic::filled(1, 100);
     // As a static member, the second sidecar need not wait for the session of the first to end.
-    let flags = ["--commit-interval", "1m", "-X", "group.instance.id=only"];
+    let flags = ["--commit-interval", "1m", "--instance-id", "only"];
     let mut sidecar = Sidecar::with(&flags);
     let mut stream = sidecar.attach(topic.subscribe().by_key());
     let (held, client) = (stream.hold(100), sidecar.client());

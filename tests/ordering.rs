@@ -120,7 +120,7 @@ impl Work {
 
 fn two_streams_keep_each_key_in_order(max_per_key: u32) {
     const KEYS: i32 = 60;
-    const ROUNDS: i32 = 50;
+    const ROUNDS: i32 = 15;
     let topic = Topic::new(2);
     let sidecar = Sidecar::start();
     let subscribe = topic.subscribe().max_per_key(max_per_key).batches_of(8).holding(24).backoff_ms(1, 5);

@@ -187,7 +187,11 @@ fn highly_compressed_backlog_that_nobody_acks_does_not_stay_unpacked() {
     eventually("the queues to be given up", || is_small().then_some(()));
     throughout(Duration::from_secs(1), || assert!(is_small()));
     held.iter().for_each(|batch| stream.ack(batch));
-    let rest = stream.consume(120_000);
+    let mut rest = Vec::new();
+    while rest.iter().map(|batch: &Batch| batch.records.len()).sum::<usize>() < 120_000 {
+        rest.push(stream.batch());
+        stream.ack(rest.last().unwrap());
+    }
     for partition in 0..PARTITIONS {
         let offsets = offsets_of(partition, &rest);
         assert_eq!(offsets, range(1..1 + offsets.len() as i64));

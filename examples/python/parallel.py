@@ -47,6 +47,7 @@ async def stream(channel: grpc.aio.Channel, subscribe: pb.Subscribe, handle: Han
     finally:
         for task in running:
             task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)  # Their keys are about to come again.
 
 
 async def consume(address: str, group: str, topics: list[str], handle: Handler, concurrency: int) -> None:
@@ -68,7 +69,7 @@ async def consume(address: str, group: str, topics: list[str], handle: Handler, 
 async def show(record: pb.Record) -> None:
     """Your work goes here. It can run twice for one record; if it raises, the record is retried."""
     await asyncio.sleep(0.1)
-    print(record.key.decode(), record.offset, record.value.decode(), flush=True)
+    print(record.key.decode(errors="replace"), record.offset, record.value.decode(errors="replace"), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 //! What has happened to a record that came back. Records that go through at the first try have no entry.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use crate::model::Tries;
 
@@ -16,7 +16,6 @@ pub struct Attempts {
     /// Streams that broke, and deadlines that passed, while it was held, since a client last gave a verdict on it.
     pub breaks: u8,
     pub timeouts: u8,
-    pub reason: Option<Arc<str>>,
 }
 
 /// How a record must travel so that the next mishap can be blamed on it, or not.

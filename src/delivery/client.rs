@@ -71,9 +71,9 @@ pub enum Presence {
     Attached,
     /// A Pull that was answered. Its batches live until they are settled or their deadline passes.
     Away,
-    /// Its stream broke, while it held this many records.
+    /// Its stream broke. `alone`: while it held one record, and no other could be the cause.
     Broken {
-        held: usize,
+        alone: bool,
     },
 }
 

@@ -8,6 +8,33 @@ use super::{
 };
 use crate::model::Record;
 
+/// A number of bytes on the wire, without and with `text`, which can more than double a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reach([usize; 2]);
+
+impl Reach {
+    pub fn needed_by(record: &Record<'_>) -> Self {
+        Self([false, true].map(|text| record.wire_size(text)))
+    }
+
+    pub fn of(self, text: bool) -> usize {
+        self.0[usize::from(text)]
+    }
+
+    pub fn with(mut self, text: bool, bytes: usize) -> Self {
+        self.0[usize::from(text)] = self.of(text).max(bytes);
+        self
+    }
+
+    pub fn less(self, bytes: usize) -> Self {
+        Self(self.0.map(|reach| reach.saturating_sub(bytes)))
+    }
+
+    pub fn covers(self, needed: Self) -> bool {
+        [false, true].into_iter().any(|text| needed.of(text) <= self.of(text))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
     pub records: usize,
@@ -30,8 +57,8 @@ pub struct Room {
 pub enum Refusal {
     /// Not in this batch.
     Full,
-    /// Not to this client: it needs a response with this much room.
-    TooLarge(usize),
+    /// Not to this client.
+    TooLarge(Reach),
 }
 
 pub struct Draft {
@@ -63,7 +90,7 @@ impl Draft {
         }
         let (size, wire_size) = (record.size(), record.wire_size(self.room.text));
         if wire_size > self.room.largest_record {
-            return Err(Refusal::TooLarge(wire_size));
+            return Err(Refusal::TooLarge(Reach::needed_by(&record)));
         }
         let alone = self.held.is_empty();
         if size > self.room.window_bytes && !(alone && self.room.idle)

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use super::{
     ClientId, Delivery, Timer,
     attempts::Isolation,
-    draft::{Draft, Room},
+    draft::{Draft, Reach, Room},
     lease::Lease,
-    partition::Partition,
     policy::Ordering,
 };
 use crate::model::{Batch, LeaseId, PartitionId};
@@ -28,10 +27,6 @@ fn has_priority(waited: Duration) -> bool {
     waited.as_secs().is_multiple_of(10)
 }
 
-fn largest_record(partition: &Partition, message_bytes: usize) -> usize {
-    message_bytes.saturating_sub(Batch::framing(partition.name()))
-}
-
 impl Delivery {
     /// Lists the partition if it has records to hand out, and if it wants more.
     pub(super) fn touch(&mut self, id: PartitionId) {
@@ -44,7 +39,7 @@ impl Delivery {
         if !partition.listed
             && partition.may_send()
             && holder.is_none_or(|holder| partition.leases.len() < holder.terms.window.batches_per_partition())
-            && partition.lanes.available(&partition.ledger, largest_record(partition, self.max_message_bytes)) > 0
+            && partition.lanes.available(&partition.ledger, self.reach.less(Batch::framing(partition.name()))) > 0
         {
             partition.listed = true;
             self.ready.push_back(id);
@@ -119,8 +114,10 @@ impl Delivery {
                 .sole_holder()
                 .is_none_or(|holder| holder == id && partition.leases.len() < window.batches_per_partition());
             if ours && partition.may_send() {
-                let largest_record = largest_record(partition, window.message_bytes());
-                let available = partition.lanes.available(&partition.ledger, largest_record);
+                let largest_record = window.message_bytes().saturating_sub(Batch::framing(partition.name()));
+                let available = partition
+                    .lanes
+                    .available(&partition.ledger, Reach::default().with(client.terms.text, largest_record));
                 let fair = free.min(portion).min(if splits == 1 { usize::MAX } else { available.div_ceil(splits) });
                 let idle = client.leases.is_empty();
                 let room = Room {
@@ -131,7 +128,8 @@ impl Delivery {
                     first: batches.is_empty(),
                     idle,
                     // A client that never empties must not keep a suspect waiting for ever.
-                    isolated: idle || client.clearing_until.is_some_and(|until| now >= until),
+                    isolated: idle && self.isolated.is_none()
+                        || client.clearing_until.is_some_and(|until| now >= until),
                     text: client.terms.text,
                 };
                 let mut draft = Draft::new(room, available);
@@ -164,7 +162,7 @@ impl Delivery {
         let client = self.clients.get_mut(&id).expect("it is being served");
         if draft.needs_idle_stream {
             client.clearing_until.get_or_insert(now + self.policy.drain_timeout);
-        } else if draft.room.isolated {
+        } else if draft.room.idle {
             client.clearing_until = None;
         }
     }
@@ -187,7 +185,9 @@ impl Delivery {
         client.held_records += out;
         client.leases.insert(id);
         client.last_sent = Some(now);
-        client.exclusive = (isolation == Isolation::OwnStream && room.idle).then_some(id);
+        if isolation == Isolation::OwnStream && room.idle && self.isolated.is_none() {
+            (client.exclusive, self.isolated) = (Some(id), Some(id));
+        }
         partition.held += out;
         partition.tally.delivered += out as u64;
         partition.leases.insert(id);

@@ -18,8 +18,8 @@ use slab::Slab;
 
 use super::{
     ClientId,
-    attempts::AttemptLog,
-    draft::{Draft, Refusal},
+    attempts::{AttemptLog, Isolation},
+    draft::{Draft, Reach, Refusal},
     ledger::{Ledger, Slot},
     policy::Ordering,
 };
@@ -51,8 +51,10 @@ pub struct Lanes {
     by_key: HashMap<u64, LaneId>,
     hasher: FixedState,
     ready: VecDeque<LaneId>,
-    /// Lanes whose next record a client could not take, by its size on the wire.
-    too_large: BTreeSet<(usize, LaneId)>,
+    /// Lanes whose next record a client could not take, by its size on the wire without and with `text`.
+    too_large: [BTreeSet<(usize, Reach, LaneId)>; 2],
+    /// Alternates, so that records which fail again and again get only every other batch.
+    retries_first: bool,
     /// The offsets of rejected records. They wait in their lanes and do not go out.
     barred: BTreeSet<i64>,
     waiting: usize,
@@ -62,6 +64,7 @@ pub struct Lanes {
 pub struct Longest {
     pub head: Slot,
     pub waiting: usize,
+    pub waiting_in_all: usize,
     /// It waits for a retry, a dead letter or a larger client, rather than for a client at work.
     pub blocked: bool,
 }
@@ -78,7 +81,8 @@ impl Lanes {
             by_key: HashMap::default(),
             hasher: FixedState::with_seed(seed),
             ready: VecDeque::new(),
-            too_large: BTreeSet::new(),
+            too_large: Default::default(),
+            retries_first: false,
             barred: BTreeSet::new(),
             waiting: 0,
         }
@@ -90,9 +94,10 @@ impl Lanes {
         lane?.holder.map(|(_, client)| client)
     }
 
-    /// About how many records could go out, to a client that can take records of `largest` bytes. Zero is exact.
-    pub fn available(&self, ledger: &Ledger, largest: usize) -> usize {
-        let large = usize::from(self.too_large.first().is_some_and(|&(size, _)| size <= largest));
+    /// About how many records could go out, to clients of this reach. Zero is exact.
+    pub fn available(&self, ledger: &Ledger, reach: Reach) -> usize {
+        let large =
+            usize::from(self.too_large.iter().flat_map(BTreeSet::first).any(|&(_, needed, _)| reach.covers(needed)));
         if self.ordering != Ordering::Partition {
             return self.ready.len() + ledger.unseen_records() + large;
         }
@@ -112,10 +117,12 @@ impl Lanes {
 
     /// Moves as many records into `draft` as it takes and order allows.
     pub fn fill(&mut self, draft: &mut Draft, holder: (LeaseId, ClientId), ledger: &mut Ledger, log: &AttemptLog) {
-        while let Some(&(size, id)) = self.too_large.first()
+        while let Some(&(size, needed, id)) = self.too_large[usize::from(draft.room.text)].first()
             && size <= draft.room.largest_record
         {
-            self.too_large.pop_first();
+            for text in [false, true] {
+                self.too_large[usize::from(text)].remove(&(needed.of(text), needed, id));
+            }
             self.lanes[id as usize].listed = false;
             self.review(id);
         }
@@ -163,6 +170,13 @@ impl Lanes {
         log: &AttemptLog,
         max_per_lane: u32,
     ) {
+        let next = self.ready.front().and_then(|&id| log.get(&self.lanes[id as usize].waiting[0].offset));
+        let is_retry =
+            next.is_some_and(|attempts| attempts.tries.failed > 0 && attempts.isolation() == Isolation::None);
+        self.retries_first ^= is_retry;
+        if is_retry && !self.retries_first {
+            self.take_unseen(draft, holder, ledger, log, max_per_lane);
+        }
         while let Some(id) = self.ready.pop_front() {
             self.lanes[id as usize].listed = false;
             self.take_waiting(id, max_per_lane, draft, holder, ledger, log);
@@ -173,6 +187,17 @@ impl Lanes {
                 return;
             }
         }
+        self.take_unseen(draft, holder, ledger, log, max_per_lane);
+    }
+
+    fn take_unseen(
+        &mut self,
+        draft: &mut Draft,
+        holder: (LeaseId, ClientId),
+        ledger: &mut Ledger,
+        log: &AttemptLog,
+        max_per_lane: u32,
+    ) {
         while let Some((slot, record)) = ledger.next_unseen().filter(|_| !draft.is_full()) {
             let key = record.key.filter(|_| self.ordering != Ordering::None).map(|key| self.hasher.hash_one(key));
             if let Some(&id) = key.and_then(|key| self.by_key.get(&key)) {
@@ -236,9 +261,11 @@ impl Lanes {
         self.waiting += 1;
     }
 
-    fn set_aside(&mut self, id: LaneId, size: usize) {
+    fn set_aside(&mut self, id: LaneId, needed: Reach) {
         self.lanes[id as usize].listed = true;
-        self.too_large.insert((size, id));
+        for text in [false, true] {
+            self.too_large[usize::from(text)].insert((needed.of(text), needed, id));
+        }
     }
 
     /// Lists the lane if it has come free, and removes it if it is spent.
@@ -279,7 +306,7 @@ impl Lanes {
         assert!(lane.waiting.front().is_none_or(|head| head.offset > slot.offset), "a lane lost its order");
         if std::mem::take(&mut lane.listed) {
             // Only the lane of a partition can be set aside while it has records out, and this one goes first.
-            self.too_large.clear();
+            self.too_large = Default::default();
         }
         lane.waiting.push_front(slot);
         lane.resting = true;
@@ -320,15 +347,23 @@ impl Lanes {
     }
 
     /// The largest record that a client could not take, and its size on the wire.
-    pub fn largest_set_aside(&self) -> Option<(Slot, usize)> {
-        self.too_large.last().map(|&(size, id)| (self.lanes[id as usize].waiting[0], size))
+    pub fn largest_set_aside(&self) -> Option<(Slot, Reach)> {
+        self.too_large[0].last().map(|&(_, needed, id)| (self.lanes[id as usize].waiting[0], needed))
     }
 
     /// Looks at every lane, so it serves to explain a stall and not to hand out work.
     pub fn longest(&self) -> Option<Longest> {
-        let blocked = |lane: &Lane| !self.is_open(lane) || lane.listed && !self.too_large.is_empty();
+        if self.waiting == 0 {
+            return None;
+        }
+        let blocked = |lane: &Lane| !self.is_open(lane) || lane.listed && !self.too_large[0].is_empty();
         let (_, lane) = self.lanes.iter().max_by_key(|(_, lane)| (lane.waiting.len(), blocked(lane)))?;
-        Some(Longest { head: *lane.waiting.front()?, waiting: lane.waiting.len(), blocked: blocked(lane) })
+        Some(Longest {
+            head: *lane.waiting.front()?,
+            waiting: lane.waiting.len(),
+            waiting_in_all: self.waiting,
+            blocked: blocked(lane),
+        })
     }
 
     pub fn bytes(&self) -> usize {

@@ -44,6 +44,7 @@ pub use settle::{NeverHeld, Offsets, Outcome, Settlement, Stale};
 use self::{
     client::{Client, Presence},
     commit::Commits,
+    draft::Reach,
     lanes::LaneId,
     lease::Lease,
     partition::Partition,
@@ -54,6 +55,8 @@ use crate::model::{Chunk, LeaseId, Notice, PartitionId, Position};
 
 /// A broken stream keeps its ordered lanes this long, in case its handlers are still running.
 const BREAK_GRACE: Duration = Duration::from_secs(2);
+/// With no order to keep, only long enough to see whether other streams broke with it.
+const UNORDERED_BREAK_GRACE: Duration = Duration::from_millis(100);
 /// How often memory is compacted, conditions are looked at, and clients that wait only for time get their turn.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -112,8 +115,10 @@ pub struct Delivery {
     history: History,
     /// The counts of partitions that have gone, until `take_tallies`.
     parting_tallies: BTreeMap<Arc<str>, Tally>,
-    /// The largest response that any attached client can receive.
-    max_message_bytes: usize,
+    /// The most that attached clients can receive.
+    reach: Reach,
+    /// The suspect that has a stream to itself. There is one at a time, since streams may share a process.
+    isolated: Option<LeaseId>,
     last_id: u64,
     rng: fastrand::Rng,
 }
@@ -135,7 +140,8 @@ impl Delivery {
             commits: Commits::new(timing, now),
             history: History::default(),
             parting_tallies: BTreeMap::new(),
-            max_message_bytes: 0,
+            reach: Reach::default(),
+            isolated: None,
             last_id: 0,
             rng: fastrand::Rng::with_seed(seed),
         }
@@ -160,7 +166,7 @@ impl Delivery {
         let window = terms.window.with_defaults(self.policy.ordering);
         self.clients.insert(id, Client::new(Terms { window, ..terms }));
         self.offer_turn(id);
-        if window.message_bytes() > self.max_message_bytes {
+        if window.message_bytes() > self.reach.of(terms.text) {
             self.terms_changed();
         }
         id
@@ -178,7 +184,8 @@ impl Delivery {
     /// Records that no client could take before may now have one.
     fn terms_changed(&mut self) {
         let attached = self.clients.values().filter(|client| client.presence == Presence::Attached);
-        self.max_message_bytes = attached.map(|client| client.terms.window.message_bytes()).max().unwrap_or(0);
+        self.reach = attached
+            .fold(Reach::default(), |reach, client| reach.with(client.terms.text, client.terms.window.message_bytes()));
         for id in self.partitions.keys().copied().collect::<Vec<_>>() {
             self.touch(id);
         }
@@ -195,15 +202,18 @@ impl Delivery {
     pub fn detach(&mut self, id: ClientId, departure: Departure, now: Instant) {
         let Some(client) = self.clients.get_mut(&id) else { return };
         client.presence = match departure {
-            Departure::Broken => Presence::Broken { held: client.held_records },
+            Departure::Broken => Presence::Broken { alone: client.held_records == 1 },
             Departure::Finished | Departure::Answered => Presence::Away,
         };
         let leases = client.leases.clone();
-        let was_largest = client.terms.window.message_bytes() == self.max_message_bytes;
+        let was_largest = client.terms.window.message_bytes() == self.reach.of(client.terms.text);
         if leases.is_empty() {
             self.clients.remove(&id);
         }
-        let grace = if self.policy.ordering == Ordering::None { Duration::ZERO } else { BREAK_GRACE };
+        if departure == Departure::Broken && !leases.is_empty() {
+            self.share_blame();
+        }
+        let grace = if self.policy.ordering == Ordering::None { UNORDERED_BREAK_GRACE } else { BREAK_GRACE };
         for lease in leases {
             match departure {
                 Departure::Finished => self.take_back(lease, Cause::Recalled, now),
@@ -213,6 +223,17 @@ impl Delivery {
         }
         if was_largest {
             self.terms_changed();
+        }
+    }
+
+    /// Streams that break together may be of one process, which any of their records may have killed. Only a suspect
+    /// that had a stream to itself still stands out.
+    fn share_blame(&mut self) {
+        let broken = |client: &&mut Client| matches!(client.presence, Presence::Broken { .. });
+        if self.clients.values_mut().filter(broken).count() > 1 {
+            for client in self.clients.values_mut().filter(broken) {
+                client.presence = Presence::Broken { alone: client.exclusive.is_some() };
+            }
         }
     }
 

@@ -94,6 +94,7 @@ impl Delivery {
             phase: Phase::Flowing,
             lanes: Lanes::new(self.policy.ordering, self.rng.u64(..)),
             rejected: BTreeMap::new(),
+            reason_bytes: 0,
             writing: 0,
             leases: BTreeSet::new(),
             held: 0,

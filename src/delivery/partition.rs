@@ -63,6 +63,7 @@ pub struct Partition {
     pub lanes: Lanes,
     pub attempts: AttemptLog,
     pub rejected: BTreeMap<i64, Rejected>,
+    pub reason_bytes: usize,
     /// Dead letters that the broker has yet to answer.
     pub writing: usize,
     pub leases: BTreeSet<LeaseId>,
@@ -97,8 +98,11 @@ impl Partition {
 
     /// What it counts toward the memory budget.
     pub fn bytes(&self) -> usize {
-        // A tree entry with room to grow. Reasons are shared by the records of one settlement.
+        // A tree entry with room to grow.
         const PER_ENTRY: usize = 128;
-        self.ledger.bytes() + self.lanes.bytes() + (self.attempts.len() + self.rejected.len()) * PER_ENTRY
+        self.ledger.bytes()
+            + self.lanes.bytes()
+            + self.reason_bytes
+            + (self.attempts.len() + self.rejected.len()) * PER_ENTRY
     }
 }

@@ -12,6 +12,8 @@ use crate::model::{Chunk, Code, Notice, PartitionId, Record, TopicPartition};
 /// Between tries of a dead letter. The cap is how long a lane goes on waiting after the cause is mended.
 const BACKOFF: Backoff = Backoff { initial: Duration::from_millis(500), max: Duration::from_secs(10) };
 
+/// However many wait for a topic that is missing, a partition tries no more than one in this time on average.
+const RETRY_SPACING: Duration = Duration::from_millis(1);
 /// How many of a partition's parked records get a notice each.
 const SINGLY_REPORTED: usize = 20;
 
@@ -20,6 +22,7 @@ pub struct Rejected {
     lane: LaneId,
     state: State,
     failures: u32,
+    pub reason: Arc<str>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -30,8 +33,8 @@ enum State {
 }
 
 impl Rejected {
-    pub fn new(slot: Slot, lane: LaneId) -> Self {
-        Self { slot, lane, state: State::Waiting, failures: 0 }
+    pub fn new(slot: Slot, lane: LaneId, reason: Arc<str>) -> Self {
+        Self { slot, lane, state: State::Waiting, failures: 0, reason }
     }
 }
 
@@ -54,15 +57,19 @@ impl DeadLetter {
 
 impl Delivery {
     pub(super) fn dispose_if_rejected(&mut self, id: PartitionId, offset: i64) {
-        let partition = &self.partitions[&id];
+        let partition = self.partitions.get_mut(&id).expect("the caller looked");
         if !partition.rejected.contains_key(&offset) {
             return;
         }
         if self.policy.retry.dead_letter_topic.is_some() {
             return self.queue_dead_letter(id, offset);
         }
-        // A flood of rejects must not become a flood of notices. The standing one carries the count.
-        if partition.rejected.keys().take(SINGLY_REPORTED).any(|&parked| parked == offset) {
+        // A flood of rejects must not become a flood of notices: later ones come when the count has doubled.
+        let parked = partition.rejected.len();
+        if partition.rejected.keys().take(SINGLY_REPORTED).any(|&lowest| lowest == offset)
+            || parked >= partition.reported.parked * 2
+        {
+            partition.reported.parked = parked;
             self.actions.push_back(Action::Notice(partition.parked_notice(offset)));
         }
     }
@@ -106,9 +113,9 @@ impl Delivery {
             return Some(DeadLetter {
                 topic,
                 partition: id,
-                source: partition.name().clone(),
+                source: partition.log.name.clone(),
                 attempts: attempts.tries.failed,
-                reason: attempts.reason.clone().unwrap_or_default(),
+                reason: rejected.reason.clone(),
                 chunk: chunk.clone(),
                 index,
             });
@@ -118,12 +125,14 @@ impl Delivery {
     /// The error says why the dead-letter topic did not take the record.
     pub fn dead_letter_written(&mut self, id: PartitionId, offset: i64, result: Result<(), String>, now: Instant) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
+        let waiting = partition.rejected.len() as u32;
         let rejected = partition.rejected.get_mut(&offset).expect("it stays until it is written");
         partition.writing -= 1;
         match result {
             Ok(()) => {
                 partition.lanes.remove_barred(rejected.lane, rejected.slot);
                 partition.ledger.complete(rejected.slot);
+                partition.reason_bytes -= rejected.reason.len();
                 partition.rejected.remove(&offset);
                 partition.attempts.remove(&offset);
                 partition.tally.dead_lettered += 1;
@@ -132,7 +141,7 @@ impl Delivery {
             Err(cause) => {
                 rejected.state = State::Waiting;
                 rejected.failures = rejected.failures.saturating_add(1);
-                let due = now + BACKOFF.after(rejected.failures, &mut self.rng);
+                let due = now + BACKOFF.after(rejected.failures, &mut self.rng).max(RETRY_SPACING * waiting);
                 self.timers.insert((due, Timer::DeadLetter(id, offset)));
                 let name = &partition.log.name;
                 let message =

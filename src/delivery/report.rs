@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Action, Delivery, partition::Partition};
+use super::{Action, Delivery, draft::Reach, partition::Partition};
 use crate::model::{Batch, Code, Notice, PartitionId, TopicPartition};
 
 /// A busy key can fill the budget and drain it over and over. That is worth saying, but not each time.
@@ -54,6 +54,7 @@ pub struct PartitionReport<'a> {
 #[derive(Default)]
 pub struct Reported {
     too_large: Option<i64>,
+    pub parked: usize,
     pub dead_letter: Option<Notice>,
     budget: Option<BudgetReport>,
 }
@@ -78,14 +79,16 @@ impl Partition {
             "the record at offset {offset} of {name} was rejected and is parked{others}: it holds up its lane and the \
              commit; set retry.dead_letter_topic to move it out of the way"
         );
-        let reason = self.attempts[&offset].reason.as_deref().filter(|reason| !reason.is_empty());
+        let reason = Some(&self.rejected[&offset].reason).filter(|reason| !reason.is_empty());
         let private = reason.map(|reason| format!("; the reason given was {reason:?}")).unwrap_or_default();
         Notice::new(Code::RecordParked, message).record(name, offset).private(private)
     }
 
-    fn too_large_notice(&self, max_message_bytes: usize) -> Option<Notice> {
-        let (slot, size) = self.lanes.largest_set_aside()?;
-        (size + Batch::framing(self.name()) > max_message_bytes)
+    fn too_large_notice(&self, reach: Reach) -> Option<Notice> {
+        let (slot, needed) = self.lanes.largest_set_aside()?;
+        // If all that ask want text, it is that size which they need.
+        let size = needed.of(reach.of(false) == 0);
+        (!reach.less(Batch::framing(self.name())).covers(needed))
             .then(|| Notice::too_large(self.name(), slot.offset, size))
     }
 
@@ -94,9 +97,9 @@ impl Partition {
         let (name, offset) = (self.name(), longest.head.offset);
         let state = if longest.blocked { "is held up by a failure" } else { "comes faster than it is worked off" };
         let message = format!(
-            "{name} has used its share of --memory-budget and is read only as room comes free: {} records wait in the \
-             lane of the record at offset {offset}, whose key {state}",
-            longest.waiting
+            "{name} has used its share of --memory-budget and is read only as room comes free: of {} records that \
+             wait, {} are in the lane of the record at offset {offset}, whose key {state}",
+            longest.waiting_in_all, longest.waiting
         );
         let key = match self.ledger.record(longest.head).key {
             Some(key) => format!("; the key is {:?}", String::from_utf8_lossy(&key[..key.len().min(SHOWN_KEY_BYTES)])),
@@ -111,7 +114,7 @@ impl Delivery {
         let partition = self.partitions.get_mut(&id).expect("it is being served");
         let offset = partition.lanes.largest_set_aside().map(|(slot, _)| slot.offset);
         if offset != partition.reported.too_large {
-            let notice = partition.too_large_notice(self.max_message_bytes);
+            let notice = partition.too_large_notice(self.reach);
             partition.reported.too_large = offset.filter(|_| notice.is_some());
             self.actions.extend(notice.map(Action::Notice));
         }
@@ -147,7 +150,7 @@ impl Delivery {
         for partition in self.partitions.values() {
             let parked = partition.rejected.keys().next().filter(|_| parks);
             notices.extend(parked.map(|&offset| partition.parked_notice(offset)));
-            notices.extend(partition.too_large_notice(self.max_message_bytes));
+            notices.extend(partition.too_large_notice(self.reach));
             notices.extend(partition.reported.dead_letter.clone());
             notices.extend(partition.reported.budget.iter().filter(|report| report.holds).map(|r| r.notice.clone()));
         }

@@ -277,7 +277,10 @@ impl Delivery {
                 (&mut tally.withdrawn, blamed.then(|| "the stream broke while it held only this record".into()))
             }
             Cause::TimedOut { blamed } => {
-                attempts.timeouts = attempts.timeouts.saturating_add(1);
+                // A record that a client outlived for a whole deadline does not kill it. If it kept its claim to a
+                // stream of its own, one that hangs would stop all other lanes for a deadline at each attempt.
+                attempts.timeouts =
+                    attempts.timeouts.saturating_add(std::mem::take(&mut attempts.breaks)).saturating_add(1);
                 (&mut tally.withdrawn, blamed.then(|| "the ack deadline passed".into()))
             }
         };
@@ -285,7 +288,7 @@ impl Delivery {
 
         if let Some(reason) = failure {
             attempts.tries.failed = attempts.tries.failed.saturating_add(1);
-            attempts.reason = Some(reason);
+
             let retry = &self.policy.retry;
             let spent = retry.max_attempts > 0 && attempts.tries.failed >= retry.max_attempts;
             if let Cause::Retry { .. } | Cause::Reject { .. } = cause {
@@ -294,7 +297,8 @@ impl Delivery {
             }
             if spent || matches!(cause, Cause::Reject { .. }) {
                 partition.lanes.bar(slot);
-                partition.rejected.insert(slot.offset, Rejected::new(slot, lane));
+                partition.reason_bytes += reason.len();
+                partition.rejected.insert(slot.offset, Rejected::new(slot, lane, reason));
             } else {
                 let delay = match cause {
                     Cause::Retry { delay: Some(delay), .. } => delay,
@@ -319,6 +323,7 @@ impl Delivery {
             let client = self.clients.get_mut(&client_id).expect("a client outlives its leases");
             client.leases.remove(&id);
             client.exclusive.take_if(|exclusive| *exclusive == id);
+            self.isolated.take_if(|isolated| *isolated == id);
             if client.presence != Presence::Attached && client.leases.is_empty() {
                 self.clients.remove(&client_id);
             }
@@ -352,8 +357,8 @@ impl Delivery {
             return;
         }
         let client = self.clients.get_mut(&lease.client).expect("a client outlives its leases");
-        let cause = if let Presence::Broken { held } = client.presence {
-            Cause::Broken { blamed: held == 1 }
+        let cause = if let Presence::Broken { alone } = client.presence {
+            Cause::Broken { blamed: alone }
         } else {
             // A client that hangs on one batch lets all those behind it time out too. So a lone record is blamed only
             // if the client went on to later batches, or if it was first in line.

@@ -254,10 +254,22 @@ impl Member {
 
     /// Ends when the coordinator has heard of it, which it may never do.
     pub async fn leave(mut self) {
-        // Closing waits for the answer to every rebalance that has reached us.
-        self.release();
-        while self.reopen_at.is_none() && self.poll(Instant::now()).is_some() {
+        // A cooperative member that closes with no partitions sends no LeaveGroup, and the group then waits for its
+        // session to time out. Unsubscribing does send one, as soon as any join that is under way has ended.
+        let unsubscribes = self.cluster.instance_id.is_none() && self.cluster.protocol == GroupProtocol::Classic;
+        if unsubscribes {
+            self.subscribe(Vec::new());
+        }
+        loop {
+            // Closing waits for the answer to every rebalance that has reached us.
             self.release();
+            while self.handle.is_some() && self.poll(Instant::now()).is_some() {
+                self.release();
+            }
+            if !(unsubscribes && self.handle.as_ref().is_some_and(Handle::is_subscribed)) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
         if let Some(handle) = self.handle.take() {
             handle.close().await;

@@ -201,6 +201,10 @@ impl Handle {
         Ok(self.consumer().subscribe(topics)?)
     }
 
+    pub fn is_subscribed(&self) -> bool {
+        self.consumer().subscription().is_ok_and(|topics| topics.count() > 0)
+    }
+
     pub fn accept(&self, partitions: &[TopicPartition]) {
         accept(self.consumer(), partitions);
     }

@@ -152,6 +152,9 @@ impl Assignment {
             };
             parts.notices.clear_partition(&name);
             let (position, topic_id) = (start.position, start.log.topic_id);
+            if restart.is_none() && obsolete.is_some() {
+                recreated.insert(name.topic.clone());
+            }
             let restart = restart.take().or(obsolete.map(|reached| Restart { out_of_range: None, reached }));
             owned.topic_id = topic_id;
             match restart {

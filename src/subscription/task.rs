@@ -21,7 +21,10 @@ use super::{
     notices::Notices,
     outbox,
 };
-use crate::delivery::{Action, ClientId, CommitTiming, Delivery, History, NeverHeld, Settlement, Terms};
+use crate::{
+    delivery::{Action, ClientId, CommitTiming, Delivery, History, NeverHeld, Settlement, Terms},
+    model::Code,
+};
 
 /// Commands that may wait for the task. Beyond them a stream is no longer read, which pushes back on its client.
 pub const COMMAND_QUEUE: usize = 1024;
@@ -30,6 +33,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 const PULL_LINGER: Duration = Duration::from_secs(60);
 /// If the coordinator has not heard of our leaving by then, it finds out when the session times out.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A classic member cannot leave in the middle of a join, which lasts as long as any member drains.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(14);
 /// The task did not run for this long, so the process may have been frozen, and replaced meanwhile. No group is likely
 /// to have a shorter session timeout, and a false alarm costs one commit.
 const FREEZE: Duration = Duration::from_secs(1);
@@ -125,7 +130,9 @@ impl Task {
             self.publish();
             self.clients = Clients::default();
             if let Some(link) = self.link.take() {
-                match timeout(LEAVE_TIMEOUT, link.leave()).await {
+                let since = self.leaving_since.filter(|_| !self.notices.holds(Code::BrokersUnreachable));
+                let patience = since.map_or(Duration::ZERO, |since| JOIN_TIMEOUT.saturating_sub(since.elapsed()));
+                match timeout(patience.max(LEAVE_TIMEOUT), link.leave()).await {
                     Ok(()) => info!("left the group"),
                     Err(_) => warn!("the coordinator did not confirm that we left the group"),
                 }

@@ -132,7 +132,7 @@ fn a_partition_that_the_broker_refuses_does_not_hold_back_the_others() {
 #[test]
 fn a_checkpoint_that_the_broker_refuses_shrinks_to_its_lowest_ranges() {
     let mut rig = Rig::new(policy(Ordering::None), 1);
-    rig.attach(Window::default());
+    rig.attach(Window { max_batch_records: Some(1000), ..Window::default() });
     rig.fetch(&".".repeat(1000));
     let batch = rig.take_one();
     rig.ack(&batch, &(1..1000).step_by(2).collect::<Vec<_>>());

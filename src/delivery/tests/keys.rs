@@ -145,3 +145,27 @@ fn records_flow_past_a_million_that_wait() {
         assert_eq!(rig.commit(), (0, vec![1_000_000..1_020_000]));
     }
 }
+
+#[test]
+fn keys_that_fail_at_once_again_and_again_leave_room_for_the_others() {
+    let mut rig = Rig::new(policy(KEYED), 1);
+    rig.attach(Window { max_records: Some(2), ..Window::default() });
+    rig.fetch("abcdefgh");
+    for _ in 0..8 {
+        let batch = rig.take_one();
+        let again = Outcome::Retry { delay: Some(secs(0.0)), reason: "".into() };
+        rig.settle(&batch, &[], if batch.offsets[0] < 2 { again } else { Outcome::Ack });
+    }
+    assert_eq!(rig.commit(), (0, vec![2..8]));
+}
+
+#[test]
+fn a_record_too_large_as_text_goes_to_a_client_that_wants_none() {
+    let mut rig = Rig::new(policy(KEYED), 1);
+    rig.core.attach(Terms { window: Window::default(), ack_deadline: secs(60.0), text: true });
+    rig.fetch_into(0, [None].into_iter(), &vec![b'x'; 3 << 20]);
+    assert!(rig.take().is_empty());
+    assert_eq!(rig.notices()[0].code, Code::RecordTooLarge);
+    let plain = rig.client();
+    assert_eq!(rig.take_one().client, plain);
+}

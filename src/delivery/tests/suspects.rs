@@ -82,3 +82,60 @@ fn batches_that_time_out_together_charge_nobody() {
         [(1, 0); 3]
     );
 }
+
+#[test]
+fn a_record_that_dies_beside_the_killer_in_another_stream_is_not_charged() {
+    let mut rig = Rig::new(strict(KEYED), 1);
+    rig.fetch("ab");
+    let mut streams = [rig.client(), rig.client()];
+    let mut acked = Vec::new();
+    for _ in 0..60 {
+        let batches = rig.take();
+        if offsets(&batches).contains(&0) {
+            streams.into_iter().for_each(|stream| rig.core.detach(stream, Departure::Broken, rig.now));
+            streams = [rig.client(), rig.client()];
+        } else {
+            batches.iter().for_each(|batch| rig.ack(batch, &[]));
+            acked.extend(batches.iter().map(|batch| (batch.offsets[0], batch.tries[0].failed)));
+        }
+        rig.wait(0.5);
+    }
+    assert_eq!(acked, [(1, 0)]);
+    assert_eq!(rig.core.poll_dead_letter().unwrap().record().offset, 0);
+}
+
+#[test]
+fn a_record_that_hangs_after_a_deploy_does_not_take_a_stream_for_itself() {
+    let mut rig = Rig::new(policy(KEYED), 1);
+    let deployed = rig.client();
+    rig.fetch("a");
+    rig.take_one();
+    rig.core.detach(deployed, Departure::Broken, rig.now);
+    rig.client();
+    for _ in 0..100 {
+        rig.wait(10.0);
+        rig.fetch("b");
+        let batches = rig.take();
+        let batch = batches.iter().find(|batch| batch.offsets != [0]).expect("the other key flows");
+        rig.ack(batch, &[*batch.offsets.last().unwrap()]);
+    }
+}
+
+#[test]
+fn suspects_wait_for_a_long_job_only_once() {
+    let mut rig = Rig::new(policy(KEYED), 1);
+    rig.fetch("abcdef");
+    for round in 0..2 {
+        rig.wait(2.0 * f64::from(round));
+        let client = rig.client();
+        rig.take_one();
+        rig.core.detach(client, Departure::Broken, rig.now);
+    }
+    rig.client();
+    rig.fetch("z");
+    assert_eq!(rig.take_one().offsets, [6]);
+    rig.wait(2.0);
+    assert!(rig.take().is_empty());
+    rig.wait(10.0);
+    assert_eq!(offsets(&rig.take()), [0, 1, 2, 3, 4, 5]);
+}

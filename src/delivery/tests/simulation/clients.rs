@@ -50,7 +50,7 @@ impl World {
         let (window, pulls) = (self.random_window(), self.rng.u8(..4) == 0);
         // Once the faults stop, a deadline leaves time for the work.
         let ack_deadline = secs(if self.rates.is_empty() { 30.0 } else { self.rng.choice([1.0, 5.0, 30.0]).unwrap() });
-        let id = self.sidecars[sidecar].core.attach(Terms { window, ack_deadline, text: false });
+        let id = self.sidecars[sidecar].core.attach(Terms { window, ack_deadline, text: self.rng.u8(..4) == 0 });
         let (number, window) = (self.number(), window.with_defaults(self.policy.ordering));
         self.clients.push(Client {
             number,
@@ -122,8 +122,8 @@ impl World {
         let mut wire_bytes = 0;
         for batch in batches {
             assert!(batch.len() <= window.max_batch_records.unwrap_or(u32::MAX) as usize);
-            wire_bytes +=
-                Batch::framing(&batch.partition) + batch.records().map(|(r, _)| r.wire_size(false)).sum::<usize>();
+            wire_bytes += Batch::framing(&batch.partition)
+                + batch.records().map(|(r, _)| r.wire_size(held.terms.text)).sum::<usize>();
             let partition = &core.partitions[&core.leases[&batch.lease.unwrap()].partition];
             match self.policy.ordering {
                 Ordering::Partition => assert!(partition.leases.len() <= window.batches_per_partition()),
