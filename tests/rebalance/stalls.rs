@@ -49,7 +49,7 @@ fn member_that_was_frozen_and_not_replaced_goes_on(protocol: Protocol) {
 
     sidecar.freeze();
     stream.ack(&held);
-    throughout(Duration::from_secs(2), || assert!(topic.committed()[0] <= 10));
+    throughout(Duration::from_secs(2), || assert_eq!(topic.committed(), [0]));
     sidecar.thaw();
 
     assert_eq!(offsets(&stream.consume(10)), range(10..20));
