@@ -42,11 +42,10 @@ const COMMON: Properties = &[
 /// `docs/architecture.md` gives the reasons for these sizes.
 const FETCH: Properties = &[
     ("isolation.level", "read_committed"),
-    ("max.partition.fetch.bytes", "262144"),
-    ("fetch.max.bytes", "1048576"),
-    ("queued.max.messages.kbytes", "512"),
-    ("queued.min.messages", "4000"),
-    ("fetch.queue.backoff.ms", "2"),
+    ("fetch.max.bytes", "4194304"),
+    ("queued.max.messages.kbytes", "1024"),
+    ("queued.min.messages", "2000"),
+    ("fetch.queue.backoff.ms", "1"),
     ("fetch.wait.max.ms", "50"),
 ];
 
@@ -127,7 +126,6 @@ impl Cluster {
     /// Properties reach librdkafka in no set order, so of two names for one thing either could win.
     fn has_alias_of(&self, key: &str) -> bool {
         const ALIASES: Properties = &[
-            ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
             ("compression.type", "compression.codec"),
             ("linger.ms", "queue.buffering.max.ms"),
             ("message.timeout.ms", "delivery.timeout.ms"),
@@ -199,10 +197,10 @@ mod tests {
 
     #[test]
     fn a_users_alias_beats_our_default() {
-        let properties = [("fetch.message.max.bytes".to_string(), "777777".to_string())].into();
-        let config = Cluster { properties, ..Cluster::default() }.fetcher("group");
-        assert_eq!(config.get("max.partition.fetch.bytes"), None);
-        assert_eq!(config.create_native_config().unwrap().get("fetch.message.max.bytes").unwrap(), "777777");
+        let properties = [("compression.codec".to_string(), "zstd".to_string())].into();
+        let config = Cluster { properties, ..Cluster::default() }.producer();
+        assert_eq!(config.get("compression.type"), None);
+        assert_eq!(config.create_native_config().unwrap().get("compression.codec").unwrap(), "zstd");
     }
 
     #[test]

@@ -25,7 +25,7 @@ use crate::model::{Chunk, ChunkBuilder, PartitionId, Position, TopicPartition};
 
 /// What the queues that nobody reads may hold together. Resting costs a repeated fetch, so this is enough for the
 /// number of partitions that most sidecars own.
-const MAX_PREFETCH_BYTES: usize = 48 << 20;
+const MAX_PREFETCH_BYTES: usize = 64 << 20;
 /// A queue that was read more lately than this is about to be read again, and does not rest.
 const UNREAD_FOR: Duration = Duration::from_millis(100);
 /// What librdkafka adds to each queued record.
