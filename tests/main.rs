@@ -3,6 +3,9 @@
 //! One binary, so that the cases share one broker. They mostly wait: run them with `scripts/test`, which installs
 //! what they need and sets many threads.
 
+// The simulation uses parts that the fault suite does not.
+#[allow(dead_code)]
+mod history;
 mod support;
 
 mod access;
@@ -11,6 +14,7 @@ mod cli;
 mod commits;
 mod dead_letters;
 mod examples;
+mod faults;
 mod limits;
 mod log_shapes;
 mod malformed;

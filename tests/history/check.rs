@@ -9,7 +9,7 @@ use std::{
 
 use super::{Batch, Cause, Client, Event, History, Outcome, Owner, Partition};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Invariant {
     /// A commit covers only records that are done.
     NoLoss,
@@ -37,9 +37,11 @@ pub struct Violation {
 pub struct Verdict {
     /// The first few.
     pub violations: Vec<Violation>,
+    /// How many there were in all.
+    pub broken: BTreeMap<Invariant, usize>,
     pub records: usize,
     pub deliveries: usize,
-    /// Deliveries of records that a client had already acked.
+    /// Deliveries of records that a client had already acked, or that were dead-lettered.
     pub repeats: BTreeMap<Cause, usize>,
 }
 
@@ -61,7 +63,9 @@ enum Lane {
 enum Fate {
     Held,
     Acked,
-    /// Retried, rejected, released, or taken back behind one that was.
+    /// Counts as acked once its dead letter is written.
+    Rejected,
+    /// Retried, released, or taken back behind one that was, or that was rejected.
     Returned,
     /// The client was told to stop, or has finished.
     Withdrawn,
@@ -91,8 +95,8 @@ struct Log {
     /// The offsets of each lane that clients hold, and in which batches.
     held: HashMap<Lane, BTreeSet<(i64, Batch)>>,
     commit: Option<(i64, Vec<Range<i64>>)>,
-    /// Below this, records that were never done are gone from the log.
-    reset_to: Option<i64>,
+    /// When the partition last started anew. That explains no repeat of what was delivered since.
+    reset_at: Option<Duration>,
 }
 
 impl Log {
@@ -141,7 +145,9 @@ pub fn check(history: &History) -> Verdict {
 
 impl Checker {
     fn object(&mut self, invariant: Invariant, detail: String) {
-        if self.verdict.violations.iter().filter(|violation| violation.invariant == invariant).count() < 5 {
+        let count = self.verdict.broken.entry(invariant).or_default();
+        *count += 1;
+        if *count <= 5 {
             self.verdict.violations.push(Violation { invariant, detail });
         }
     }
@@ -188,7 +194,7 @@ impl Checker {
             Event::Left { client, cleanly: true } => {
                 self.batches_of.remove(&client).into_iter().flatten().for_each(|batch| self.withdraw(batch));
             }
-            Event::DeadLettered { partition, offset } => self.logs.entry(partition).or_default().complete(offset),
+            Event::DeadLettered { partition, offset } => self.bury(partition, offset),
             Event::Committed { partition, offset, ref done } => self.commit(at, partition, offset, done),
             Event::Reset { partition, offset } => {
                 let log = self.logs.entry(partition).or_default();
@@ -198,7 +204,7 @@ impl Checker {
                     .collect::<Vec<_>>()
                     .into_iter()
                     .for_each(|gone| log.complete(gone));
-                (log.commit, log.reset_to) = (None, Some(offset));
+                (log.commit, log.reset_at) = (None, Some(at));
             }
             _ => {}
         }
@@ -262,7 +268,7 @@ impl Checker {
         if log.is_committed(offset) {
             return Err("came again though a commit covers it");
         }
-        if matches!(fate, Fate::Returned | Fate::Withdrawn) {
+        if matches!(fate, Fate::Rejected | Fate::Returned | Fate::Withdrawn) {
             return Ok(None);
         }
         if let Some((_, cause, _)) =
@@ -275,7 +281,7 @@ impl Checker {
         if late || self.broken.contains(&before.client) || self.is_void(previous, offset) {
             return repeat(Cause::LateAck);
         }
-        match log.reset_to {
+        match log.reset_at.filter(|&at| before.at <= at) {
             Some(_) => repeat(Cause::Reset),
             None if fate == Fate::Held => Err("came again while it was held"),
             None => Err("came again after its ack, with no cause"),
@@ -299,11 +305,12 @@ impl Checker {
     fn settle(&mut self, batch: Batch, offsets: &[i64], outcome: Outcome) {
         let Some(&Delivery { partition, client, .. }) = self.batches.get(&batch) else { return };
         for &offset in offsets {
-            let Some(lane) =
-                self.decide(batch, offset, if outcome == Outcome::Ack { Fate::Acked } else { Fate::Returned })
-            else {
-                continue;
+            let fate = match outcome {
+                Outcome::Ack => Fate::Acked,
+                Outcome::Reject => Fate::Rejected,
+                Outcome::Retry | Outcome::Release => Fate::Returned,
             };
+            let Some(lane) = self.decide(batch, offset, fate) else { continue };
             if outcome != Outcome::Ack {
                 let later: Vec<_> = self.logs[&partition].held[&lane].range((offset + 1, 0)..).copied().collect();
                 for (offset, batch) in later {
@@ -314,6 +321,16 @@ impl Checker {
             } else if !self.is_void(batch, offset) {
                 self.logs.entry(partition).or_default().complete(offset);
             }
+        }
+    }
+
+    fn bury(&mut self, partition: Partition, offset: i64) {
+        let log = self.logs.entry(partition).or_default();
+        log.complete(offset);
+        let last = log.records.get(&offset).and_then(|record| record.last);
+        let fate = last.and_then(|batch| self.batches.get_mut(&batch)?.fates.get_mut(&offset));
+        if let Some(fate @ Fate::Rejected) = fate {
+            *fate = Fate::Acked;
         }
     }
 

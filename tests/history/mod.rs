@@ -3,7 +3,7 @@
 //! The simulation and the fault suite both write this format. It holds only what a client and an independent reader
 //! of Kafka can see, so it uses nothing of the crate.
 
-mod check;
+pub mod check;
 mod planted;
 
 use std::{ops::Range, time::Duration};

@@ -119,3 +119,20 @@ fn changed_aborted_and_unowned_records_and_a_commit_that_goes_back_are_found() {
     assert_eq!(with(&[Event::Revoked { client: 1, partition: 0 }, delivered(1, 2, &[])]), [Invariant::OneOwner]);
     assert_eq!(with(&[committed(2), committed(1)]), [Invariant::CommitsAdvance]);
 }
+
+#[test]
+fn a_dead_letter_must_not_come_again() {
+    let rejected = [delivered(1, 1, &[0]), settled(1, &[0], Outcome::Reject)];
+    let again = [delivered(2, 2, &[0, 1, 2]), ack(2, &[0, 1, 2]), committed(4)];
+    assert_eq!(objections([&rejected[..], &again].concat()), []);
+    let written = [Event::DeadLettered { partition: 0, offset: 0 }];
+    assert_eq!(objections([&rejected[..], &written, &again].concat()), [Invariant::CausedRepeats]);
+}
+
+#[test]
+fn a_reset_explains_no_repeat_of_what_came_after_it() {
+    let (reset, first) = ([Event::Reset { partition: 0, offset: 0 }], [delivered(1, 1, &[0]), ack(1, &[0])]);
+    let again = [delivered(2, 2, &[0, 1, 2]), ack(2, &[0, 1, 2]), committed(4)];
+    assert_eq!(objections([&first[..], &reset, &again].concat()), []);
+    assert_eq!(objections([&reset[..], &first, &again].concat()), [Invariant::CausedRepeats]);
+}

@@ -1,4 +1,4 @@
-//! A real single-node Apache Kafka on loopback, and what an independent client sees of it.
+//! A real Apache Kafka on loopback, of one node or three, and what an independent client sees of it.
 //!
 //! The benchmark includes this file by path, so it uses nothing else of the test crate. Every function blocks, and
 //! panics with the cause when it fails.
@@ -55,6 +55,22 @@ group.consumer.assignment.interval.ms=0
 log.cleaner.dedupe.buffer.size=4194304
 ";
 
+/// What three nodes need beyond `PROPERTIES`. A dead one is replaced in 4 s, where the default is 9 s.
+const CLUSTER_PROPERTIES: &str = "\
+offsets.topic.replication.factor=3
+transaction.state.log.replication.factor=3
+transaction.state.log.min.isr=2
+min.insync.replicas=2
+broker.heartbeat.interval.ms=500
+broker.session.timeout.ms=4000
+";
+
+/// A listener whose clients are told to connect to another address, where a proxy waits.
+pub struct Detour {
+    pub listens: String,
+    pub advertises: String,
+}
+
 /// How to run a broker.
 #[derive(Default)]
 pub struct Options<'a> {
@@ -75,6 +91,7 @@ pub struct Kafka {
     plain: Port,
     sasl: Port,
     _controller: Port,
+    replicas: i32,
 }
 
 impl Kafka {
@@ -87,7 +104,42 @@ impl Kafka {
 
     /// Prepares a broker that is still down: it has an address, and `restart` brings it up.
     pub fn format(options: &Options) -> Self {
-        let (plain, sasl, controller, dir) = (Port::reserve(), Port::reserve(), Port::reserve(), Scratch::new());
+        Self::format_node(options, Port::reserve(), Port::reserve(), 1)
+    }
+
+    /// Three nodes, with the ids 1 to 3, that each hold every partition. `options` must have no SASL users.
+    pub fn start_cluster(options: &Options, detours: [Vec<Detour>; 3]) -> Vec<Self> {
+        let controllers = [(); 3].map(|()| Port::reserve());
+        let voters: Vec<_> = controllers.iter().zip(1..).map(|(port, id)| format!("{id}@{}", port.address())).collect();
+        let format = |id: i32, controller: Port, detours: Vec<Detour>| {
+            let plain = Port::reserve();
+            let mut listeners =
+                format!("listeners=PLAINTEXT://{},CONTROLLER://{}", plain.address(), controller.address());
+            let mut advertised = format!("advertised.listeners=PLAINTEXT://{}", plain.address());
+            let mut protocols = "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT".to_owned();
+            for (index, detour) in detours.iter().enumerate() {
+                listeners += &format!(",DETOUR{index}://{}", detour.listens);
+                advertised += &format!(",DETOUR{index}://{}", detour.advertises);
+                protocols += &format!(",DETOUR{index}:PLAINTEXT");
+            }
+            let identity = format!("node.id={id}\ncontroller.quorum.voters={}", voters.join(","));
+            let properties =
+                [&[CLUSTER_PROPERTIES, &identity, &listeners, &advertised, &protocols], options.properties].concat();
+            let mut node = Self::format_node(&Options { properties: &properties, ..*options }, plain, controller, 3);
+            node.restart();
+            node
+        };
+        // None is ready before the others run.
+        thread::scope(|scope| {
+            let nodes = (1..).zip(controllers).zip(detours);
+            let starting: Vec<_> =
+                nodes.map(|((id, port), detours)| scope.spawn(move || format(id, port, detours))).collect();
+            starting.into_iter().map(|node| node.join().unwrap()).collect()
+        })
+    }
+
+    fn format_node(options: &Options, plain: Port, controller: Port, replicas: i32) -> Self {
+        let (sasl, dir) = (Port::reserve(), Scratch::new());
         let mut listeners = format!("listeners=PLAINTEXT://{},CONTROLLER://{}", plain.address(), controller.address());
         let mut lines = vec![
             PROPERTIES.to_owned(),
@@ -113,7 +165,7 @@ impl Kafka {
         run_java("kafka.tools.StorageTool", &["format", "-t", CLUSTER_ID, "-c", file.to_str().unwrap()]);
 
         let jvm_flags = options.jvm_flags.iter().map(|flag| flag.to_string()).collect();
-        Self { admin: None, jvm: None, dir, jvm_flags, plain, sasl, _controller: controller }
+        Self { admin: None, jvm: None, dir, jvm_flags, plain, sasl, _controller: controller, replicas }
     }
 
     /// Starts the broker on its old ports and data, after stopping it if it runs.
@@ -181,7 +233,7 @@ impl Kafka {
 
     /// Returns once every partition has a leader that answers.
     pub fn create_topic(&self, name: &str, partitions: i32, config: &[(&str, &str)]) {
-        let mut topic = NewTopic::new(name, partitions as _, TopicReplication::Fixed(1));
+        let mut topic = NewTopic::new(name, partitions as _, TopicReplication::Fixed(self.replicas as _));
         topic.config = config.to_vec();
         let options = AdminOptions::new().request_timeout(Some(PATIENCE));
         for result in block_on(self.admin().create_topics([&topic], &options)).unwrap() {

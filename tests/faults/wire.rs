@@ -1,0 +1,110 @@
+//! The bytes of a commit: as a request, as a refusal, as Kafka stores it, and its checkpoint.
+
+use std::ops::Range;
+
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use bytes::{Buf, BufMut};
+use prost::encoding::{decode_varint, encode_varint};
+
+const OFFSET_COMMIT: i16 = 8;
+const COORDINATOR_LOAD_IN_PROGRESS: i16 = 14;
+
+fn take(bytes: &mut &[u8], length: usize) -> String {
+    String::from_utf8(bytes.copy_to_bytes(length).into()).unwrap()
+}
+
+fn string(bytes: &mut &[u8]) -> String {
+    let length = bytes.get_i16().max(0);
+    take(bytes, length as usize)
+}
+
+fn compact_length(bytes: &mut &[u8]) -> u64 {
+    decode_varint(bytes).unwrap().saturating_sub(1)
+}
+
+fn compact_string(bytes: &mut &[u8]) -> String {
+    let length = compact_length(bytes);
+    take(bytes, length as usize)
+}
+
+fn no_tags(bytes: &mut &[u8]) {
+    assert_eq!(bytes.get_u8(), 0, "a commit request has tagged fields");
+}
+
+/// The correlation id of a request, if it is a commit.
+pub fn commit_id(mut request: &[u8]) -> Option<i32> {
+    let (key, _version) = (request.get_i16(), request.get_i16());
+    (key == OFFSET_COMMIT).then(|| request.get_i32())
+}
+
+/// The answer of a coordinator that cannot take this commit yet.
+pub fn refusal(mut request: &[u8]) -> Vec<u8> {
+    let request = &mut request;
+    let (_key, version, id, _client) = (request.get_i16(), request.get_i16(), request.get_i32(), string(request));
+    assert!(matches!(version, 8 | 9), "cannot read version {version} of OffsetCommit");
+    no_tags(request);
+    let (_group, _generation) = (compact_string(request), request.get_i32());
+    let (_member, _instance) = (compact_string(request), compact_string(request));
+
+    let mut response = id.to_be_bytes().to_vec();
+    // No tagged fields, and no throttle time.
+    response.put_bytes(0, 5);
+    let topics = compact_length(request);
+    encode_varint(topics + 1, &mut response);
+    for _ in 0..topics {
+        let (name, partitions) = (compact_string(request), compact_length(request));
+        encode_varint(name.len() as u64 + 1, &mut response);
+        response.put_slice(name.as_bytes());
+        encode_varint(partitions + 1, &mut response);
+        for _ in 0..partitions {
+            response.put_i32(request.get_i32());
+            let (_offset, _epoch, _metadata) = (request.get_i64(), request.get_i32(), compact_string(request));
+            no_tags(request);
+            response.put_i16(COORDINATOR_LOAD_IN_PROGRESS);
+            response.put_u8(0);
+        }
+        no_tags(request);
+        response.put_u8(0);
+    }
+    response.put_u8(0);
+    response
+}
+
+pub struct Commit {
+    pub group: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub done: Vec<Range<i64>>,
+    /// When the coordinator took it.
+    pub timestamp_ms: i64,
+}
+
+/// Reads a record of `__consumer_offsets`. None if it is about something else.
+pub fn stored_commit(mut key: &[u8], mut value: &[u8]) -> Option<Commit> {
+    let (key, value) = (&mut key, &mut value);
+    if key.get_i16() > 1 {
+        return None;
+    }
+    let (group, _topic, partition) = (string(key), string(key), key.get_i32());
+    let (version, offset, _epoch) = (value.get_i16(), value.get_i64(), value.get_i32());
+    let metadata = match version {
+        3 => string(value),
+        4 => compact_string(value),
+        _ => panic!("cannot read version {version} of a stored commit"),
+    };
+    Some(Commit { group, partition, offset, done: done_runs(offset, &metadata), timestamp_ms: value.get_i64() })
+}
+
+/// As `docs/checkpoint.md` specifies.
+fn done_runs(mut next: i64, metadata: &str) -> Vec<Range<i64>> {
+    let Some(text) = metadata.strip_prefix("or1:") else { return Vec::new() };
+    let bytes = STANDARD_NO_PAD.decode(text).unwrap();
+    // Between the topic mark and the checksum.
+    let (mut runs, mut done) = (&bytes[4..bytes.len() - 4], Vec::new());
+    while !runs.is_empty() {
+        let start = next + decode_varint(&mut runs).unwrap() as i64;
+        next = start + decode_varint(&mut runs).unwrap() as i64;
+        done.push(start..next);
+    }
+    done
+}
