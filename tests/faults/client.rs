@@ -65,6 +65,8 @@ struct Stream {
     requests: Option<mpsc::UnboundedSender<ConsumeRequest>>,
     responses: Streaming<ConsumeResponse>,
     held: Vec<Held>,
+    /// Acks that may have crossed the withdrawal of their batch.
+    crossed: Vec<Entry>,
 }
 
 /// Keeps one stream open until the sidecar stops.
@@ -77,9 +79,18 @@ pub async fn run(host: Arc<Host>, journal: Arc<Journal>, subscribe: Subscribe, m
         let client = journal.notes().number();
         journal.notes().streams.insert(client, (host.owner, BTreeSet::new()));
         let (requests, held) = (Some(requests), Vec::new());
-        Stream { host: host.clone(), journal: journal.clone(), rng: rng.fork(), client, requests, responses, held }
-            .serve()
-            .await;
+        Stream {
+            host: host.clone(),
+            journal: journal.clone(),
+            rng: rng.fork(),
+            client,
+            requests,
+            responses,
+            held,
+            crossed: Vec::new(),
+        }
+        .serve()
+        .await;
         journal.notes().streams.remove(&client);
     }
 }
@@ -159,6 +170,7 @@ impl Stream {
         if !expected && !killed {
             self.journal.complain(format!("sidecar {} ended stream {} with {status}", self.host.owner, self.client));
         }
+        self.crossed.iter().for_each(|acks| self.journal.record(acks.clone()));
         self.leave(!killed);
     }
 
@@ -227,6 +239,7 @@ impl Stream {
     fn give_up(&mut self, id: &str) {
         let Some(batch) = self.journal.notes().batches.get(id).copied() else { return };
         self.journal.record(Entry::Withdrawn { batch });
+        self.crossed.push(Entry::Unanswered { batch, offsets: self.journal.recent_acks(batch, ACK_DEADLINE) });
         let gone: Vec<_> = self.held.extract_if(.., |held| held.batch == batch).collect();
         for forgotten in gone.iter().filter(|held| held.due.is_none()) {
             self.send(vec![self.settlement(forgotten, Outcome::Ack)]);

@@ -20,7 +20,8 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 /// Short, because several faults last until it has passed, yet beyond any stall of a busy machine.
 pub const SESSION_TIMEOUT_MS: u32 = 6000;
-pub const HEARTBEAT_MS: u32 = 500;
+/// Under KIP-848 this is also how long librdkafka waits for a heartbeat's answer.
+const HEARTBEAT_MS: u32 = 1000;
 
 pub struct Cluster {
     pub brokers: Vec<Kafka>,

@@ -19,7 +19,7 @@ use tokio::{
 
 use super::{
     client::{self, Host},
-    cluster::{HEARTBEAT_MS, SESSION_TIMEOUT_MS},
+    cluster::SESSION_TIMEOUT_MS,
     journal::Journal,
 };
 use crate::{
@@ -61,7 +61,7 @@ pub fn subscription(journal: &Journal, topic: &str, dead_letter_topic: &str, rng
 
 /// The librdkafka properties of any member. Under KIP-848 the brokers set the timers.
 pub fn timers(protocol: &str) -> Vec<(&'static str, String)> {
-    let timers = [("session.timeout.ms", SESSION_TIMEOUT_MS), ("heartbeat.interval.ms", HEARTBEAT_MS)];
+    let timers = [("session.timeout.ms", SESSION_TIMEOUT_MS), ("heartbeat.interval.ms", 500)];
     timers.into_iter().filter(|_| protocol == "classic").map(|(name, millis)| (name, millis.to_string())).collect()
 }
 

@@ -11,7 +11,7 @@ use super::{
     plan::Mischief,
 };
 use crate::{
-    history::{Batch, Client, Event, History, Owner},
+    history::{Batch, Client, Event, History, Outcome, Owner},
     support::Ordering,
 };
 
@@ -78,6 +78,16 @@ impl Journal {
 
     pub fn record(&self, event: Event) {
         self.notes().events.push((self.clock.now(), event));
+    }
+
+    /// The acks for `batch` that were sent in the last `period`.
+    pub fn recent_acks(&self, batch: Batch, period: Duration) -> Vec<i64> {
+        let (notes, since) = (self.notes(), self.clock.now().saturating_sub(period));
+        let acks = notes.events.iter().rev().take_while(|(at, _)| *at >= since).filter_map(|(_, event)| match event {
+            Event::Settled { batch: settled, offsets, outcome: Outcome::Ack } if *settled == batch => Some(offsets),
+            _ => None,
+        });
+        acks.flatten().copied().collect()
     }
 
     pub fn complain(&self, complaint: String) {

@@ -15,7 +15,7 @@ use fastrand::Rng;
 use rdkafka::{
     ClientConfig,
     error::KafkaResult,
-    message::{Header, OwnedHeaders},
+    message::Header,
     producer::{BaseProducer, BaseRecord, Producer},
 };
 
@@ -120,7 +120,7 @@ impl Writer {
             (record.key, record.payload) = (key.as_deref(), value.as_deref());
             for _ in 0..rng.u8(..4) {
                 let (key, value) = (rng.choice(["a", "b"]).unwrap(), nullable(rng, noise));
-                let headers = record.headers.take().unwrap_or_else(OwnedHeaders::new);
+                let headers = record.headers.take().unwrap_or_default();
                 record.headers = Some(headers.insert(Header { key, value: value.as_deref() }));
             }
             let _ = producer.send(record);

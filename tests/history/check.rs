@@ -123,6 +123,7 @@ struct Checker {
     broken: HashSet<Client>,
     /// Reports of staleness, less settlements. At zero or more, no settlement of the record counted.
     stale: HashMap<(Batch, i64), i32>,
+    unanswered: HashSet<(Batch, i64)>,
     excuses: Vec<(Option<Owner>, Cause, Range<Duration>)>,
 }
 
@@ -168,6 +169,9 @@ impl Checker {
             Event::Left { client, cleanly: false } => drop(self.broken.insert(client)),
             Event::Stale { batch, ref offsets } => {
                 offsets.iter().for_each(|&offset| *self.stale.entry((batch, offset)).or_default() += 1);
+            }
+            Event::Unanswered { batch, ref offsets } => {
+                self.unanswered.extend(offsets.iter().map(|&offset| (batch, offset)))
             }
             Event::Excuse { owner, cause, since } => self.excuses.push((owner, cause, since..at)),
             _ => {}
@@ -276,8 +280,8 @@ impl Checker {
         {
             return repeat(*cause);
         }
-        let late =
-            self.withdrawn.contains(&previous) && (fate == Fate::Held || self.stale.contains_key(&(previous, offset)));
+        let doubtful = self.stale.contains_key(&(previous, offset)) || self.unanswered.contains(&(previous, offset));
+        let late = self.withdrawn.contains(&previous) && (fate == Fate::Held || doubtful);
         if late || self.broken.contains(&before.client) || self.is_void(previous, offset) {
             return repeat(Cause::LateAck);
         }

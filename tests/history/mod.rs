@@ -80,6 +80,12 @@ pub enum Event {
         batch: Batch,
         offsets: Vec<i64>,
     },
+    /// Acks that were sent shortly before their batch was withdrawn, on a stream that the sidecar then ended. If they
+    /// came too late, it may have had no time to say so.
+    Unanswered {
+        batch: Batch,
+        offsets: Vec<i64>,
+    },
     Withdrawn {
         batch: Batch,
     },

@@ -136,3 +136,15 @@ fn a_reset_explains_no_repeat_of_what_came_after_it() {
     assert_eq!(objections([&first[..], &reset, &again].concat()), []);
     assert_eq!(objections([&reset[..], &first, &again].concat()), [Invariant::CausedRepeats]);
 }
+
+#[test]
+fn an_unanswered_ack_explains_a_repeat_only_if_its_batch_was_withdrawn() {
+    let with = |between: &[Event]| {
+        let again = [delivered(2, 2, &[0, 1, 2]), ack(2, &[0, 1, 2]), committed(4)];
+        objections([&[delivered(1, 1, &[0]), ack(1, &[0])], between, &again].concat())
+    };
+    let both = [Event::Withdrawn { batch: 1 }, Event::Unanswered { batch: 1, offsets: vec![0] }];
+    assert_eq!(with(&both), []);
+    assert_eq!(with(&both[..1]), [Invariant::CausedRepeats]);
+    assert_eq!(with(&both[1..]), [Invariant::CausedRepeats]);
+}
