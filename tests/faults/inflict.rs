@@ -142,7 +142,9 @@ impl Round<'_> {
         let (victim, since) = (self.cluster.leader(OFFSETS_TOPIC), self.clock.now());
         self.cluster.brokers[victim].kill();
         self.cluster.await_replicas(OFFSETS_TOPIC, 2);
+        self.tell("another broker leads");
         self.await_flow();
+        self.tell("records flow on two brokers");
         self.revive(victim);
         self.await_flow();
         self.fleet.owners().into_iter().for_each(|owner| self.excuse(owner, Cause::LostPartition, since));
@@ -156,9 +158,11 @@ impl Round<'_> {
 
     fn revive(&mut self, broker: usize) {
         self.cluster.brokers[broker].restart();
+        self.tell("the broker is back");
         for topic in [OFFSETS_TOPIC, "__transaction_state", &self.topic, &self.dead_letter_topic] {
             self.cluster.await_replicas(topic, 3);
         }
+        self.tell("its replicas are in sync");
     }
 
     /// Spoils `count` commits, few enough that the drain has time to try again. So nothing may be repeated.

@@ -132,6 +132,6 @@ impl Journal {
         }
         events.sort_by_key(|(at, _)| *at);
         let ends = (0..partitions).filter_map(|partition| Some((partition as u32, seen.end(partition)?))).collect();
-        History { events, ends }
+        History { events, ends, long_drains: true }
     }
 }

@@ -133,7 +133,12 @@ impl<'a> Round<'a> {
         }
         self.fleet.stop(&[0, 1, 2]);
         self.await_dead_letters();
-        println!("  {:.1?}: all is committed", self.clock.now());
+        self.tell("all is committed");
+    }
+
+    /// With the time as the histories give it.
+    pub fn tell(&self, news: &str) {
+        println!("  {:.1?}: {news}", self.clock.now());
     }
 
     /// A forgotten record may have gone down with its sidecar, in which case another must be forgotten.

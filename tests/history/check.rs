@@ -114,6 +114,7 @@ impl Log {
 #[derive(Default)]
 struct Checker {
     verdict: Verdict,
+    long_drains: bool,
     logs: BTreeMap<Partition, Log>,
     batches: HashMap<Batch, Delivery>,
     batches_of: HashMap<Client, Vec<Batch>>,
@@ -128,7 +129,7 @@ struct Checker {
 }
 
 pub fn check(history: &History) -> Verdict {
-    let mut checker = Checker::default();
+    let mut checker = Checker { long_drains: history.long_drains, ..Checker::default() };
     let mut events: Vec<_> = history.events.iter().collect();
     events.sort_by_key(|(at, _)| *at);
     events.iter().for_each(|(at, event)| checker.foresee(*at, event));
@@ -333,7 +334,9 @@ impl Checker {
         log.complete(offset);
         let last = log.records.get(&offset).and_then(|record| record.last);
         let fate = last.and_then(|batch| self.batches.get_mut(&batch)?.fates.get_mut(&offset));
-        if let Some(fate @ Fate::Rejected) = fate {
+        if let Some(fate @ Fate::Rejected) = fate
+            && self.long_drains
+        {
             *fate = Fate::Acked;
         }
     }

@@ -123,4 +123,6 @@ pub struct History {
     pub events: Vec<(Duration, Event)>,
     /// Where each partition's log ends, markers included.
     pub ends: Vec<(Partition, i64)>,
+    /// Drains were long enough for any dead letter to be confirmed, so a record that has one must not come again.
+    pub long_drains: bool,
 }

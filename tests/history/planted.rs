@@ -34,7 +34,7 @@ fn objections(events: Vec<Event>) -> Vec<Invariant> {
         aborted: offset == 3,
     });
     let events = produced.chain(events).enumerate().map(|(index, event)| (Duration::from_secs(index as u64), event));
-    let mut invariants: Vec<_> = check(&History { events: events.collect(), ends: vec![(0, 4)] })
+    let mut invariants: Vec<_> = check(&History { events: events.collect(), ends: vec![(0, 4)], long_drains: true })
         .violations
         .iter()
         .map(|v| v.invariant)
