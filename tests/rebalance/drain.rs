@@ -11,11 +11,11 @@ under_both_protocols!(
     ack_just_before_a_revoke_is_committed_before_the_release,
     drain_timeout_withdraws_the_batch_and_commits_only_what_was_acked,
     record_that_waits_for_its_retry_goes_to_the_next_owner,
-    commit_that_meets_rebalance_in_progress_is_retried,
 );
 
 /// Leaves it to the revoke to commit.
 const RARE_COMMITS: &[&str] = &["--commit-interval", "1h"];
+const REBALANCE_IN_PROGRESS: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS;
 
 fn partition_that_stays_flows_while_the_other_drains(protocol: Protocol) {
     let topic = Topic::filled(2, 10);
@@ -120,30 +120,48 @@ fn record_that_waits_for_its_retry_goes_to_the_next_owner(protocol: Protocol) {
     topic.await_committed(&expected);
 }
 
-fn commit_that_meets_rebalance_in_progress_is_retried(protocol: Protocol) {
+/// Acks `batch`, and returns once the commit that follows has been refused and its partition has gone.
+fn ack_into_rebalance_in_progress(mock: &Mock, sidecar: &Sidecar, stream: &mut Stream, batch: &Batch) {
+    let failures = || sidecar.metric("outrigger_commits_total", &[("outcome", "failed")]).unwrap_or(0.0);
+    let before = failures();
+    mock.cluster.request_errors(RDKafkaApiKey::OffsetCommit, &[REBALANCE_IN_PROGRESS; 4]);
+    stream.ack(batch);
+    stream.await_revoked();
+    assert!(failures() > before, "no commit met the error");
+}
+
+/// With one member, since the mock does not wait for a classic member that drains.
+#[test]
+fn classic_commit_that_meets_rebalance_in_progress_is_retried() {
+    let mock = Mock::filled(20);
+    // The mock's rebalance takes nearly as long as the session.
+    let eager = ["-X", "partition.assignment.strategy=range", "-X", "session.timeout.ms=6000"];
+    let sidecar = Sidecar::on(&mock.cluster.bootstrap_servers(), &[&Protocol::Classic.flags(), &eager[..]].concat());
+    let mut stream = sidecar.attach(mock.topic.subscribe().batches_of(10).endless_drain());
+    let held = stream.batch();
+    mock.cluster.request_errors(RDKafkaApiKey::Heartbeat, &[REBALANCE_IN_PROGRESS]);
+    stream.await_revoking();
+
+    ack_into_rebalance_in_progress(&mock, &sidecar, &mut stream, &held);
+
+    assert_eq!(offsets(&stream.consume(10)), range(10..20));
+    mock.topic.await_committed(&[20]);
+}
+
+#[test]
+fn kip_848_commit_that_meets_rebalance_in_progress_is_retried() {
     let mock = Mock::partitioned(2, 20);
-    let topic = &mock.topic;
-    let mut flags = protocol.flags();
-    if protocol == Protocol::Classic {
-        // Each round of the mock's classic rebalance takes nearly this long.
-        flags.extend(["-X", "session.timeout.ms=4000"]);
-    }
-    let [first, second] = [(); 2].map(|()| Sidecar::on(&mock.cluster.bootstrap_servers(), &flags));
-    let subscribe = topic.subscribe().batches_of(10).endless_drain();
+    let (first, second) = (mock.sidecar(), mock.sidecar());
+    let subscribe = mock.topic.subscribe().batches_of(10).endless_drain();
     let mut old = first.attach(subscribe.clone());
     let held = old.hold(20);
     let mut new = second.attach(subscribe);
     let moving = old.await_revoking()[0];
-    let failures = || first.metric("outrigger_commits_total", &[("outcome", "failed")]).unwrap_or(0.0);
-    let failed_before = failures();
 
-    let errors = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS; 4];
-    mock.cluster.request_errors(RDKafkaApiKey::OffsetCommit, &errors);
-    old.ack(batch_of(moving, &held));
+    ack_into_rebalance_in_progress(&mock, &first, &mut old, batch_of(moving, &held));
 
     assert_eq!(offsets_of(moving, &new.consume(10)), range(10..20));
-    assert!(failures() > failed_before, "no commit met the error");
     old.ack(batch_of(1 - moving, &held));
     assert_eq!(offsets_of(1 - moving, &old.consume(10)), range(10..20));
-    topic.await_committed(&[20, 20]);
+    mock.topic.await_committed(&[20, 20]);
 }
