@@ -142,7 +142,9 @@ fn commit_past_the_end_stops_only_its_partition_until_the_offset_is_mended() {
 #[test]
 fn log_that_was_truncated_and_has_grown_again_is_noticed() {
     let data = TempDir::new().unwrap();
-    let properties = [&*format!("log.dirs={}", data.path().display())];
+    let log_dirs = format!("log.dirs={}", data.path().display());
+    // A broker that crashed may come back only once its old session has ended, by default after 9 s.
+    let properties = [&*log_dirs, "broker.heartbeat.interval.ms=500", "broker.session.timeout.ms=3000"];
     let mut kafka =
         Kafka::start(&kafka::Options { jvm_flags: kafka::QUICK_JVM, properties: &properties, ..Default::default() });
     let topic = Topic::planned(&kafka, 1).create(&kafka, &[]);
