@@ -20,9 +20,25 @@ pub struct Log {
     pub topic_id: TopicId,
 }
 
+/// What is done above a committed offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Done {
+    /// In ascending order.
+    pub ranges: Vec<Range<i64>>,
+    /// No record in them has a later leader epoch, or -1 if that is not known. One that does was written after the
+    /// log was truncated, and only shares its offset with the record that was done.
+    pub leader_epoch: i32,
+}
+
+impl Default for Done {
+    fn default() -> Self {
+        Self { ranges: Vec::new(), leader_epoch: -1 }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reading {
-    Done(Vec<Range<i64>>),
+    Done(Done),
     /// The commit was made for an earlier topic of this name, so its offset means nothing either.
     EarlierTopic,
     /// Another tool wrote it, it is damaged, or it was copied from another offset, partition or cluster.
@@ -43,14 +59,15 @@ impl Log {
     }
 
     /// Writes the lowest of `done` that fit in `max_len` characters; nothing at all if not even the frame does.
-    pub fn write(&self, offset: i64, done: &[Range<i64>], max_len: usize) -> String {
+    pub fn write(&self, offset: i64, done: &Done, max_len: usize) -> String {
         let room = (max_len.saturating_sub(PREFIX.len()) * 3 / 4).saturating_sub(WORD);
         let mut body = self.topic_mark().to_vec();
+        encode_varint(u64::try_from(i64::from(done.leader_epoch) + 1).unwrap_or(0), &mut body);
         if body.len() > room {
             return String::new();
         }
         let mut next = offset;
-        for range in done {
+        for range in &done.ranges {
             let fitted = body.len();
             encode_varint((range.start - next) as u64, &mut body);
             encode_varint((range.end - range.start) as u64, &mut body);
@@ -79,14 +96,15 @@ impl Log {
         if ![self.topic_mark(), *mark].contains(&[0; WORD]) && *mark != self.topic_mark() {
             return Some(Reading::EarlierTopic);
         }
-        let mut done = Vec::new();
+        let leader_epoch = i32::try_from(i128::from(decode_varint(&mut runs).ok()?) - 1).ok()?;
+        let mut ranges = Vec::new();
         let mut next = offset;
         while !runs.is_empty() {
             let start = next.checked_add_unsigned(decode_varint(&mut runs).ok()?)?;
             next = start.checked_add_unsigned(decode_varint(&mut runs).ok().filter(|&len| len > 0)?)?;
-            done.push(start..next);
+            ranges.push(start..next);
         }
-        Some(Reading::Done(done))
+        Some(Reading::Done(Done { ranges, leader_epoch }))
     }
 }
 

@@ -161,7 +161,7 @@ impl Delivery {
             }
             // The offset and its checkpoint come from one and the same state of the ledger.
             let position = partition.ledger.commit_point();
-            let done = partition.ledger.done_ranges(checkpoint::max_ranges(commits.metadata_len));
+            let done = partition.ledger.done(checkpoint::max_ranges(commits.metadata_len));
             let metadata = partition.log.write(position.offset, &done, commits.metadata_len).into_bytes();
             partition.progress.wanted = false;
             commit.bytes += ENTRY_BYTES + partition.name().topic.len() + metadata.len();

@@ -11,6 +11,7 @@ use std::{
 
 use slab::Slab;
 
+use super::checkpoint::Done;
 use crate::model::{Chunk, Position, Record};
 
 /// Finds a record that is not done, in constant time.
@@ -67,6 +68,8 @@ pub struct Ledger {
     position: Position,
     /// What the previous owner had done at or beyond `position`.
     carried: VecDeque<Range<i64>>,
+    /// That of the last chunk, or of `carried` while there is any.
+    leader_epoch: i32,
     highest_done: i64,
     records: usize,
     bytes: usize,
@@ -74,8 +77,8 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// `done` is in ascending order, and nothing in it lies below `start`.
-    pub fn new(start: Position, done: Vec<Range<i64>>) -> Self {
+    /// Nothing in `done` lies below `start`.
+    pub fn new(start: Position, done: Done) -> Self {
         Self {
             segments: Slab::new(),
             order: BTreeMap::new(),
@@ -85,7 +88,8 @@ impl Ledger {
             unseen_bytes: 0,
             sparse: Vec::new(),
             position: start,
-            carried: done.into(),
+            carried: done.ranges.into(),
+            leader_epoch: done.leader_epoch,
             highest_done: -1,
             records: 0,
             bytes: 0,
@@ -93,10 +97,25 @@ impl Ledger {
         }
     }
 
+    /// Forgets what the previous owner had done beyond the position, and returns whether there was any.
+    pub fn drop_carried(&mut self) -> bool {
+        let any = !std::mem::take(&mut self.carried).is_empty();
+        self.version += u64::from(any);
+        any
+    }
+
+    /// Whether the chunk was written after all that the previous owner had done.
+    pub fn postdates_carried(&self, chunk: &Chunk) -> bool {
+        (0..chunk.leader_epoch).contains(&self.leader_epoch)
+    }
+
     /// Takes in fetched records, leaving out those that the previous owner had done.
     pub fn append(&mut self, chunk: Chunk) {
         assert!(chunk.offset(0) >= self.position.offset, "a fetch went backwards");
         let end = Position { offset: chunk.last_offset() + 1, leader_epoch: chunk.leader_epoch };
+        if self.carried.is_empty() {
+            self.leader_epoch = self.leader_epoch.max(chunk.leader_epoch);
+        }
         let cut = self.carried.front().is_some_and(|range| range.start < end.offset);
         let chunk = if cut { chunk.filter(|index| !self.is_carried(chunk.offset(index))) } else { Some(chunk) };
         if let Some(chunk) = chunk {
@@ -213,8 +232,12 @@ impl Ledger {
         self.order.values().map(|&id| &self.segments[id as usize])
     }
 
+    pub fn done(&self, limit: usize) -> Done {
+        Done { ranges: self.done_ranges(limit), leader_epoch: self.leader_epoch }
+    }
+
     /// The lowest `limit` ranges above the commit point in which every record is done.
-    pub fn done_ranges(&self, limit: usize) -> Vec<Range<i64>> {
+    fn done_ranges(&self, limit: usize) -> Vec<Range<i64>> {
         let mut ranges = Vec::new();
         let mut next = self.commit_point().offset;
         for segment in self.in_order() {

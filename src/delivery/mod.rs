@@ -33,7 +33,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use checkpoint::{Log, Reading};
+pub use checkpoint::{Done, Log, Reading};
 pub use client::{DEFAULT_MAX_MESSAGE_BYTES, Terms, Window};
 pub use commit::{CommitTiming, FlushId};
 pub use ownership::History;
@@ -246,10 +246,18 @@ impl Delivery {
     pub fn fetched(&mut self, id: PartitionId, chunks: Vec<Chunk>, position: Position) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
         for chunk in chunks {
+            if partition.ledger.postdates_carried(&chunk) {
+                self.actions.extend(partition.distrust_checkpoint().map(Action::Notice));
+            }
             partition.ledger.append(chunk);
         }
         partition.ledger.advance(position);
         self.touch(id);
+    }
+
+    /// The log ends at the position last given to `fetched`.
+    pub fn reached_end(&mut self, id: PartitionId) {
+        self.actions.extend(self.partitions.get_mut(&id).and_then(Partition::distrust_checkpoint).map(Action::Notice));
     }
 
     /// The next partition that wants records and did not when last asked.

@@ -72,8 +72,8 @@ impl History {
             return (AttemptLog::new(), Some(Notice::new(Code::OffsetReset, message).record(name, offset)));
         }
         let done = |offset: &i64| {
-            let next = start.done.partition_point(|range| range.end <= *offset);
-            *offset < start.position.offset || start.done.get(next).is_some_and(|range| range.contains(offset))
+            let next = start.done.ranges.partition_point(|range| range.end <= *offset);
+            *offset < start.position.offset || start.done.ranges.get(next).is_some_and(|range| range.contains(offset))
         };
         attempts.retain(|offset, _| !done(offset));
         (attempts, None)

@@ -2,14 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Range,
     time::Instant,
 };
 
 use super::{
     ClientId,
     attempts::AttemptLog,
-    checkpoint::Log,
+    checkpoint::{Done, Log},
     commit::Progress,
     lanes::Lanes,
     ledger::Ledger,
@@ -17,7 +16,7 @@ use super::{
     report::{Reported, Tally},
     sizing::MAX_BATCH_RECORDS,
 };
-use crate::model::{LeaseId, Position, TopicPartition};
+use crate::model::{Code, LeaseId, Notice, Position, TopicPartition};
 
 /// The next batch is read while this one is out. Reading further ahead would only cool the CPU's cache.
 const READ_AHEAD_BYTES: usize = 512 << 10;
@@ -28,7 +27,7 @@ pub struct Start {
     pub log: Log,
     pub position: Position,
     /// From the previous owner's checkpoint.
-    pub done: Vec<Range<i64>>,
+    pub done: Done,
     pub origin: Origin,
 }
 
@@ -84,6 +83,18 @@ pub struct Partition {
 impl Partition {
     pub fn name(&self) -> &TopicPartition {
         &self.log.name
+    }
+
+    /// The log turns out not to hold the records that the previous owner had done from here on.
+    pub fn distrust_checkpoint(&mut self) -> Option<Notice> {
+        let name = &self.log.name;
+        self.ledger.drop_carried().then(|| {
+            let message = format!(
+                "the log of {name} was truncated below records that its checkpoint lists as done; the records now at \
+                 those offsets are delivered, passing over 0 offsets"
+            );
+            Notice::new(Code::OffsetReset, message).partition(name)
+        })
     }
 
     pub fn may_send(&self) -> bool {

@@ -74,6 +74,9 @@ impl Pump {
                     notices.clear_partition(name);
                 }
                 delivery.fetched(id, read.chunks, read.position);
+                if read.at_end {
+                    delivery.reached_end(id);
+                }
                 let before = displaced.len();
                 for trouble in read.troubles {
                     match trouble {

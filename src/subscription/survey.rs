@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Selection, Spec, StartAt};
 use crate::{
-    delivery::{Log, Origin, Reading, Start},
+    delivery::{Done, Log, Origin, Reading, Start},
     kafka::{Cluster, Edge, Error, ErrorCode, Handle, Topic, Topics},
     model::{Code, Notice, Position, TopicPartition},
 };
@@ -76,7 +76,7 @@ pub fn run(
             Ok(Some(committed)) => {
                 let (done, origin) = match log.read(committed.position.offset, &committed.metadata) {
                     Reading::Done(done) => (done, Origin::Checkpoint),
-                    Reading::Foreign => (Vec::new(), Origin::Foreign),
+                    Reading::Foreign => (Done::default(), Origin::Foreign),
                     Reading::EarlierTopic => {
                         unstored.push((Edge::Earliest, question, log, Some(committed.position.offset)));
                         continue;
@@ -92,7 +92,7 @@ pub fn run(
         let names: Vec<_> = these.iter().map(|(_, question, ..)| question.name.clone()).collect();
         for ((_, question, log, obsolete), offset) in these.into_iter().zip(handle.offsets(&names, edge)) {
             let start =
-                |offset| Start { log, position: Position::at(offset), done: Vec::new(), origin: Origin::Unstored };
+                |offset| Start { log, position: Position::at(offset), done: Done::default(), origin: Origin::Unstored };
             answers.push((question, offset.map(|offset| Found { start: start(offset), obsolete })));
         }
     }

@@ -101,6 +101,7 @@ fn done_runs(mut next: i64, metadata: &str) -> Vec<Range<i64>> {
     let bytes = STANDARD_NO_PAD.decode(text).unwrap();
     // Between the topic mark and the checksum.
     let (mut runs, mut done) = (&bytes[4..bytes.len() - 4], Vec::new());
+    let _leader_epoch = decode_varint(&mut runs).unwrap();
     while !runs.is_empty() {
         let start = next + decode_varint(&mut runs).unwrap() as i64;
         next = start + decode_varint(&mut runs).unwrap() as i64;

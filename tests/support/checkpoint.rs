@@ -18,6 +18,7 @@ impl Topic {
         let bytes = STANDARD_NO_PAD.decode(metadata.strip_prefix("or1:").expect("there is no checkpoint")).unwrap();
         // Between the topic mark and the checksum.
         let mut runs = &bytes[4..bytes.len() - 4];
+        let _leader_epoch = decode_varint(&mut runs).unwrap();
         while !runs.is_empty() {
             let start = next + decode_varint(&mut runs).unwrap() as i64;
             next = start + decode_varint(&mut runs).unwrap() as i64;

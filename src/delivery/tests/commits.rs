@@ -33,9 +33,10 @@ fn the_commit_passes_a_marker_only_behind_its_records() {
 fn a_start_that_is_not_stored_is_committed_before_any_record_goes_out() {
     let mut rig = Rig::new(policy(Ordering::Partition), 0);
     rig.client();
-    let id = rig
-        .core
-        .assign(Start { log: log(0), position: Position::at(5), done: Vec::new(), origin: Origin::Unstored }, rig.now);
+    let id = rig.core.assign(
+        Start { log: log(0), position: Position::at(5), done: Done::default(), origin: Origin::Unstored },
+        rig.now,
+    );
     rig.core.fetched(id, vec![chunk([(5, None)], b"")], Position::at(6));
     assert!(rig.take().is_empty());
     assert_eq!(rig.commit(), (5, vec![]));
@@ -144,5 +145,5 @@ fn a_checkpoint_that_the_broker_refuses_shrinks_to_its_lowest_ranges() {
         }
         rig.core.commit_finished(Err(CommitFailure::MetadataTooLarge), rig.now);
     };
-    assert_eq!(log(0).read(0, &metadata), Reading::Done((0..18).map(|n| 2 * n + 1..2 * n + 2).collect()));
+    assert_eq!(log(0).read(0, &metadata), Reading::Done(done((0..18).map(|n| 2 * n + 1..2 * n + 2).collect())));
 }

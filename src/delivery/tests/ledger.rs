@@ -17,7 +17,7 @@ fn the_ledger_agrees_with_two_sets() {
             next = start + rng.i64(1..20);
             carried.push(start..next);
         }
-        let mut ledger = Ledger::new(Position::at(position), carried.clone());
+        let mut ledger = Ledger::new(Position::at(position), super::rig::done(carried.clone()));
         // Offsets that exist or may yet, by whether they are done.
         let mut done: BTreeSet<i64> = carried.iter().flat_map(Clone::clone).collect();
         let mut open = BTreeSet::new();
@@ -59,7 +59,7 @@ fn the_ledger_agrees_with_two_sets() {
                 "seed {seed}"
             );
             assert_eq!(ledger.bytes() == 0, open.is_empty(), "seed {seed}");
-            let ranges = ledger.done_ranges(usize::MAX);
+            let ranges = ledger.done(usize::MAX).ranges;
             assert!(ranges.windows(2).all(|pair| pair[0].end < pair[1].start), "seed {seed}: {ranges:?}");
             let covered: BTreeSet<i64> = ranges.iter().flat_map(Clone::clone).collect();
             assert!(
@@ -72,7 +72,7 @@ fn the_ledger_agrees_with_two_sets() {
             );
             assert!(covered.range(position..).all(|offset| done.contains(offset)), "seed {seed}: {ranges:?}");
             let limit = rng.usize(..4);
-            let lowest = ledger.done_ranges(limit);
+            let lowest = ledger.done(limit).ranges;
             assert_eq!(lowest.len(), ranges.len().min(limit), "seed {seed}");
             assert!(lowest.iter().zip(&ranges).all(|(a, b)| a.start == b.start && a.end <= b.end), "seed {seed}");
         }

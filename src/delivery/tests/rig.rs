@@ -28,6 +28,10 @@ pub fn chunk<'a>(records: impl IntoIterator<Item = (i64, Option<&'a [u8]>)>, val
     chunk.finish().unwrap()
 }
 
+pub fn done(ranges: Vec<Range<i64>>) -> Done {
+    Done { ranges, leader_epoch: 0 }
+}
+
 pub fn retry() -> Outcome {
     Outcome::Retry { delay: None, reason: "failed".into() }
 }
@@ -62,7 +66,7 @@ impl Rig {
         let start = |partition| Start {
             log: log(partition),
             position: Position::at(0),
-            done: Vec::new(),
+            done: Done::default(),
             origin: Origin::Checkpoint,
         };
         let partitions: Vec<_> = (0..partitions).map(|partition| core.assign(start(partition), now)).collect();
@@ -133,7 +137,7 @@ impl Rig {
         let Committed { position, metadata } = self.core.poll_commit(self.now).unwrap().remove(0).1;
         self.core.commit_finished(Ok(()), self.now);
         let Reading::Done(done) = log(0).read(position.offset, &metadata) else { panic!("{metadata:?}") };
-        (position.offset, done)
+        (position.offset, done.ranges)
     }
 
     pub fn actions(&mut self) -> Vec<Action> {

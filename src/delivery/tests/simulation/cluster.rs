@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Fault, World};
 use crate::{
     delivery::{
-        Action, CommitTiming, Delivery, Ordering, Origin, Reading, Start,
+        Action, CommitTiming, Delivery, Done, Ordering, Origin, Reading, Start,
         tests::{
             history::{Cause, Event},
             rig::{self, secs},
@@ -166,7 +166,7 @@ impl World {
         let stored = self.partitions[partition].committed.as_ref().filter(|_| reset_to.is_none());
         let done = match stored.map(|stored| log.read(stored.position.offset, &stored.metadata)) {
             Some(Reading::Done(done)) => done,
-            _ => Vec::new(),
+            _ => Done::default(),
         };
         let position = stored.map_or(Position::at(reset_to.unwrap_or(0)), |stored| stored.position);
         let sidecar = &mut self.sidecars[index];
@@ -286,7 +286,7 @@ impl World {
             let offset = committed.position.offset;
             assert!(offset <= self.partitions[name.partition as usize].end, "a commit passed the end of the log");
             let done = match rig::log(name.partition).read(offset, &committed.metadata) {
-                Reading::Done(done) => done,
+                Reading::Done(done) => done.ranges,
                 _ => Vec::new(),
             };
             self.partitions[name.partition as usize].committed = Some(committed.clone());
