@@ -153,9 +153,14 @@ impl Delivery {
         }
     }
 
+    /// The offset up to which all is done.
+    pub fn reached(&self, id: PartitionId) -> Option<i64> {
+        Some(self.partitions.get(&id)?.ledger.commit_point().offset)
+    }
+
     /// Drops the partition at once, with all that was not committed. Returns the offset that it had reached.
     pub fn lose(&mut self, id: PartitionId, reason: &'static str, now: Instant) -> Option<i64> {
-        let reached = self.partitions.get(&id)?.ledger.commit_point().offset;
+        let reached = self.reached(id)?;
         self.withdraw_all(id, reason, now);
         self.remove(id);
         Some(reached)

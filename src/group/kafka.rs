@@ -266,7 +266,7 @@ impl Member {
             while self.handle.is_some() && self.poll(Instant::now()).is_some() {
                 self.release();
             }
-            if !(unsubscribes && self.handle.as_ref().is_some_and(Handle::is_subscribed)) {
+            if !unsubscribes || self.handle.as_ref().is_none_or(Handle::has_left) {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(10)).await;

@@ -178,7 +178,7 @@ impl Handle {
 
     /// The coordinator has taken us in. Under KIP-848 no event says so while there are no partitions for us.
     pub fn is_member(&self) -> bool {
-        native::generation(self.consumer()) > 0
+        native::membership(self.consumer()).is_some_and(|(_, generation)| generation > 0)
     }
 
     fn explain(&self, event: Event) -> Event {
@@ -201,8 +201,10 @@ impl Handle {
         Ok(self.consumer().subscribe(topics)?)
     }
 
-    pub fn is_subscribed(&self) -> bool {
-        self.consumer().subscription().is_ok_and(|topics| topics.count() > 0)
+    /// A classic member has unsubscribed and sent its LeaveGroup, which is when librdkafka forgets its id.
+    pub fn has_left(&self) -> bool {
+        self.consumer().subscription().is_ok_and(|topics| topics.count() == 0)
+            && native::membership(self.consumer()).is_none_or(|(id, _)| id.is_empty())
     }
 
     pub fn accept(&self, partitions: &[TopicPartition]) {

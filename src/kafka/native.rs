@@ -71,13 +71,14 @@ pub fn has_events(consumer: &Consumer) -> bool {
     unsafe { c::rd_kafka_queue_length(main_queue(consumer).ptr()) > 0 }
 }
 
-/// The generation of a classic group, or a KIP-848 member's epoch.
-pub fn generation(consumer: &Consumer) -> i32 {
+/// The member's id, which is empty outside a classic group, and its generation or KIP-848 epoch.
+pub fn membership(consumer: &Consumer) -> Option<(String, i32)> {
     // SAFETY: the consumer is alive, and the metadata is ours until the end of the block.
     unsafe {
         let metadata = c::rd_kafka_consumer_group_metadata(consumer.client().native_ptr());
-        let metadata = Owned::new(metadata, c::rd_kafka_consumer_group_metadata_destroy);
-        metadata.map_or(-1, |metadata| c::rd_kafka_consumer_group_metadata_generation_id(metadata.ptr()))
+        let metadata = Owned::new(metadata, c::rd_kafka_consumer_group_metadata_destroy)?;
+        let id = lossy(c::rd_kafka_consumer_group_metadata_member_id(metadata.ptr()));
+        Some((id, c::rd_kafka_consumer_group_metadata_generation_id(metadata.ptr())))
     }
 }
 

@@ -19,7 +19,7 @@ use super::{
     survey::{Found, Question, Survey},
 };
 use crate::{
-    delivery::Delivery,
+    delivery::{Delivery, Origin},
     kafka::{self, ErrorCode},
     model::{Code, Notice, PartitionId, TopicId, TopicPartition},
 };
@@ -71,12 +71,22 @@ pub struct Assignment {
     draining: BTreeMap<PartitionId, TopicPartition>,
     /// Gone, and not yet announced as revoked.
     gone: Vec<TopicPartition>,
+    /// The log that each partition was last read from, and a position in it, kept across revokes.
+    last_read: BTreeMap<TopicPartition, (TopicId, i64)>,
     spells: u64,
 }
 
 impl Assignment {
     pub fn new(pump: Pump, on_out_of_range: OnOutOfRange) -> Self {
-        Self { pump, on_out_of_range, owned: BTreeMap::new(), draining: BTreeMap::new(), gone: Vec::new(), spells: 0 }
+        Self {
+            pump,
+            on_out_of_range,
+            owned: BTreeMap::new(),
+            draining: BTreeMap::new(),
+            gone: Vec::new(),
+            last_read: BTreeMap::new(),
+            spells: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -124,7 +134,7 @@ impl Assignment {
         for name in self.names() {
             let known = self.owned[&name].topic_id;
             match survey.topics.get(&name.topic) {
-                Some(Ok(topic)) if topic.id != known && ![topic.id, known].contains(&TopicId(0)) => {
+                Some(Ok(topic)) if differ(topic.id, known) => {
                     self.start_over(&name, parts, |reached| Some(Restart { out_of_range: None, reached }));
                     self.owned.get_mut(&name).expect("it was there above").topic_id = topic.id;
                     recreated.insert(name.topic);
@@ -152,6 +162,10 @@ impl Assignment {
             };
             parts.notices.clear_partition(&name);
             let (position, topic_id) = (start.position, start.log.topic_id);
+            // Under KIP-848 the broker revokes the old topic and assigns the new, and nothing may be stored for either.
+            let earlier = self.last_read.insert(name.clone(), (topic_id, position.offset));
+            let replaced = earlier.filter(|&(id, _)| start.origin == Origin::Unstored && differ(id, topic_id));
+            let obsolete = obsolete.or(replaced.map(|(_, offset)| offset));
             if restart.is_none() && obsolete.is_some() {
                 recreated.insert(name.topic.clone());
             }
@@ -212,6 +226,9 @@ impl Assignment {
         let mut revoking = Vec::new();
         for name in names {
             let Some(owned) = self.owned.get_mut(name) else { continue };
+            if let Some(reached) = owned.state.id().and_then(|id| parts.delivery.reached(id)) {
+                self.last_read.insert(name.clone(), (owned.topic_id, reached));
+            }
             match owned.state {
                 State::Sought { .. } | State::Stopped => self.drop_partition(name, parts),
                 State::Draining { id } => parts.delivery.revoke(id, until, parts.now),
@@ -293,6 +310,10 @@ impl Restart {
         );
         Notice::new(Code::OffsetReset, message).record(name, earliest)
     }
+}
+
+fn differ(one: TopicId, other: TopicId) -> bool {
+    one != other && ![one, other].contains(&TopicId(0))
 }
 
 fn stopped(name: &TopicPartition, reached: i64, earliest: i64, cause: &kafka::Error) -> Notice {
