@@ -54,7 +54,7 @@ fn python(script: &str) -> Result<Command> {
     Ok(command)
 }
 
-fn this_binary(consumer: &str) -> Result<Command> {
+pub fn this_binary(consumer: &str) -> Result<Command> {
     let mut command = Tethered::command(env::current_exe()?);
     command.args([consumers::SUBCOMMAND, consumer]);
     Ok(command)

@@ -2,7 +2,7 @@
 //!
 //! A suite (`suites`) loads a `topic`, has each `contestant` read it in a `run`, and fills a `report`. Every
 //! contestant is a process of its own, so that its CPU and memory can be told apart; for those in `consumers`, this
-//! binary starts itself again.
+//! binary starts itself again. The suite `rolling` has a `restart` in place of a `run`.
 
 mod consumers;
 mod contestant;
@@ -14,6 +14,7 @@ mod options;
 mod payload;
 mod process;
 mod report;
+mod restart;
 mod run;
 mod sidecar;
 mod stage;
@@ -50,7 +51,10 @@ fn main() -> ExitCode {
 }
 
 fn benchmark(options: Options) -> Result {
-    let stage = Stage::start(options)?;
-    report::introduce(&stage.options);
-    stage.options.suites().iter().try_for_each(|suite| suite.run(&stage))
+    report::introduce(&options);
+    for suites in options.suites().chunk_by(|one, next| one.broker_properties() == next.broker_properties()) {
+        let stage = Stage::start(options.clone(), suites[0].broker_properties())?;
+        suites.iter().try_for_each(|suite| suite.run(&stage))?;
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use crate::{contestant::Program, suites::Suite};
 
 /// Measures Outrigger beside its peers on a real broker. A failed check fails the command; a missed target does not.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(bin_name = "cargo bench --")]
 pub struct Options {
     /// Default: all.

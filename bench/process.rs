@@ -4,7 +4,7 @@ use std::{
     fs,
     io::{BufRead, BufReader, Read},
     process::{Command, Stdio},
-    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError},
     thread,
     time::{Duration, Instant},
 };
@@ -58,6 +58,24 @@ impl Process {
         }
     }
 
+    /// The lines that have come since the last call. Fails if the process has ended.
+    pub fn new_lines(&self) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        loop {
+            match self.lines.try_recv() {
+                Ok(line) => lines.push(line),
+                Err(TryRecvError::Empty) => return Ok(lines),
+                Err(TryRecvError::Disconnected) => return Err(format!("{} ended early", self.name).into()),
+            }
+        }
+    }
+
+    /// Waits for the process to end with status 0, and returns the lines that were not yet taken.
+    pub fn last_lines(mut self) -> Result<Vec<String>> {
+        self.await_success()?;
+        Ok(self.lines.iter().collect())
+    }
+
     /// User and system time of all threads so far. The kernel reports it in ticks, usually of 10 ms.
     pub fn cpu(&self) -> Result<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.tethered.child.id()))?;
@@ -78,8 +96,12 @@ impl Process {
     }
 
     /// Sends SIGTERM, and fails unless the process then ends with status 0.
-    pub fn terminate(mut self) -> Result {
+    pub fn terminate(&mut self) -> Result {
         self.tethered.signal(Signal::TERM);
+        self.await_success()
+    }
+
+    fn await_success(&mut self) -> Result {
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
             match self.tethered.child.try_wait()? {

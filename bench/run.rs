@@ -52,7 +52,7 @@ pub fn follow(
     let group = stage.fresh_name("group");
     let records = topic.shape.records;
     let mut command = contestant.program.command(stage)?;
-    let sidecar = contestant.program.uses_sidecar().then(|| Sidecar::start(stage)).transpose()?;
+    let sidecar = contestant.program.uses_sidecar().then(|| Sidecar::start(stage, &[])).transpose()?;
     let address = sidecar.as_ref().map_or(stage.kafka.address(), |sidecar| sidecar.address.clone());
     command.args([&address, &group, &topic.name, &topic.shape.lanes().to_string(), &records.to_string()]);
     let consumer = Process::talking("the consumer", command.args(contestant.settings).args(&stage.options.settings));

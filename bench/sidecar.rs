@@ -10,7 +10,7 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
-    pub fn start(stage: &Stage) -> Result<Self> {
+    pub fn start(stage: &Stage, args: &[&str]) -> Result<Self> {
         let mut command = Tethered::command(&stage.options.sidecar);
         command.args([
             "serve",
@@ -21,7 +21,7 @@ impl Sidecar {
             "--http-listen",
             "127.0.0.1:0",
         ]);
-        command.args(&stage.options.sidecar_args);
+        command.args(args).args(&stage.options.sidecar_args);
         // A setting left in the shell would change the figures without showing in the report.
         for (name, _) in env::vars_os() {
             if name.to_string_lossy().starts_with("OUTRIGGER_") || name == "RUST_LOG" {
@@ -34,7 +34,7 @@ impl Sidecar {
         Ok(Self { process, address })
     }
 
-    pub fn stop(self) -> Result {
+    pub fn stop(mut self) -> Result {
         self.process.terminate()
     }
 }

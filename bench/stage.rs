@@ -1,6 +1,9 @@
 //! What every run shares: the options, the broker, and the peers' compiled programs.
 
-use std::{cell::Cell, process::Command};
+use std::{
+    process::Command,
+    sync::atomic::{AtomicU32, Ordering},
+};
 
 use tempfile::TempDir;
 
@@ -18,20 +21,19 @@ pub struct Stage {
     pub options: Options,
     pub kafka: Kafka,
     scratch: TempDir,
-    names: Cell<u32>,
+    names: AtomicU32,
 }
 
 impl Stage {
-    pub fn start(options: Options) -> Result<Self> {
+    pub fn start(options: Options, properties: &[&str]) -> Result<Self> {
         install("kafka")?;
-        let kafka = Kafka::start(&kafka::Options { jvm_flags: BROKER_JVM, ..Default::default() });
-        Ok(Self { options, kafka, scratch: TempDir::new()?, names: Cell::new(0) })
+        let kafka = Kafka::start(&kafka::Options { jvm_flags: BROKER_JVM, properties, ..Default::default() });
+        Ok(Self { options, kafka, scratch: TempDir::new()?, names: AtomicU32::new(1) })
     }
 
     /// A name for a topic or a group that no earlier run has used.
     pub fn fresh_name(&self, prefix: &str) -> String {
-        self.names.set(self.names.get() + 1);
-        format!("{prefix}-{}", self.names.get())
+        format!("{prefix}-{}", self.names.fetch_add(1, Ordering::Relaxed))
     }
 
     /// A command that runs a class of `bench/java` with the jars in a folder below `.tools`.

@@ -36,6 +36,9 @@ const BULK: &[(&str, &str)] = &[
     ("queue.buffering.max.kbytes", "131072"),
 ];
 
+/// For a paced load: each record leaves at once.
+pub const PROMPT: &[(&str, &str)] = &[("linger.ms", "0"), ("socket.nagle.disable", "true")];
+
 /// What a topic holds once it is written.
 #[derive(Clone, Copy)]
 pub struct Shape {

@@ -1,5 +1,6 @@
 //! The consumers that are written in Rust. `run` describes what a consumer takes and prints.
 
+mod member;
 mod outrigger;
 mod rdkafka;
 mod stream;
@@ -20,6 +21,8 @@ pub const SUBCOMMAND: &str = "consumer";
 enum Kind {
     Rdkafka,
     Outrigger,
+    /// For a rolling restart. `restart::member` describes what it prints.
+    Member,
 }
 
 #[derive(Parser)]
@@ -40,6 +43,7 @@ impl Job {
         let mut tally = Tally::new(self.lanes, self.records);
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
         match self.kind {
+            Kind::Member => return runtime()?.block_on(member::consume(self)),
             Kind::Rdkafka => rdkafka::consume(self, &mut tally)?,
             Kind::Outrigger if self.setting("ordering").is_some() => {
                 runtime()?.block_on(worker::consume(self, &mut tally))?

@@ -2,7 +2,7 @@
 
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::{Streaming, transport::Endpoint};
+use tonic::{Code, Streaming, transport::Endpoint};
 
 use self::proto::{
     Batch, ConsumeRequest, ConsumeResponse, Ordering, SettleRequest, Settlement, Subscribe, Subscription, Window,
@@ -45,6 +45,19 @@ impl Stream {
     pub async fn receive(&mut self) -> Result<Vec<Batch>> {
         let response = self.responses.message().await?.ok_or("the sidecar ended the stream early")?;
         batches(response)
+    }
+
+    /// As `receive`, but `None` once the sidecar has shut down. What it takes back is only logged, since the records
+    /// then count as repeats.
+    pub async fn receive_until_shutdown(&mut self) -> Result<Option<Vec<Batch>>> {
+        let mut response = match self.responses.message().await {
+            Err(status) if status.code() == Code::Unavailable => return Ok(None),
+            other => other?.ok_or("the sidecar ended the stream early")?,
+        };
+        for taken_back in response.events.extract_if(.., |event| event.event.as_ref().is_some_and(takes_back)) {
+            eprintln!("the sidecar sent {taken_back:?}");
+        }
+        batches(response).map(Some)
     }
 
     pub fn settle(&self, settlements: Vec<Settlement>) {
@@ -90,9 +103,13 @@ fn batches(response: ConsumeResponse) -> Result<Vec<Batch>> {
     for event in response.events.into_iter().filter_map(|event| event.event) {
         match event {
             Event::Notice(notice) if notice.code != "JOINING" => eprintln!("{}: {}", notice.code, notice.message),
-            Event::Withdrawn(_) | Event::Stale(_) => return Err(format!("the sidecar sent {event:?}").into()),
+            _ if takes_back(&event) => return Err(format!("the sidecar sent {event:?}").into()),
             _ => {}
         }
     }
     Ok(response.batches)
+}
+
+fn takes_back(event: &Event) -> bool {
+    matches!(event, Event::Withdrawn(_) | Event::Stale(_))
 }

@@ -74,6 +74,6 @@ async fn work(batch: Arc<str>, offset: i64, payload: Payload) -> Done {
     Done { batch, offset, payload, took: started.elapsed() }
 }
 
-fn ack((batch, offsets): (Arc<str>, Vec<i64>)) -> Settlement {
+pub fn ack((batch, offsets): (Arc<str>, Vec<i64>)) -> Settlement {
     Settlement { batch: batch.to_string(), offsets, outcome: Outcome::Ack.into(), ..Default::default() }
 }

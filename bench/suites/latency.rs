@@ -10,7 +10,7 @@ use crate::{
     report::{self, Bound, Targets, cell, number},
     run::{self, Outcome},
     stage::Stage,
-    topic::{Shape, Topic, Writer},
+    topic::{PROMPT, Shape, Topic, Writer},
 };
 
 const OURS: &Contestant = &Contestant::OUTRIGGER;
@@ -19,8 +19,6 @@ const MEDIAN: Figure = |outcome| outcome.figure("median_ms");
 const P99: Figure = |outcome| outcome.figure("p99_ms");
 
 const PARTITIONS: u32 = 12;
-/// Each record leaves at once.
-const PROMPT: &[(&str, &str)] = &[("linger.ms", "0"), ("socket.nagle.disable", "true")];
 /// Each run starts with this many seconds of records that are not measured, while its partitions start up.
 const LEAD_IN_SECONDS: u64 = 1;
 

@@ -2,6 +2,7 @@
 
 mod latency;
 mod parallel;
+mod rolling;
 mod rounds;
 mod throughput;
 
@@ -17,6 +18,8 @@ pub enum Suite {
     Latency,
     /// Work on many keys at once, in order per key.
     Parallel,
+    /// Restart the members of a group one by one, under a steady load.
+    Rolling,
 }
 
 impl Suite {
@@ -25,6 +28,15 @@ impl Suite {
             Self::Throughput => throughput::run(stage),
             Self::Latency => latency::run(stage),
             Self::Parallel => parallel::run(stage),
+            Self::Rolling => rolling::run(stage),
+        }
+    }
+
+    /// What the suite's broker sets beyond the properties of the tests' broker.
+    pub fn broker_properties(self) -> &'static [&'static str] {
+        match self {
+            Self::Throughput | Self::Latency | Self::Parallel => &[],
+            Self::Rolling => rolling::DEFAULT_GROUP_TIMINGS,
         }
     }
 
@@ -32,6 +44,7 @@ impl Suite {
         let throughput = throughput::WORKLOADS.iter().map(|workload| workload.name);
         let latency = latency::WORKLOADS.iter().map(|workload| workload.name);
         let parallel = parallel::WORKLOADS.iter().map(|workload| workload.name);
-        throughput.chain(latency).chain(parallel).collect()
+        let rolling = rolling::WORKLOADS.iter().map(|workload| workload.name);
+        throughput.chain(latency).chain(parallel).chain(rolling).collect()
     }
 }
