@@ -61,6 +61,11 @@ impl Progress {
         }
     }
 
+    /// The broker has refused it on its own, as it does once its topic is deleted.
+    pub fn is_refused(&self) -> bool {
+        self.refusals > 3
+    }
+
     /// Partitions travel together if this is equal. One refusal may be chance; most others are about a topic.
     fn company<'a>(&self, name: &'a TopicPartition) -> (Option<&'a str>, Option<i32>) {
         ((self.refusals > 1).then_some(&name.topic), (self.refusals > 2).then_some(name.partition))

@@ -246,6 +246,8 @@ impl Delivery {
     pub fn fetched(&mut self, id: PartitionId, chunks: Vec<Chunk>, position: Position) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
         for chunk in chunks {
+            // A done run may end on a marker, below the chunk.
+            partition.ledger.advance(Position::at(chunk.offset(0)));
             if partition.ledger.postdates_carried(&chunk) {
                 self.actions.extend(partition.distrust_checkpoint().map(Action::Notice));
             }

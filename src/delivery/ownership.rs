@@ -145,7 +145,14 @@ impl Delivery {
         let unsaved = partition.ledger.version() > partition.progress.confirmed || partition.progress.stored.is_none();
         // A commit that is still on its way could land on top of the next owner's.
         let sending = self.commits.is_sending(id);
-        if now >= until || !unsaved && !sending {
+        if now >= until || !sending && (!unsaved || partition.progress.is_refused()) {
+            if unsaved {
+                let name = &partition.log.name;
+                let message = format!(
+                    "{name} was let go without its last commit, so what was done since the one before comes again"
+                );
+                self.actions.push_back(Action::Notice(Notice::new(Code::CommitFailed, message).partition(name)));
+            }
             self.remove(id);
             self.actions.push_back(Action::Released(id));
         } else if !sending {

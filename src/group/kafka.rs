@@ -32,8 +32,8 @@ pub struct Member {
     handle: Option<Handle>,
     reopen_at: Option<Instant>,
     topics: Vec<Arc<str>>,
-    /// The revoke that the group is waiting on.
-    revoking: Option<Vec<TopicPartition>>,
+    /// The revoke that the group is waiting on, and the generation that it came in.
+    revoking: Option<(Vec<TopicPartition>, i32)>,
     committing: bool,
     /// When the coordinator last showed that it counts us as a member.
     confirmed_at: Instant,
@@ -73,12 +73,13 @@ impl Member {
 
     /// Whether we are in the group though no `Event::Assigned` has said so.
     pub fn has_joined_empty_handed(&self) -> bool {
-        self.cluster.protocol == GroupProtocol::Consumer && self.handle.as_ref().is_some_and(Handle::is_member)
+        self.cluster.protocol == GroupProtocol::Consumer
+            && self.handle.as_ref().is_some_and(|handle| handle.generation() > 0)
     }
 
     /// Lets the partitions of the last `Event::Revoked` go.
     pub fn release(&mut self) {
-        if let Some((handle, partitions)) = self.handle.as_ref().zip(self.revoking.take()) {
+        if let Some((handle, (partitions, _))) = self.handle.as_ref().zip(self.revoking.take()) {
             handle.let_go(&partitions);
         }
     }
@@ -86,11 +87,36 @@ impl Member {
     /// `Event::Committed` follows.
     pub fn commit(&mut self, offsets: &[(TopicPartition, Committed)]) {
         self.committing = true;
-        match &self.handle {
+        let current = !self.end_overtaken_revoke(false);
+        match self.handle.as_ref().filter(|_| current) {
             Some(handle) => handle.commit(offsets),
             None => self.abandon_commit(),
         }
         self.wake.notify_one();
+    }
+
+    /// When a subscribed topic changes, a classic librdkafka member joins again without waiting for an open revoke
+    /// (`rd_kafka_cgrp_metadata_update_check`). The draining partitions then have new owners, and a commit for them
+    /// would pass under the new generation. Returns whether there was such a revoke.
+    fn end_overtaken_revoke(&mut self, certain: bool) -> bool {
+        let Some(handle) = &self.handle else { return false };
+        let classic = self.cluster.protocol == GroupProtocol::Classic;
+        let overtaken =
+            self.revoking.take_if(|(_, generation)| certain || classic && *generation != handle.generation());
+        let Some((partitions, _)) = overtaken else { return false };
+        handle.forget(&partitions);
+        self.events.push_back(Event::Lost(partitions));
+        true
+    }
+
+    /// A classic member's session timer does not run during a rebalance, and its commits may wait through one. So it
+    /// may be cut off, and only another connection can tell.
+    pub fn may_be_cut_off(&self, now: Instant) -> bool {
+        self.committing && now > self.confirmed_at + self.cluster.session_timeout()
+    }
+
+    pub fn is_committing(&self) -> bool {
+        self.committing
     }
 
     fn abandon_commit(&mut self) {
@@ -115,7 +141,8 @@ impl Member {
         {
             self.translate(event, now);
         }
-        // A classic member gives up its partitions when its own session timer runs out. Under KIP-848 only the broker
+        // A classic member gives up its partitions when its own session timer runs out, outside a rebalance.
+        // Under KIP-848 only the broker
         // has one.
         if self.cluster.protocol == GroupProtocol::Consumer
             && now > self.confirmed_at + self.cluster.session_timeout() * 2 / 3
@@ -127,6 +154,11 @@ impl Member {
     }
 
     fn translate(&mut self, event: kafka::Event, now: Instant) {
+        match event {
+            kafka::Event::Assigned(_) | kafka::Event::Revoked { lost: true, .. } => self.end_overtaken_revoke(true),
+            kafka::Event::Revoked { .. } => self.end_overtaken_revoke(false),
+            _ => false,
+        };
         let handle = self.handle.as_ref().expect("the event came from it");
         match event {
             kafka::Event::Assigned(partitions) => {
@@ -137,10 +169,10 @@ impl Member {
             }
             kafka::Event::Revoked { partitions, lost: true } => {
                 handle.let_go(&partitions);
-                self.events.push_back(Event::Lost);
+                self.events.push_back(Event::Lost(partitions));
             }
             kafka::Event::Revoked { partitions, lost: false } => {
-                self.revoking = Some(partitions.clone());
+                self.revoking.get_or_insert_with(|| (Vec::new(), handle.generation())).0.extend(partitions.clone());
                 self.events.push_back(Event::Revoked(partitions));
             }
             kafka::Event::Committed(result) => {
@@ -215,7 +247,7 @@ impl Member {
     fn fail(&mut self, error: &Error, now: Instant) {
         self.release();
         self.handle = None;
-        self.events.push_back(Event::Lost);
+        self.events.push_back(Event::LostAll);
         self.abandon_commit();
         let (group, id) = (&self.group, self.cluster.instance_id.as_deref().unwrap_or_default());
         let notice = match error.code {

@@ -12,8 +12,10 @@ pub enum Event {
     Assigned(Vec<TopicPartition>),
     /// These must go. The group waits for `Member::release`.
     Revoked(Vec<TopicPartition>),
-    /// All that we owned may already have another owner.
-    Lost,
+    /// These may already have another owner.
+    Lost(Vec<TopicPartition>),
+    /// So may all that we owned.
+    LostAll,
     /// The coordinator no longer knows us. No commit will pass, so a drain is pointless; `Lost` follows its end.
     Expelled,
     /// We may have been replaced. A confirmed commit, or `Lost`, will tell.

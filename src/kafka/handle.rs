@@ -2,7 +2,7 @@
 //! broker.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     mem,
     sync::{
         Arc, Mutex,
@@ -23,7 +23,7 @@ use tokio::sync::{Notify, oneshot};
 use tracing::{debug, info, warn};
 
 use super::{Error, ErrorCode, native};
-use crate::model::{Committed, TopicPartition};
+use crate::model::{Committed, TopicPartition, is_legal_name};
 
 #[derive(Debug)]
 pub enum Event {
@@ -106,13 +106,18 @@ pub(super) fn list_at<'a>(
     list
 }
 
+/// A group's leader can assign anything. librdkafka crashes on a long name, and refuses a list with a repeat.
+fn harmless(partitions: &[TopicPartition]) -> TopicPartitionList {
+    list_at(partitions.iter().filter(|name| is_legal_name(&name.topic)).collect::<BTreeSet<_>>(), Offset::End)
+}
+
 fn is_eager(consumer: &BaseConsumer<Context>) -> bool {
     !matches!(consumer.rebalance_protocol(), RebalanceProtocol::Cooperative)
 }
 
 /// The member fetches nothing: it takes its partitions at their end, and pauses them.
 fn accept(consumer: &BaseConsumer<Context>, partitions: &[TopicPartition]) {
-    let list = list_at(partitions, Offset::End);
+    let list = harmless(partitions);
     let assigned = if is_eager(consumer) { consumer.assign(&list) } else { consumer.incremental_assign(&list) };
     if let Err(error) = assigned.and_then(|()| consumer.pause(&list)) {
         warn!(%error, "librdkafka did not accept an assignment");
@@ -120,7 +125,7 @@ fn accept(consumer: &BaseConsumer<Context>, partitions: &[TopicPartition]) {
 }
 
 fn let_go(consumer: &BaseConsumer<Context>, partitions: &[TopicPartition]) {
-    let list = list_at(partitions, Offset::End);
+    let list = harmless(partitions);
     if let Err(error) = if is_eager(consumer) { consumer.unassign() } else { consumer.incremental_unassign(&list) } {
         warn!(%error, "librdkafka did not accept the end of a revoke");
     }
@@ -176,9 +181,9 @@ impl Handle {
         event.map(|event| self.explain(event))
     }
 
-    /// The coordinator has taken us in. Under KIP-848 no event says so while there are no partitions for us.
-    pub fn is_member(&self) -> bool {
-        native::membership(self.consumer()).is_some_and(|(_, generation)| generation > 0)
+    /// The generation of a classic group, or a KIP-848 member's epoch. It is positive in a member.
+    pub fn generation(&self) -> i32 {
+        native::membership(self.consumer()).map_or(-1, |(_, generation)| generation)
     }
 
     fn explain(&self, event: Event) -> Event {
@@ -213,6 +218,13 @@ impl Handle {
 
     pub fn let_go(&self, partitions: &[TopicPartition]) {
         let_go(self.consumer(), partitions);
+    }
+
+    /// Drops partitions whose revoke librdkafka no longer waits for. An eager assignment replaces them anyway.
+    pub fn forget(&self, partitions: &[TopicPartition]) {
+        if !is_eager(self.consumer()) {
+            self.let_go(partitions);
+        }
     }
 
     /// `Event::Committed` follows.

@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{
     Event, OnOutOfRange,
@@ -254,9 +254,16 @@ impl Assignment {
         }
     }
 
-    /// Drops every partition, or only those that are draining, with no commit.
-    pub fn lose(&mut self, all: bool, parts: &mut Parts<'_>) {
-        let names = if all { self.names() } else { self.draining.values().cloned().collect() };
+    pub fn draining(&self) -> Vec<TopicPartition> {
+        self.draining.values().cloned().collect()
+    }
+
+    /// Drops the partitions with no commit.
+    pub fn lose(&mut self, names: Vec<TopicPartition>, parts: &mut Parts<'_>) {
+        let names: BTreeSet<_> = names.into_iter().filter(|name| self.owns(name)).collect();
+        if !names.is_empty() {
+            warn!(partitions = list(&Vec::from_iter(names.clone())), "lost without a commit");
+        }
         let ids: Vec<_> = names.iter().filter_map(|name| self.owned[name].state.id()).collect();
         self.pump.stop(&ids);
         for id in ids {

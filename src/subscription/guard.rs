@@ -84,10 +84,12 @@ impl Guard {
             if certain {
                 new.extend((before.get(name) != Some(&true)).then_some(mismatch));
                 let (topic, partition) = (name.topic.escape_debug(), name.partition);
-                let message = format!(
-                    "the group assigned {topic}[{partition}], but {why}; it is not read, and if this lasts, check the \
-                     assignor of the group's leader"
-                );
+                let hint = if mismatch == Mismatch::TopicDeleted {
+                    ""
+                } else {
+                    ", and if this lasts, check the assignor of the group's leader"
+                };
+                let message = format!("the group assigned {topic}[{partition}], but {why}; it is not read{hint}");
                 standing.push(Notice::new(Code::AssignmentMismatch, message).partition(name));
             }
         }

@@ -37,7 +37,14 @@ const MAX_DEAD_LETTER_BYTES: usize = 4 << 20;
 /// The result of work that ran beside the task.
 pub enum Finished {
     Survey(Result<Survey, kafka::Error>),
-    DeadLetter { partition: PartitionId, offset: i64, bytes: usize, result: Result<(), String> },
+    /// Whether the coordinator answered on the fetcher's connection.
+    Probe(bool),
+    DeadLetter {
+        partition: PartitionId,
+        offset: i64,
+        bytes: usize,
+        result: Result<(), String>,
+    },
 }
 
 pub struct Link {
@@ -50,10 +57,13 @@ pub struct Link {
     dead_letter_bytes: usize,
     /// None while one runs.
     next_survey: Option<Instant>,
+    next_probe: Option<Instant>,
     /// Something happened that the running survey, or the last, does not know of.
     survey_outdated: bool,
     baseline: Option<Arc<Topics>>,
     has_topics: bool,
+    /// A commit was unanswered or failing at the last sweep of a member that is leaving.
+    stuck: bool,
     /// Since when we have waited for an assignment.
     joining_since: Option<Instant>,
     /// Since when the assignment has been empty.
@@ -82,9 +92,11 @@ impl Link {
             producer: DeadLetterProducer::default(),
             dead_letter_bytes: 0,
             next_survey: Some(now),
+            next_probe: Some(now),
             survey_outdated: false,
             baseline: None,
             has_topics: true,
+            stuck: false,
             joining_since: Some(now),
             empty_since: None,
             suspended_since: None,
@@ -114,15 +126,16 @@ impl Link {
                 group::Event::Revoked(partitions) => {
                     self.assignment.revoke(&partitions, parts.now + spec.policy.drain_timeout, parts);
                 }
-                group::Event::Lost => {
-                    if !self.assignment.is_empty() {
-                        warn!("this member was put out of the group, and has lost its partitions");
-                    }
-                    self.assignment.lose(true, parts);
+                group::Event::Lost(partitions) => {
+                    self.assignment.lose(partitions, parts);
+                    self.joining_since.get_or_insert(parts.now);
+                }
+                group::Event::LostAll => {
+                    self.assignment.lose(self.assignment.names(), parts);
                     self.joining_since.get_or_insert(parts.now);
                 }
                 group::Event::Expelled => {
-                    self.assignment.lose(false, parts);
+                    self.assignment.lose(self.assignment.draining(), parts);
                     parts.delivery.suspend(parts.now);
                 }
                 group::Event::InDoubt => parts.delivery.suspend(parts.now),
@@ -168,6 +181,12 @@ impl Link {
             Finished::DeadLetter { partition, offset, bytes, result } => {
                 self.dead_letter_bytes -= bytes;
                 parts.delivery.dead_letter_written(partition, offset, result, parts.now);
+            }
+            Finished::Probe(answered) => {
+                self.next_probe = Some(parts.now + SURVEY_RETRY);
+                if !answered && self.member.may_be_cut_off(parts.now) {
+                    parts.delivery.suspend(parts.now);
+                }
             }
             Finished::Survey(Err(error)) => {
                 self.next_survey = Some(parts.now + SURVEY_RETRY);
@@ -249,6 +268,14 @@ impl Link {
             self.dead_letter_bytes += bytes;
             self.jobs.spawn(async move { Finished::DeadLetter { partition, offset, bytes, result: written.await } });
         }
+        if self.member.may_be_cut_off(parts.now)
+            && self.next_probe.is_some_and(|due| due <= parts.now)
+            && let Some(name) = self.assignment.announced().pop()
+        {
+            self.next_probe = None;
+            let handle = self.assignment.pump.fetcher.handle().clone();
+            self.jobs.spawn_blocking(move || Finished::Probe(handle.committed(&[name])[0].is_ok()));
+        }
         if self.next_survey.take_if(|due| self.survey_outdated || *due <= parts.now).is_some() {
             self.survey_outdated = false;
             let (handle, spec) = (self.assignment.pump.fetcher.handle().clone(), spec.clone());
@@ -293,8 +320,10 @@ impl Link {
 
     /// A member that is leaving while no broker answers should not spend the pod's grace period on its last commit.
     pub fn give_up_if_cut_off(&mut self, parts: &mut Parts<'_>) {
-        if parts.notices.holds(Code::BrokersUnreachable) {
-            self.assignment.lose(true, parts);
+        // One slow broker can fail a survey, so it takes a commit that is stuck too, at two sweeps in a row.
+        let stuck = self.member.is_committing() || parts.delivery.is_commit_failing();
+        if std::mem::replace(&mut self.stuck, stuck) && stuck && parts.notices.holds(Code::BrokersUnreachable) {
+            self.assignment.lose(self.assignment.names(), parts);
         }
     }
 

@@ -200,14 +200,16 @@ impl Task {
     /// partition that was lost meanwhile is stale.
     fn observe(&mut self, finished: Option<Finished>) {
         let before = std::mem::replace(&mut self.now, Instant::now());
-        if self.now - before > FREEZE {
-            self.delivery.suspend(self.now);
-        }
+
         let Some(link) = &mut self.link else { return };
         link.poll(&self.spec, self.leaving, parts!(self));
         let ready = std::iter::from_fn(|| link.jobs.try_join_next()).map(|job| job.expect("a panic ends the process"));
         for job in finished.into_iter().chain(ready).collect::<Vec<_>>() {
             link.finish(job, &self.spec, self.leaving, parts!(self));
+        }
+        // Last, so that it covers partitions that were looked up before the freeze.
+        if self.now - before > FREEZE {
+            self.delivery.suspend(self.now);
         }
     }
 
@@ -374,7 +376,8 @@ impl Task {
         self.idle_since = (!self.delivery.has_clients()).then(|| self.idle_since.unwrap_or(self.now));
         let linger = self.shared.settings.linger;
         let linger = if self.clients.pulled_last { linger.max(PULL_LINGER) } else { linger };
-        if self.idle_since.is_some_and(|since| self.now >= since + linger) {
+        // A task that took the place of a fenced one would fence the twin in turn.
+        if self.idle_since.is_some_and(|since| self.now >= since + linger) && !self.notices.holds(Code::Fenced) {
             self.leave(Duration::MAX);
         }
     }
