@@ -42,11 +42,12 @@ const COMMON: Properties = &[
 /// `docs/architecture.md` gives the reasons for these sizes.
 const FETCH: Properties = &[
     ("isolation.level", "read_committed"),
+    ("max.partition.fetch.bytes", "262144"),
     ("fetch.max.bytes", "4194304"),
-    ("queued.max.messages.kbytes", "1024"),
-    ("queued.min.messages", "2000"),
+    ("queued.max.messages.kbytes", "2048"),
+    ("queued.min.messages", "4000"),
     ("fetch.queue.backoff.ms", "1"),
-    ("fetch.wait.max.ms", "50"),
+    ("fetch.wait.max.ms", "25"),
 ];
 
 const PRODUCE: Properties = &[
@@ -126,6 +127,7 @@ impl Cluster {
     /// Properties reach librdkafka in no set order, so of two names for one thing either could win.
     fn has_alias_of(&self, key: &str) -> bool {
         const ALIASES: Properties = &[
+            ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
             ("compression.type", "compression.codec"),
             ("linger.ms", "queue.buffering.max.ms"),
             ("message.timeout.ms", "delivery.timeout.ms"),

@@ -291,20 +291,13 @@ impl Read {
     /// Copies the leading records of `messages` into one chunk, and returns the messages after them.
     fn copy_chunk<'a, 'queue>(&mut self, messages: &'a [Message<'queue>]) -> &'a [Message<'queue>] {
         let leader_epoch = messages[0].leader_epoch();
-        let (mut count, mut bytes, mut has_headers) = (0, 0, false);
+        let (mut count, mut bytes) = (0, 0);
         for message in messages {
             if bytes >= CHUNK_BYTES || !message.is_record() || message.leader_epoch() != leader_epoch {
                 break;
             }
             count += 1;
             bytes += message.key().map_or(0, <[u8]>::len) + message.value().map_or(0, <[u8]>::len);
-            match message.headers() {
-                Ok(headers) => headers.for_each(|header| {
-                    has_headers = true;
-                    bytes += ChunkBuilder::HEADER_OVERHEAD + header.name.len() + header.value.map_or(0, <[u8]>::len);
-                }),
-                Err(_) => self.troubles.push(Trouble::Headers(message.offset())),
-            }
         }
         let (records, rest) = messages.split_at(count);
         let mut chunk = ChunkBuilder::new(leader_epoch, count, bytes);
@@ -317,8 +310,10 @@ impl Read {
                 return &[];
             }
             chunk.push(message.offset(), message.timestamp_ms(), message.key(), message.value());
-            if has_headers {
-                message.headers().into_iter().flatten().for_each(|header| chunk.push_header(header));
+            // After the value, whose copy has brought the header count into the cache.
+            match message.headers() {
+                Ok(headers) => headers.for_each(|header| chunk.push_header(header)),
+                Err(_) => self.troubles.push(Trouble::Headers(message.offset())),
             }
             self.position = Position { offset: message.offset() + 1, leader_epoch };
         }

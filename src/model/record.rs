@@ -105,9 +105,6 @@ impl Chunk {
 pub struct ChunkBuilder(Chunk);
 
 impl ChunkBuilder {
-    /// The bytes that a header takes in a chunk, beyond its name and value.
-    pub const HEADER_OVERHEAD: usize = 8;
-
     pub fn new(leader_epoch: i32, records: usize, bytes: usize) -> Self {
         Self(Chunk { entries: Vec::with_capacity(records), data: Vec::with_capacity(bytes), leader_epoch })
     }
@@ -139,7 +136,9 @@ impl ChunkBuilder {
         entries.last_mut().expect("a header follows its record").headers_len += (data.len() - before) as u32;
     }
 
-    pub fn finish(self) -> Option<Chunk> {
+    pub fn finish(mut self) -> Option<Chunk> {
+        // Headers make it grow, and room to spare would be memory that no budget counts.
+        self.0.data.shrink_to_fit();
         (!self.0.entries.is_empty()).then_some(self.0)
     }
 }
