@@ -123,3 +123,20 @@ fn commit_for_the_old_topic_is_not_applied_to_the_new(protocol: Protocol) {
     assert_mismatch_is_reported(&sidecar, &notice, "topic_recreated");
     topic.await_committed(&[NEW_RECORDS]);
 }
+
+/// At its next refresh, a cooperative member loses the deleted topic's partitions and no others.
+#[test]
+fn topic_that_stays_deleted_does_not_take_the_others_partitions_with_it() {
+    let doomed = Topic::filled(1, 1);
+    let other = doomed.companion().create(broker(), &[]);
+    let sidecar = Protocol::Classic.sidecar(&["-X", "topic.metadata.refresh.interval.ms=300"]);
+    let mut stream = sidecar.attach(subscribe(&doomed.group, &[&doomed.name, &other.name]));
+    stream.consume(1);
+
+    doomed.delete();
+
+    stream.await_event("the loss", |event| matches!(event, Event::Revoked(_)).then_some(()));
+    other.fill(5);
+    assert_eq!(offsets(&stream.consume(5)), range(0..5));
+    other.await_committed(&[5]);
+}

@@ -165,3 +165,32 @@ fn kip_848_commit_that_meets_rebalance_in_progress_is_retried() {
     assert_eq!(offsets_of(1 - moving, &old.consume(10)), range(10..20));
     mock.topic.await_committed(&[20, 20]);
 }
+
+/// librdkafka joins again on a change of metadata, without waiting for the open revoke.
+#[test]
+fn drain_that_a_new_partition_cuts_short_stalls_nothing_and_overwrites_no_commit() {
+    for assignor in ["cooperative-sticky", "range"] {
+        let mut topic = Topic::filled(2, 10);
+        let strategy = format!("partition.assignment.strategy={assignor}");
+        let flags = ["-X", &strategy, "-X", "topic.metadata.refresh.interval.ms=300"];
+        let (first, second) = (Protocol::Classic.sidecar(&flags), Protocol::Classic.sidecar(&flags));
+        let subscribe = topic.subscribe().batches_of(10).endless_drain();
+        let mut old = first.attach(subscribe.clone());
+        let held = old.hold(20);
+        let mut new = second.attach(subscribe);
+        let moving = old.await_revoking()[0];
+
+        topic.grow_to(3);
+
+        old.await_withdrawn(batch_of(moving, &held));
+        held.iter().for_each(|batch| old.settle([release(batch)]));
+        topic.fill(5);
+        eventually_eq(assignor, vec![15, 15, 5], || {
+            for stream in [&mut old, &mut new] {
+                stream.batch_within(Duration::from_millis(20)).inspect(|batch| stream.ack(batch));
+            }
+            topic.committed()
+        });
+        throughout(Duration::from_secs(1), || assert_eq!(topic.committed(), [15, 15, 5]));
+    }
+}

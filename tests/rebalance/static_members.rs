@@ -64,7 +64,7 @@ fn successor_takes_over_after_a_crash(protocol: Protocol) {
 #[test]
 fn classic_member_that_a_twin_fences_says_so_and_stops_for_good() {
     let topic = Topic::filled(1, 20);
-    let [mut first, twin] = [POD_0; 2].map(|flags| Protocol::Classic.sidecar(flags));
+    let [mut first, twin] = [POD_0; 2].map(|flags| Protocol::Classic.sidecar(&[flags, &["--linger", "0s"]].concat()));
     let mut old = first.attach(topic.subscribe().batches_of(10));
     let held = old.batch();
 
@@ -80,6 +80,9 @@ fn classic_member_that_a_twin_fences_says_so_and_stops_for_good() {
 
     // Longer than a refused member waits before it tries again, which here would fence the twin in turn.
     assert!(old.batch_within(Duration::from_secs(3)).is_none(), "the fenced member delivered");
+    drop(old);
+    first.await_metric("outrigger_streams", &[], 0.0);
+    throughout(Duration::from_secs(1), || assert_eq!(first.metric("outrigger_subscriptions", &[]), Some(1.0)));
     first.attach(topic.subscribe()).await_notice("FENCED");
     first.stop();
     topic.fill(5);

@@ -86,3 +86,19 @@ fn cooperative_member_reads_no_wrong_partition_and_rejoins() {
 fn eager_member_reads_no_wrong_partition_and_rejoins() {
     wrong_partitions_are_reported_and_never_read_and_a_rejoin_mends_them("range");
 }
+
+#[test]
+fn assignment_with_an_endless_name_and_a_repeat_leaves_the_rest_flowing() {
+    let topic = Topic::filled(1, 5);
+    let mut endless = topic.companion();
+    endless.name = "x".repeat(600);
+    let leader = Leader::start(&topic, "range");
+    leader.hands_out(&[(&topic, 0), (&topic, 0), (&endless, 0)]);
+    let sidecar = Protocol::Classic.sidecar(&["-X", "partition.assignment.strategy=range"]);
+
+    let mut stream = sidecar.attach(topic.subscribe());
+
+    assert_eq!(offsets(&stream.consume(5)), range(0..5));
+    assert_says(&stream.await_notice("ASSIGNMENT_MISMATCH"), "not subscribed");
+    topic.await_committed(&[5]);
+}
