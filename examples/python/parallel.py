@@ -69,7 +69,7 @@ async def consume(address: str, group: str, topics: list[str], handle: Handler, 
 async def show(record: pb.Record) -> None:
     """Your work goes here. It can run twice for one record; if it raises, the record is retried."""
     await asyncio.sleep(0.1)
-    print(record.key.decode(errors="replace"), record.offset, record.value.decode(errors="replace"), flush=True)
+    print(record.key.decode(), record.offset, record.value.decode(), flush=True)
 
 
 if __name__ == "__main__":
