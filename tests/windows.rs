@@ -182,8 +182,8 @@ fn highly_compressed_backlog_that_nobody_acks_does_not_stay_unpacked() {
     let mut stream = sidecar.attach(topic.subscribe());
     let held = stream.hold(PARTITIONS as usize);
 
-    // Unpacked in librdkafka's queues, it would be 350 MB.
-    let is_small = || sidecar.process.resident_bytes().saturating_sub(idle) < 128 << 20;
+    // Unpacked in librdkafka's queues, it would be 350 MB. 64 MiB of that may stay, on pages that are partly free.
+    let is_small = || sidecar.process.resident_bytes().saturating_sub(idle) < 160 << 20;
     eventually("the queues to be given up", || is_small().then_some(()));
     throughout(Duration::from_secs(1), || assert!(is_small()));
     held.iter().for_each(|batch| stream.ack(batch));

@@ -28,6 +28,8 @@ use crate::model::{Chunk, ChunkBuilder, PartitionId, Position, TopicPartition};
 const MAX_PREFETCH_BYTES: usize = 64 << 20;
 /// A queue that was read more lately than this is about to be read again, and does not rest.
 const UNREAD_FOR: Duration = Duration::from_millis(100);
+/// Partitions may rest many times a second, and memory that is returned must be faulted in again.
+const PURGE_DELAY: Duration = Duration::from_secs(1);
 /// What librdkafka adds to each queued record.
 const QUEUED_RECORD_BYTES: usize = 400;
 /// Between tries of a batch that cannot be unpacked.
@@ -81,6 +83,7 @@ pub struct Fetcher {
     /// Assigned and not wanted now, and since when.
     unread: BTreeMap<PartitionId, Instant>,
     next_rest: Instant,
+    purge_at: Option<Instant>,
     to_assign: BTreeSet<PartitionId>,
 }
 
@@ -94,6 +97,7 @@ impl Fetcher {
             arrivals: Arc::default(),
             unread: BTreeMap::new(),
             next_rest: Instant::now(),
+            purge_at: None,
             to_assign: BTreeSet::new(),
         })
     }
@@ -202,6 +206,13 @@ impl Fetcher {
         };
         let resting: Vec<_> = unread.into_iter().map(|(id, _)| *id).filter(overflows).collect();
         self.unassign(&resting);
+        // The allocator returns freed memory only in the course of later work, and a stalled sidecar has none.
+        if !resting.is_empty() {
+            self.purge_at.get_or_insert(now + PURGE_DELAY);
+        }
+        if self.purge_at.take_if(|at| *at <= now).is_some() {
+            mimalloc::collect(true);
+        }
     }
 
     /// Carries out the starts and rests that `read` and `set_aside` called for, each kind in one go.
