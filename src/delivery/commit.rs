@@ -66,6 +66,11 @@ impl Progress {
         self.refusals > 3
     }
 
+    /// The cause of earlier refusals may have gone, so the last commit is tried at least once.
+    pub fn allow_another_try(&mut self) {
+        self.refusals = self.refusals.min(3);
+    }
+
     /// Partitions travel together if this is equal. One refusal may be chance; most others are about a topic.
     fn company<'a>(&self, name: &'a TopicPartition) -> (Option<&'a str>, Option<i32>) {
         ((self.refusals > 1).then_some(&name.topic), (self.refusals > 2).then_some(name.partition))

@@ -137,6 +137,7 @@ impl Delivery {
             }
             let until = now + COMMIT_TIMEOUT;
             partition.phase = Phase::Committing { until };
+            partition.progress.allow_another_try();
             self.timers.insert((until, Timer::Phase(id)));
             self.withdraw_all(id, "the partition is moving, and the drain timeout passed", now);
         }
