@@ -317,7 +317,8 @@ impl World {
         let committed =
             |log: &Partition| log.committed.as_ref().is_some_and(|stored| stored.position.offset == log.end);
         let idle = |sidecar: &Sidecar| {
-            sidecar.expelled.is_none() && sidecar.core.report().all(|r| r.held + r.waiting + r.rejected == 0)
+            sidecar.expelled.is_none()
+                && sidecar.core.report().all(|r| r.held + r.waiting + r.rejected == 0 && r.committed.is_some())
         };
         self.partitions.iter().all(committed) && self.sidecars.iter().all(idle)
     }
