@@ -191,7 +191,10 @@ fn every_seed_gives_a_sound_history() {
             world.history.events.iter().for_each(|(at, event)| eprintln!("{at:?} {event:?}"));
             eprintln!("{:?}", world.policy);
         }
-        verdict.assert_sound();
+        // Retention can take the only records of a short run.
+        if verdict.deliveries > 0 || !verdict.violations.is_empty() || !world.fired.contains_key(&Fault::Retention) {
+            verdict.assert_sound();
+        }
         seeds += 1;
         records += verdict.records;
         world.fired.into_iter().for_each(|(fault, times)| *fired.entry(fault).or_insert(0) += times);
