@@ -11,6 +11,7 @@ mod http;
 mod kafka;
 mod metrics;
 mod model;
+mod secret;
 mod subscription;
 
 #[allow(clippy::all, dead_code, reason = "generated")]

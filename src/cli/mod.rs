@@ -3,14 +3,16 @@
 mod client;
 mod consume;
 mod demo;
+mod migrate;
 mod serve;
+mod table;
 mod tail;
 
-use std::io::{self, Write};
+use std::io;
 
 use clap::{Args, Command, FromArgMatches};
 
-use crate::config::Config;
+use crate::config::{self, Config};
 
 /// Why a command failed.
 enum Failure {
@@ -39,6 +41,7 @@ fn command() -> Command {
         )
         .subcommand(consume::Options::augment_args(Command::new("consume")))
         .subcommand(tail::Options::augment_args(Command::new("tail")))
+        .subcommand(migrate::Options::augment_args(Command::new("migrate-offsets")).args(config::migrate_args()))
 }
 
 /// Returns the exit status.
@@ -60,6 +63,7 @@ pub fn run() -> u8 {
             "serve" => serve::run(Config::for_serve(flags).map_err(Failure::Settings)?, |_| {}).await,
             "demo" => demo::run(flags).await,
             "consume" => consume::run(consume::Options::from_arg_matches(flags)?).await,
+            "migrate-offsets" => migrate::run(flags).await,
             _ => tail::run(tail::Options::from_arg_matches(flags)?).await,
         }
     });
@@ -71,7 +75,7 @@ pub fn run() -> u8 {
         Err(Failure::Settings(problems)) => (2, problems),
     };
     for problem in problems {
-        let _ = writeln!(io::stderr(), "error: {problem}");
+        table::warn(format!("error: {problem}"));
     }
     status
 }

@@ -84,6 +84,8 @@ pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Fa
 
 fn start_logging(level: LevelFilter) {
     let ours = Targets::new().with_target("outrigger", level).with_target("librdkafka", level);
+    // It warns at each try to connect, which we report once.
+    let ours = ours.with_target("zookeeper_client", LevelFilter::ERROR);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())

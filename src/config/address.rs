@@ -39,3 +39,11 @@ impl fmt::Display for Address {
         }
     }
 }
+
+/// A host with or without a port, to connect to.
+pub fn is_server(text: &str) -> bool {
+    text.parse::<axum::http::uri::Authority>().is_ok_and(|authority| {
+        let has_port = authority.port_u16().is_some_and(|port| port > 0);
+        !authority.host().is_empty() && !text.contains('@') && (authority.host() == text || has_port)
+    })
+}

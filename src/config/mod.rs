@@ -1,16 +1,23 @@
-//! The settings of `outrigger serve`. All are checked before a port is bound, and all mistakes are reported together.
+//! The commands' settings. All are checked before a port is bound, and all mistakes are reported together.
 
 mod address;
+mod kafka;
 mod sources;
+mod values;
+mod zookeeper;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 pub use address::Address;
 use clap::{Arg, ArgMatches};
 use tracing::level_filters::LevelFilter;
 
-use self::sources::{Setting, Sources};
+use self::{
+    sources::{FILE, Setting, Settings, Sources},
+    values::{choice, duration},
+};
 use crate::{
+    group::{Coordination, zookeeper::Ensemble},
     kafka::{Cluster, GroupProtocol},
     model::{LEGAL_NAME, is_legal_name},
     subscription::{self, OnOutOfRange},
@@ -18,18 +25,16 @@ use crate::{
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:9470";
 
-const BROKERS: Setting =
-    Setting::one("brokers", "HOSTS", None, "Kafka brokers to start from: host:port, with commas between");
 const LISTEN: Setting =
     Setting::many("listen", "ADDRESS", Some(DEFAULT_LISTEN), "Where to serve gRPC: host:port or unix:PATH");
 const HTTP_LISTEN: Setting =
     Setting::one("http-listen", "ADDRESS", Some("127.0.0.1:9471"), "Where to serve /healthz, /readyz and /metrics");
 const GROUP_PROTOCOL: Setting =
-    Setting::one("group-protocol", "NAME", Some("classic"), "classic, or consumer for KIP-848 (Kafka 4)");
+    Setting::one("group-protocol", "NAME", Some("classic"), "classic, consumer for KIP-848 (Kafka 4), or zookeeper");
 const INSTANCE_ID: Setting = Setting::one(
     "instance-id",
     "ID",
-    Some(""),
+    None,
     "Be a static member, so that a restart causes no rebalance; unique in the group",
 );
 const ON_OUT_OF_RANGE: Setting =
@@ -43,28 +48,17 @@ const LINGER: Setting =
 const SHUTDOWN_TIMEOUT: Setting =
     Setting::one("shutdown-timeout", "DURATION", Some("10s"), "How long SIGTERM waits for batches that are out");
 const LOG_LEVEL: Setting = Setting::one("log-level", "LEVEL", Some("info"), "error, warn, info, debug or trace");
-const KAFKA_PROPERTY: Setting =
-    Setting::table("kafka-property", 'X', "A librdkafka property, for every handle that it applies to");
 
-const SERVE: &[Setting] = &[
-    BROKERS,
-    LISTEN,
-    HTTP_LISTEN,
-    GROUP_PROTOCOL,
-    INSTANCE_ID,
-    ON_OUT_OF_RANGE,
-    MEMORY_BUDGET,
-    COMMIT_INTERVAL,
-    LINGER,
-    SHUTDOWN_TIMEOUT,
-    LOG_LEVEL,
-    KAFKA_PROPERTY,
-];
-const DEMO: &[Setting] = &[LISTEN, HTTP_LISTEN, LOG_LEVEL];
+const DOORS: &[Setting] = &[LISTEN, HTTP_LISTEN, LOG_LEVEL];
+const DELIVERY: &[Setting] =
+    &[GROUP_PROTOCOL, INSTANCE_ID, ON_OUT_OF_RANGE, MEMORY_BUDGET, COMMIT_INTERVAL, LINGER, SHUTDOWN_TIMEOUT];
+
+const SERVE: Settings = &[kafka::SETTINGS, &[FILE], DOORS, DELIVERY, zookeeper::ENSEMBLE, zookeeper::MEMBERSHIP];
+const DEMO: Settings = &[DOORS];
+const MIGRATE: Settings = &[kafka::SETTINGS, &[FILE], zookeeper::ENSEMBLE];
 
 /// Below this, a partition's share would not hold one chunk.
 const MIN_MEMORY_BUDGET: u64 = 1 << 20;
-const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -76,50 +70,52 @@ pub struct Config {
 
 impl Config {
     pub fn serve_args() -> Vec<Arg> {
-        SERVE.iter().map(Setting::arg).chain([Sources::file_arg()]).collect()
+        sources::args(SERVE)
     }
 
     pub fn demo_args() -> Vec<Arg> {
-        DEMO.iter().map(Setting::arg).collect()
+        sources::args(DEMO)
     }
 
     pub fn for_serve(flags: &ArgMatches) -> Result<Self, Vec<String>> {
-        let mut sources = Sources::new(flags, SERVE, true);
-        let brokers = sources.one(&BROKERS, brokers);
-        let protocol = sources.one(&GROUP_PROTOCOL, |text| match &*text.to_lowercase() {
-            "classic" => Ok(GroupProtocol::Classic),
-            "consumer" => Ok(GroupProtocol::Consumer),
-            _ => Err("give classic or consumer".into()),
-        });
-        let instance_id = sources.one(&INSTANCE_ID, instance_id).flatten();
-        let properties = sources.table(&KAFKA_PROPERTY, Cluster::check_property);
-        let cluster = Cluster {
-            brokers: brokers.unwrap_or_default(),
-            protocol: protocol.unwrap_or_default(),
-            instance_id,
-            properties,
+        let mut sources = Sources::new(flags, SERVE, &[]);
+        let protocols = [
+            ("classic", Some(GroupProtocol::Classic)),
+            ("consumer", Some(GroupProtocol::Consumer)),
+            ("zookeeper", None),
+        ];
+        let protocol = sources.one(&GROUP_PROTOCOL, choice(&protocols));
+        let instance_id = sources.optional(&INSTANCE_ID, instance_id);
+        let cluster = kafka::cluster(&mut sources, protocol.flatten().unwrap_or_default(), instance_id);
+        let coordination = match protocol {
+            Some(None) => zookeeper::membership(&mut sources).map(Arc::new).map(Coordination::Zookeeper),
+            _ => {
+                // Else a forgotten flag would start a second group, which the one in ZooKeeper cannot see.
+                for settings in [zookeeper::ENSEMBLE, zookeeper::MEMBERSHIP] {
+                    sources.refuse(settings, "--group-protocol zookeeper");
+                }
+                Some(Coordination::Brokers)
+            }
         };
-        if let Err(error) = cluster.check() {
-            sources.problems.push(format!("-X: {error}"));
-        }
-        Self::finish(sources, cluster)
+        Self::finish(sources, cluster, coordination)
     }
 
     pub fn for_demo(flags: &ArgMatches, cluster: Cluster) -> Result<Self, Vec<String>> {
-        Self::finish(Sources::new(flags, DEMO, false), cluster)
+        Self::finish(Sources::new(flags, DEMO, &[]), cluster, Some(Coordination::Brokers))
     }
 
-    fn finish(mut sources: Sources<'_>, cluster: Cluster) -> Result<Self, Vec<String>> {
+    fn finish(
+        mut sources: Sources<'_>,
+        cluster: Cluster,
+        coordination: Option<Coordination>,
+    ) -> Result<Self, Vec<String>> {
         let listen = sources.many(&LISTEN, str::parse::<Address>);
         let http_listen = sources.one(&HTTP_LISTEN, address::tcp);
         if http_listen.is_some_and(|http| http.port() != 0 && listen.contains(&Address::Tcp(http))) {
             sources.problems.push("--listen and --http-listen name the same address; give each its own port".into());
         }
-        let on_out_of_range = sources.one(&ON_OUT_OF_RANGE, |text| match &*text.to_lowercase() {
-            "earliest" => Ok(OnOutOfRange::Earliest),
-            "stop" => Ok(OnOutOfRange::Stop),
-            _ => Err("give earliest or stop".into()),
-        });
+        let on_out_of_range = sources
+            .one(&ON_OUT_OF_RANGE, choice(&[("earliest", OnOutOfRange::Earliest), ("stop", OnOutOfRange::Stop)]));
         let memory_budget = sources.one(&MEMORY_BUDGET, memory_budget);
         let commit_interval = sources.one(&COMMIT_INTERVAL, |text| duration(text, Duration::from_millis(1)));
         let linger = sources.one(&LINGER, |text| duration(text, Duration::ZERO));
@@ -129,6 +125,7 @@ impl Config {
         let config = || {
             let subscriptions = subscription::Settings {
                 cluster,
+                coordination: coordination?,
                 on_out_of_range: on_out_of_range?,
                 memory_budget: memory_budget?,
                 commit_interval: commit_interval?,
@@ -137,40 +134,24 @@ impl Config {
             };
             Some(Self { listen, http_listen: http_listen?, log_level: log_level?, subscriptions })
         };
-        config().filter(|_| sources.problems.is_empty()).ok_or(sources.problems)
+        sources.conclude(config())
     }
 }
 
-fn brokers(text: &str) -> Result<String, String> {
-    let mut hosts = Vec::new();
-    for entry in text.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
-        // As in a broker's own `listeners`. Any other scheme would be a wish for security that we must not drop.
-        let host = match entry.split_once("://") {
-            Some((scheme, host)) if scheme.eq_ignore_ascii_case("plaintext") => host,
-            Some(_) => {
-                return Err("give host:port with no scheme, and choose TLS or SASL with -X security.protocol".into());
-            }
-            None => entry,
-        };
-        let authority =
-            host.parse::<axum::http::uri::Authority>().ok().filter(|authority| !authority.host().is_empty());
-        if !authority
-            .is_some_and(|authority| authority.host() == host || authority.port_u16().is_some_and(|port| port > 0))
-        {
-            return Err(format!("{host:?} is not a broker's address; give host:port, with commas between"));
-        }
-        hosts.push(host);
-    }
-    if hosts.is_empty() { Err("give at least one host:port".into()) } else { Ok(hosts.join(",")) }
+pub fn migrate_args() -> Vec<Arg> {
+    sources::args(MIGRATE)
 }
 
-fn instance_id(text: &str) -> Result<Option<String>, String> {
-    match text {
-        "" => Ok(None),
-        // Kafka's Java clients and tools hold it to the rule for topics.
-        _ if is_legal_name(text) => Ok(Some(text.into())),
-        _ => Err(format!("give {LEGAL_NAME}, such as the pod's name")),
-    }
+pub fn for_migrate(flags: &ArgMatches) -> Result<(Cluster, Ensemble), Vec<String>> {
+    let mut sources = Sources::new(flags, MIGRATE, SERVE);
+    let cluster = kafka::cluster(&mut sources, GroupProtocol::Classic, None);
+    let ensemble = zookeeper::ensemble(&mut sources);
+    sources.conclude(Some(cluster).zip(ensemble))
+}
+
+fn instance_id(text: &str) -> Result<String, String> {
+    // Kafka's Java clients and tools hold it to the rule for topics.
+    if is_legal_name(text) { Ok(text.into()) } else { Err(format!("give {LEGAL_NAME}, such as the pod's name")) }
 }
 
 fn memory_budget(text: &str) -> Result<usize, String> {
@@ -180,13 +161,5 @@ fn memory_budget(text: &str) -> Result<usize, String> {
         }
         Ok(_) => Err("give at least 1MiB, with its unit".into()),
         Err(_) => Err("give a size such as 64MiB or 1GB".into()),
-    }
-}
-
-fn duration(text: &str, min: Duration) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if (min..=MAX_DURATION).contains(&duration) => Ok(duration),
-        Ok(_) => Err(format!("give {} to 24h", humantime::format_duration(min))),
-        Err(_) => Err("give a duration with its unit, such as 500ms or 10s".into()),
     }
 }

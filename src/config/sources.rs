@@ -3,10 +3,13 @@
 //! clap could read the environment too, but it stops at the first mistake and knows no file. Variables that are not
 //! settings are never looked at, so those that Kubernetes injects for a Service called `outrigger` do no harm.
 
-use std::{collections::BTreeMap, env, fs};
+use std::{collections::BTreeMap, env, fs, path::PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches};
 use toml::{Table, Value};
+
+use super::values::path;
+use crate::secret::Secret;
 
 #[derive(PartialEq, Eq)]
 enum Shape {
@@ -25,7 +28,7 @@ pub struct Setting {
     help: &'static str,
 }
 
-const FILE: Setting = Setting::one("config", "FILE", None, "A TOML file whose keys are the names of these flags");
+pub const FILE: Setting = Setting::one("config", "FILE", None, "A TOML file whose keys are the names of these flags");
 
 impl Setting {
     pub const fn one(
@@ -54,7 +57,7 @@ impl Setting {
         format!("OUTRIGGER_{}", self.name.to_uppercase().replace('-', "_"))
     }
 
-    pub fn arg(&self) -> Arg {
+    fn arg(&self) -> Arg {
         let default = self
             .default
             .filter(|default| !default.is_empty())
@@ -71,10 +74,21 @@ impl Setting {
     }
 }
 
+/// A command's settings, in groups that commands share.
+pub type Settings = &'static [&'static [Setting]];
+
+fn each(settings: Settings) -> impl Iterator<Item = &'static Setting> {
+    settings.iter().copied().flatten()
+}
+
+pub fn args(settings: Settings) -> Vec<Arg> {
+    each(settings).map(Setting::arg).collect()
+}
+
 pub struct Sources<'a> {
     flags: &'a ArgMatches,
     /// The settings that this command takes. Any other has its default.
-    settings: &'static [Setting],
+    settings: Settings,
     file: Table,
     path: String,
     /// What seems to be missing may be in it.
@@ -83,11 +97,8 @@ pub struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    pub fn file_arg() -> Arg {
-        FILE.arg()
-    }
-
-    pub fn new(flags: &'a ArgMatches, settings: &'static [Setting], has_file: bool) -> Self {
+    /// The file may also hold the settings of `others`, so that commands can share it.
+    pub fn new(flags: &'a ArgMatches, settings: Settings, others: Settings) -> Self {
         let mut sources = Self {
             flags,
             settings,
@@ -96,9 +107,9 @@ impl<'a> Sources<'a> {
             file_unreadable: false,
             problems: Vec::new(),
         };
-        if let Some((origin, path)) = has_file.then(|| sources.given(&FILE)).flatten() {
+        if let Some((origin, path)) = sources.given(&FILE) {
             match read(&path) {
-                Ok(file) => sources.adopt(path, file),
+                Ok(file) => sources.adopt(path, file, others),
                 Err(problem) => {
                     sources.problems.push(format!("{origin}: cannot read {path}: {problem}"));
                     sources.file_unreadable = true;
@@ -108,15 +119,13 @@ impl<'a> Sources<'a> {
         sources
     }
 
-    fn adopt(&mut self, path: String, file: Table) {
+    fn adopt(&mut self, path: String, file: Table, others: Settings) {
+        let settings = self.settings;
+        let known = || each(settings).chain(each(others)).map(|setting| setting.name).filter(|name| *name != FILE.name);
         for (key, value) in file {
             let name = key.to_lowercase().replace('_', "-");
-            if !self.takes(&name) {
-                let nearest = self
-                    .settings
-                    .iter()
-                    .map(|setting| setting.name)
-                    .min_by_key(|known| strsim::damerau_levenshtein(known, &name));
+            if !known().any(|known| known == name) {
+                let nearest = known().min_by_key(|known| strsim::damerau_levenshtein(known, &name));
                 self.problems.push(format!(
                     "{key:?} in {path}: no such setting; the nearest is {}",
                     nearest.unwrap_or_default()
@@ -129,7 +138,7 @@ impl<'a> Sources<'a> {
     }
 
     fn takes(&self, name: &str) -> bool {
-        self.settings.iter().any(|setting| setting.name == name)
+        each(self.settings).any(|setting| setting.name == name)
     }
 
     fn flag(&self, setting: &Setting) -> Option<Vec<String>> {
@@ -143,14 +152,16 @@ impl<'a> Sources<'a> {
 
     /// The text that a user gave, and where.
     fn given(&self, setting: &Setting) -> Option<(String, String)> {
+        if !self.takes(setting.name) {
+            return None;
+        }
         let flag = self.flag(setting).map(|values| (format!("--{}", setting.name), values.join(",")));
         flag.or_else(|| Some((setting.variable(), Self::variable(setting)?)))
             .or_else(|| Some((format!("{} in {}", setting.name, self.path), plain(self.file.get(setting.name)?))))
     }
 
     fn text(&mut self, setting: &Setting) -> Option<(String, String)> {
-        let given = self.takes(setting.name).then(|| self.given(setting)).flatten();
-        let text = given.or_else(|| Some(("the default".into(), setting.default?.into())));
+        let text = self.given(setting).or_else(|| Some(("the default".into(), setting.default?.into())));
         if text.is_none() && !self.file_unreadable {
             let Setting { name, value_name, .. } = setting;
             self.problems.push(format!(
@@ -169,6 +180,54 @@ impl<'a> Sources<'a> {
     pub fn one<T>(&mut self, setting: &Setting, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         let (origin, text) = self.text(setting)?;
         self.parse(&origin, &text, parse)
+    }
+
+    /// None if it is not given, or comes with a problem.
+    pub fn optional<T>(&mut self, setting: &Setting, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        let (origin, text) = self.given(setting).filter(|(_, text)| !text.trim().is_empty())?;
+        self.parse(&origin, &text, parse)
+    }
+
+    /// Reports each of `settings` that is given, as having no effect without what `needs` names.
+    pub fn refuse(&mut self, settings: &[Setting], needs: &str) {
+        for (origin, _) in settings.iter().filter_map(|setting| self.given(setting)).collect::<Vec<_>>() {
+            self.problems.push(format!("{origin}: it has no effect without {needs}"));
+        }
+    }
+
+    /// Two files that make sense only together, such as a certificate and its key.
+    pub fn pair(&mut self, settings: [&Setting; 2]) -> Option<(PathBuf, PathBuf)> {
+        let [one, other] = settings.map(|setting| self.optional(setting, path));
+        if one.is_some() != other.is_some() {
+            self.problems.push(format!("--{} and --{} go together; give both", settings[0].name, settings[1].name));
+        }
+        one.zip(other)
+    }
+
+    /// A secret that is given itself or by its file. `check` must not repeat it.
+    pub fn secret(
+        &mut self,
+        [itself, file]: [&Setting; 2],
+        check: impl Fn(&str) -> Result<(), String>,
+    ) -> Option<Secret> {
+        let (origin, secret) = match (self.given(itself), self.given(file)) {
+            (None, None) => return None,
+            (Some((origin, text)), None) => (origin, Secret::Given(text.trim_end_matches(['\r', '\n']).into())),
+            (None, Some((origin, path))) => (origin, Secret::File(path.trim().into())),
+            (Some((one, _)), Some((other, _))) => {
+                self.problems.push(format!("{one} and {other} are both set; keep one"));
+                return None;
+            }
+        };
+        if let Err(problem) = secret.read().and_then(|text| check(&text)) {
+            self.problems.push(format!("{origin}: {problem}"));
+        }
+        Some(secret)
+    }
+
+    /// `value`, if it is there and nothing was wrong.
+    pub fn conclude<T>(self, value: Option<T>) -> Result<T, Vec<String>> {
+        value.filter(|_| self.problems.is_empty()).ok_or(self.problems)
     }
 
     pub fn many<T>(&mut self, setting: &Setting, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {

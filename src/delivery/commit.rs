@@ -241,6 +241,14 @@ impl Delivery {
         }
     }
 
+    /// Sends nothing of a partition just assigned until its start is committed.
+    pub fn commit_first(&mut self, id: PartitionId, now: Instant) {
+        if let Some(partition) = self.partitions.get_mut(&id) {
+            partition.progress.owned = false;
+            self.commits.want(&mut partition.progress, now);
+        }
+    }
+
     /// Commits all that is done so far, and reports with `Action::Flushed`. With a `client`, the flush also fails if
     /// that client's last acks were never committed.
     pub fn flush(&mut self, client: Option<ClientId>, now: Instant) -> FlushId {

@@ -63,7 +63,12 @@ impl History {
             return Default::default();
         };
         // Kafka lets a tool move offsets only in an empty group. In a live one, a fellow member has just moved on.
-        if start.origin == Origin::Foreign && (offset < stored || offset > stored && left_group) {
+        let moved = match start.origin {
+            Origin::Foreign => offset < stored || offset > stored && left_group,
+            Origin::Unknown => offset < stored,
+            Origin::Checkpoint | Origin::Unstored => false,
+        };
+        if moved {
             let message = format!(
                 "a tool or another consumer moved the group's offset of {name} from {stored} to {offset}, passing over \
                  {} offsets; earlier acks and attempts no longer count",

@@ -37,6 +37,8 @@ pub enum Origin {
     Checkpoint,
     /// Another consumer or a tool committed it.
     Foreign,
+    /// It was stored where nothing tells by whom.
+    Unknown,
     /// We chose it. It is committed before any record goes out: else a crash before the first commit would let
     /// `START_LATEST` choose again, further on.
     Unstored,

@@ -4,18 +4,19 @@
 //! also fetched could not wait for a drain without stopping the partitions that stay.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use futures_util::future::BoxFuture;
 use tokio::sync::Notify;
 use tracing::debug;
 
-use super::Event;
+use super::{Event, Member, OffsetStore};
 use crate::{
-    kafka::{self, Cluster, Error, ErrorCode, GroupProtocol, Handle},
-    model::{Code, CommitFailure, Committed, Notice, TopicPartition},
+    kafka::{self, Cluster, Error, ErrorCode, GroupProtocol, Handle, Topics},
+    model::{Census, Code, CommitFailure, Committed, Notice, Selection, TopicPartition},
 };
 
 /// Between handles, after an error that left the last one useless.
@@ -24,7 +25,7 @@ const REOPEN_DELAY: Duration = Duration::from_secs(2);
 /// The notices that an assignment or a confirmed commit ends.
 const REFUSALS: [Code; 4] = [Code::GroupError, Code::GroupForbidden, Code::AssignorMismatch, Code::InstanceIdInUse];
 
-pub struct Member {
+pub struct KafkaMember {
     cluster: Cluster,
     group: String,
     wake: Arc<Notify>,
@@ -40,7 +41,7 @@ pub struct Member {
     events: VecDeque<Event>,
 }
 
-impl Member {
+impl KafkaMember {
     /// Blocks, as `Handle::open` does. It joins once it is given topics.
     pub fn open(cluster: &Cluster, group: &str, wake: Arc<Notify>) -> Result<Self, Error> {
         Ok(Self {
@@ -57,7 +58,7 @@ impl Member {
         })
     }
 
-    pub fn subscribe(&mut self, topics: Vec<Arc<str>>) {
+    fn set_topics(&mut self, topics: Vec<Arc<str>>) {
         if topics != self.topics {
             self.topics = topics;
             self.send_subscription();
@@ -71,28 +72,11 @@ impl Member {
         }
     }
 
-    /// Whether we are in the group though no `Event::Assigned` has said so.
-    pub fn has_joined_empty_handed(&self) -> bool {
-        self.cluster.protocol == GroupProtocol::Consumer
-            && self.handle.as_ref().is_some_and(|handle| handle.generation() > 0)
-    }
-
     /// Lets the partitions of the last `Event::Revoked` go.
-    pub fn release(&mut self) {
+    fn let_go(&mut self) {
         if let Some((handle, (partitions, _))) = self.handle.as_ref().zip(self.revoking.take()) {
             handle.let_go(&partitions);
         }
-    }
-
-    /// `Event::Committed` follows.
-    pub fn commit(&mut self, offsets: &[(TopicPartition, Committed)]) {
-        self.committing = true;
-        let current = !self.end_overtaken_revoke(false);
-        match self.handle.as_ref().filter(|_| current) {
-            Some(handle) => handle.commit(offsets),
-            None => self.abandon_commit(),
-        }
-        self.wake.notify_one();
     }
 
     /// When a subscribed topic changes, a classic librdkafka member joins again without waiting for an open revoke
@@ -109,48 +93,11 @@ impl Member {
         true
     }
 
-    /// A classic member's session timer does not run during a rebalance, and its commits may wait through one. So it
-    /// may be cut off, and only another connection can tell.
-    pub fn may_be_cut_off(&self, now: Instant) -> bool {
-        self.committing && now > self.confirmed_at + self.cluster.session_timeout()
-    }
-
-    pub fn is_committing(&self) -> bool {
-        self.committing
-    }
-
     fn abandon_commit(&mut self) {
         if std::mem::take(&mut self.committing) {
             self.events
                 .push_back(Event::Committed(Err((CommitFailure::Transient, "not a member of the group".into()))));
         }
-    }
-
-    pub fn poll(&mut self, now: Instant) -> Option<Event> {
-        if self.reopen_at.take_if(|at| *at <= now).is_some() {
-            match Handle::open(&self.cluster.member(&self.group), self.wake.clone()) {
-                Ok(handle) => {
-                    self.handle = Some(handle);
-                    self.send_subscription();
-                }
-                Err(error) => self.fail(&error, now),
-            }
-        }
-        while self.events.is_empty()
-            && let Some(event) = self.handle.as_ref().and_then(Handle::poll)
-        {
-            self.translate(event, now);
-        }
-        // A classic member gives up its partitions when its own session timer runs out, outside a rebalance.
-        // Under KIP-848 only the broker
-        // has one.
-        if self.cluster.protocol == GroupProtocol::Consumer
-            && now > self.confirmed_at + self.cluster.session_timeout() * 2 / 3
-        {
-            self.confirmed_at = now;
-            self.events.push_back(Event::InDoubt);
-        }
-        self.events.pop_front()
     }
 
     fn translate(&mut self, event: kafka::Event, now: Instant) {
@@ -165,7 +112,7 @@ impl Member {
                 handle.accept(&partitions);
                 self.confirmed_at = now;
                 self.events.extend(REFUSALS.map(Event::Cleared));
-                self.events.push_back(Event::Assigned(partitions));
+                self.events.extend([Event::Rebalanced, Event::Assigned(partitions)]);
             }
             kafka::Event::Revoked { partitions, lost: true } => {
                 handle.let_go(&partitions);
@@ -173,7 +120,7 @@ impl Member {
             }
             kafka::Event::Revoked { partitions, lost: false } => {
                 self.revoking.get_or_insert_with(|| (Vec::new(), handle.generation())).0.extend(partitions.clone());
-                self.events.push_back(Event::Revoked(partitions));
+                self.events.push_back(Event::Revoked { partitions, patience: Duration::MAX });
             }
             kafka::Event::Committed(result) => {
                 self.committing = false;
@@ -245,7 +192,7 @@ impl Member {
 
     /// A fatal error comes with no revoke.
     fn fail(&mut self, error: &Error, now: Instant) {
-        self.release();
+        self.let_go();
         self.handle = None;
         self.events.push_back(Event::LostAll);
         self.abandon_commit();
@@ -276,27 +223,18 @@ impl Member {
         self.events.push_back(Event::Raised(notice));
     }
 
-    /// Asks the group for a new assignment. librdkafka has no way to but giving up all partitions, which drain as in
-    /// any revoke.
-    pub fn rejoin(&mut self) {
-        let topics = std::mem::take(&mut self.topics);
-        self.send_subscription();
-        self.subscribe(topics);
-    }
-
-    /// Ends when the coordinator has heard of it, which it may never do.
-    pub async fn leave(mut self) {
+    async fn close(mut self) {
         // A cooperative member that closes with no partitions sends no LeaveGroup, and the group then waits for its
         // session to time out. Unsubscribing does send one, as soon as any join that is under way has ended.
         let unsubscribes = self.cluster.instance_id.is_none() && self.cluster.protocol == GroupProtocol::Classic;
         if unsubscribes {
-            self.subscribe(Vec::new());
+            self.set_topics(Vec::new());
         }
         loop {
             // Closing waits for the answer to every rebalance that has reached us.
-            self.release();
+            self.let_go();
             while self.handle.is_some() && self.poll(Instant::now()).is_some() {
-                self.release();
+                self.let_go();
             }
             if !unsubscribes || self.handle.as_ref().is_none_or(Handle::has_left) {
                 break;
@@ -309,6 +247,86 @@ impl Member {
     }
 }
 
+impl Member for KafkaMember {
+    fn subscribe(&mut self, _: &Selection, topics: &Topics, _: Option<&Census>) {
+        // Under KIP-848, one forbidden topic would keep the member out of the group.
+        let allowed = topics.iter().filter(|(_, found)| **found != Err(ErrorCode::TopicAuthorizationFailed));
+        self.set_topics(allowed.map(|(topic, _)| topic.clone()).collect());
+    }
+
+    fn release(&mut self, draining: &BTreeSet<TopicPartition>) {
+        if draining.is_empty() {
+            self.let_go();
+        }
+    }
+
+    fn offset_store(&self) -> OffsetStore {
+        OffsetStore::Kafka
+    }
+
+    fn poll(&mut self, now: Instant) -> Option<Event> {
+        if self.reopen_at.take_if(|at| *at <= now).is_some() {
+            match Handle::open(&self.cluster.member(&self.group), self.wake.clone()) {
+                Ok(handle) => {
+                    self.handle = Some(handle);
+                    self.send_subscription();
+                }
+                Err(error) => self.fail(&error, now),
+            }
+        }
+        while self.events.is_empty()
+            && let Some(event) = self.handle.as_ref().and_then(Handle::poll)
+        {
+            self.translate(event, now);
+        }
+        // A classic member gives up its partitions when its own session timer runs out, outside a rebalance.
+        // Under KIP-848 only the broker has one.
+        if self.cluster.protocol == GroupProtocol::Consumer
+            && now > self.confirmed_at + self.cluster.session_timeout() * 2 / 3
+        {
+            self.confirmed_at = now;
+            self.events.push_back(Event::InDoubt);
+        }
+        self.events.pop_front()
+    }
+
+    fn commit(&mut self, offsets: &[(TopicPartition, Committed)]) {
+        self.committing = true;
+        let current = !self.end_overtaken_revoke(false);
+        match self.handle.as_ref().filter(|_| current) {
+            Some(handle) => handle.commit(offsets),
+            None => self.abandon_commit(),
+        }
+        self.wake.notify_one();
+    }
+
+    fn is_committing(&self) -> bool {
+        self.committing
+    }
+
+    /// A classic member's session timer does not run during a rebalance, and its commits may wait through one. So it
+    /// may be cut off, and only another connection can tell.
+    fn may_be_cut_off(&self, now: Instant) -> bool {
+        self.committing && now > self.confirmed_at + self.cluster.session_timeout()
+    }
+
+    fn has_joined_empty_handed(&self) -> bool {
+        self.cluster.protocol == GroupProtocol::Consumer
+            && self.handle.as_ref().is_some_and(|handle| handle.generation() > 0)
+    }
+
+    /// librdkafka has no way to but giving up all partitions, which drain as in any revoke.
+    fn rejoin(&mut self) {
+        let topics = std::mem::take(&mut self.topics);
+        self.send_subscription();
+        self.set_topics(topics);
+    }
+
+    fn leave(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(self.close())
+    }
+}
+
 /// `assignment_lost` stays false for these while a revoke is open
 /// (<https://github.com/confluentinc/librdkafka/issues/5604>).
 fn is_expulsion(code: ErrorCode) -> bool {
@@ -316,7 +334,7 @@ fn is_expulsion(code: ErrorCode) -> bool {
     matches!(code, UnknownMemberId | PollExceeded | FencedMemberEpoch | FencedInstanceId | AssignmentLost)
 }
 
-fn classify(code: ErrorCode) -> CommitFailure {
+pub fn classify(code: ErrorCode) -> CommitFailure {
     use ErrorCode::*;
     match code {
         OffsetMetadataTooLarge => CommitFailure::MetadataTooLarge,

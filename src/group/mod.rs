@@ -1,17 +1,54 @@
 //! Membership of a consumer group, and its offset store.
 
 mod kafka;
+mod store;
+pub mod zookeeper;
 
-pub use kafka::Member;
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use crate::model::{Code, CommitFailure, Notice, TopicPartition};
+use futures_util::future::BoxFuture;
+pub use store::OffsetStore;
+use tokio::sync::Notify;
+
+use crate::{
+    kafka::{Cluster, Error, Topics},
+    model::{Census, Code, CommitFailure, Committed, Notice, Selection, TopicPartition},
+};
+
+/// Who runs the groups.
+#[derive(Clone, Debug)]
+pub enum Coordination {
+    Brokers,
+    Zookeeper(Arc<zookeeper::Settings>),
+}
+
+impl Coordination {
+    /// Blocks, as `Handle::open` does. The member joins once it is given topics, and notifies `wake` of each event.
+    pub fn join(&self, cluster: &Cluster, group: &str, wake: Arc<Notify>) -> Result<Box<dyn Member>, Error> {
+        Ok(match self {
+            Self::Brokers => Box::new(kafka::KafkaMember::open(cluster, group, wake)?),
+            Self::Zookeeper(settings) => Box::new(zookeeper::ZookeeperMember::open(settings, cluster, group, wake)?),
+        })
+    }
+}
+
+pub type CommitResult = Result<(), (CommitFailure, String)>;
 
 #[derive(Debug)]
 pub enum Event {
+    /// The group has settled on what is ours, which may be nothing.
+    Rebalanced,
     /// These are ours now, beside any that already were.
     Assigned(Vec<TopicPartition>),
-    /// These must go. The group waits for `Member::release`.
-    Revoked(Vec<TopicPartition>),
+    /// These must go. The group waits for `Member::release`, for as long as `patience`.
+    Revoked {
+        partitions: Vec<TopicPartition>,
+        patience: Duration,
+    },
     /// These may already have another owner.
     Lost(Vec<TopicPartition>),
     /// So may all that we owned.
@@ -20,9 +57,54 @@ pub enum Event {
     Expelled,
     /// We may have been replaced. A confirmed commit, or `Lost`, will tell.
     InDoubt,
-    Committed(Result<(), (CommitFailure, String)>),
+    Committed(CommitResult),
     /// An error of the connection rather than of the group.
-    Connection(crate::kafka::Error),
+    Connection(Error),
     Raised(Notice),
+    /// A notice about the whole subscription no longer holds.
     Cleared(Code),
+    Ended(Notice),
+}
+
+/// One subscription's place in its group. No method waits.
+pub trait Member: Send {
+    /// Called after each look at the cluster, with the topics that `selection` names or matches.
+    fn subscribe(&mut self, selection: &Selection, topics: &Topics, census: Option<&Census>);
+
+    /// Call it until it returns None.
+    fn poll(&mut self, now: Instant) -> Option<Event>;
+
+    /// Lets revoked partitions go, except those that are still `draining`.
+    fn release(&mut self, draining: &BTreeSet<TopicPartition>);
+
+    /// `Event::Committed` follows. Until then there must be no other.
+    fn commit(&mut self, offsets: &[(TopicPartition, Committed)]);
+
+    fn is_committing(&self) -> bool;
+
+    fn offset_store(&self) -> OffsetStore;
+
+    /// Ends when the group has heard of it, which it may never do.
+    fn leave(self: Box<Self>) -> BoxFuture<'static, ()>;
+
+    /// Whether `subscribe` needs to know of all topics.
+    fn needs_census(&self) -> bool {
+        false
+    }
+
+    /// Whether it may have lost touch with the group, without a way to find out.
+    fn may_be_cut_off(&self, _now: Instant) -> bool {
+        false
+    }
+
+    /// Whether it is in the group though no `Event::Rebalanced` has said so.
+    fn has_joined_empty_handed(&self) -> bool {
+        false
+    }
+
+    /// Asks the group for a new assignment.
+    fn rejoin(&mut self) {}
+
+    /// It is about to leave, and wants no more partitions.
+    fn wind_down(&mut self) {}
 }

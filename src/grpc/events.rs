@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::{
     delivery::{Offsets, Ordering, Outcome, Terms, Window},
-    model::{Notice, TopicPartition},
+    model::{Notice, Selection, TopicPartition},
     proto::{self, event::Event as Kind},
-    subscription::{BatchId, Claim, Event, Selection, Spec, StartAt, Token},
+    subscription::{BatchId, Claim, Event, Spec, StartAt, Token},
 };
 
 /// At ten bytes each at most.
@@ -32,7 +32,7 @@ pub fn convert(event: Event, token: Option<Token>) -> Vec<proto::Event> {
                 offsets.chunks(OFFSETS_PER_EVENT).map(piece).collect()
             }
         },
-        Event::Notice(Notice { code, message, private, topic, partition, offset }) => {
+        Event::Notice(Notice { code, message, private, topic, partition, offset, .. }) => {
             vec![Kind::Notice(proto::Notice {
                 code: code.as_str().into(),
                 message: message + &private,

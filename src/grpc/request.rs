@@ -6,9 +6,9 @@ use crate::{
     delivery::{
         Backoff, DEFAULT_MAX_MESSAGE_BYTES, Offsets, Ordering, Outcome, Policy, Retry, Settlement, Terms, Window,
     },
-    model::{LEGAL_NAME, is_legal_name},
+    model::{LEGAL_NAME, Selection, is_legal_name},
     proto::{self, tail_request::Position},
-    subscription::{Claim, Error, Selection, Spec, StartAt, Visitor, tail},
+    subscription::{Claim, Error, Spec, StartAt, Visitor, tail},
 };
 
 const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);

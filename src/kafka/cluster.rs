@@ -162,6 +162,11 @@ impl Cluster {
         config
     }
 
+    /// A handle that commits or asks in a group's name, and never joins.
+    pub(crate) fn outsider(&self, group: &str) -> ClientConfig {
+        self.fetcher(group)
+    }
+
     pub(super) fn producer(&self) -> ClientConfig {
         self.config(PRODUCE, &[("enable.idempotence", "true"), ("acks", "all")])
     }

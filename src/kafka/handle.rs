@@ -181,6 +181,24 @@ impl Handle {
         event.map(|event| self.explain(event))
     }
 
+    /// A request that cannot be sent only times out. This finds the error of the connection that lies behind it.
+    pub fn cause_of(&self, error: Error) -> Error {
+        let telling = |event| match event {
+            Event::Error(cause)
+                if !matches!(cause.code, ErrorCode::AllBrokersDown | ErrorCode::GroupAuthorizationFailed) =>
+            {
+                Some(cause)
+            }
+            _ => None,
+        };
+        let cause = std::iter::from_fn(|| self.poll()).filter_map(telling).last();
+        let timed_out = matches!(
+            error.code,
+            ErrorCode::OperationTimedOut | ErrorCode::BrokerTransportFailure | ErrorCode::AllBrokersDown
+        );
+        cause.filter(|_| timed_out).unwrap_or(error)
+    }
+
     /// The generation of a classic group, or a KIP-848 member's epoch. It is positive in a member.
     pub fn generation(&self) -> i32 {
         native::membership(self.consumer()).map_or(-1, |(_, generation)| generation)

@@ -10,7 +10,7 @@ use std::{
 use rdkafka::{Offset, consumer::Consumer};
 
 use super::{Error, ErrorCode, Handle, handle::list_at, native};
-use crate::model::{Committed, TopicId, TopicPartition};
+use crate::model::{Census, Committed, GroupMember, TopicId, TopicPartition};
 
 /// Long enough for a first TLS connection across regions. Callers ask again.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,8 +38,29 @@ impl Handle {
     }
 
     /// Every topic that we may see.
-    pub fn topic_names(&self) -> Result<Vec<Arc<str>>, Error> {
-        Ok(self.consumer().fetch_metadata(None, TIMEOUT)?.topics().iter().map(|topic| topic.name().into()).collect())
+    pub fn census(&self) -> Result<Census, Error> {
+        let metadata = self.consumer().fetch_metadata(None, TIMEOUT)?;
+        Ok(metadata.topics().iter().map(|topic| (topic.name().into(), topic.partitions().len() as i32)).collect())
+    }
+
+    /// Every group that we may see, on the brokers that answer.
+    pub fn groups(&self) -> Result<Vec<String>, Error> {
+        native::list_groups(self.consumer(), TIMEOUT)
+    }
+
+    /// The members of each group, classic or KIP-848. A group that does not exist has none.
+    pub fn members(&self, groups: &[&str]) -> Result<BTreeMap<String, Result<Vec<GroupMember>, Error>>, Error> {
+        let names: Vec<CString> = groups.iter().filter_map(|group| CString::new(*group).ok()).collect();
+        if names.is_empty() { Ok(BTreeMap::new()) } else { native::describe_groups(self.consumer(), &names, TIMEOUT) }
+    }
+
+    pub fn members_of(&self, group: &str) -> Result<Vec<GroupMember>, Error> {
+        self.members(&[group])?.remove(group).unwrap_or(Err(ErrorCode::InvalidGroupId.into()))
+    }
+
+    /// All that any group has stored, for the topics that we may see.
+    pub fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, Committed>, Error> {
+        native::group_offsets(self.consumer(), &CString::new(group).map_err(|_| ErrorCode::InvalidGroupId)?, TIMEOUT)
     }
 
     pub fn describe(&self, topics: &[Arc<str>]) -> Result<Topics, Error> {

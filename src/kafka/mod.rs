@@ -17,6 +17,8 @@ pub use lookup::{Edge, Topic, Topics};
 pub use native::exit_now;
 pub use rdkafka::types::RDKafkaErrorCode as ErrorCode;
 
+use crate::model::{Code, Notice, TopicPartition};
+
 /// An error of librdkafka or of a broker, with the most telling text that came with it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text}")]
@@ -42,4 +44,15 @@ impl From<rdkafka::error::KafkaError> for Error {
             (None, error) => Self { code: ErrorCode::Fail, text: error.to_string() },
         }
     }
+}
+
+pub fn cannot_read(name: &TopicPartition, error: &Error) -> Notice {
+    let notice = match error.code {
+        ErrorCode::TopicAuthorizationFailed => Notice::new(
+            Code::TopicForbidden,
+            format!("{name} is forbidden; grant this sidecar's principal Read on the topic"),
+        ),
+        _ => Notice::new(Code::FetchFailed, format!("{name} cannot be read, and is tried again: {error}")),
+    };
+    notice.partition(name)
 }

@@ -2,11 +2,13 @@
 
 mod notice;
 mod record;
+mod selection;
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
-pub use notice::{Code, Notice};
+pub use notice::{Code, Notice, NoticeIdentity};
 pub use record::{Batch, Chunk, ChunkBuilder, Header, Record, Tries};
+pub use selection::{Selection, is_internal};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicPartition {
@@ -58,6 +60,19 @@ pub struct Committed {
     pub position: Position,
     /// Any tool may have written this, so it is not known to be text.
     pub metadata: Vec<u8>,
+}
+
+/// How many partitions each topic has. Zero if the broker could not say just then.
+pub type Census = BTreeMap<Arc<str>, i32>;
+
+/// A live member of a group, as its coordinator or ZooKeeper shows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupMember {
+    pub id: String,
+    pub client_id: String,
+    /// Empty if it is not known.
+    pub host: String,
+    pub partitions: Vec<TopicPartition>,
 }
 
 /// Names one spell of ownership of a partition. It is never reused, so whatever still carries the id of an earlier

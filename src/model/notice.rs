@@ -28,6 +28,13 @@ pub enum Code {
     RecordParked,
     DeadLetterFailed,
     BudgetFull,
+    ZookeeperUnreachable,
+    ZookeeperRefused,
+    ChrootMissing,
+    RegistrationUnreadable,
+    OffsetUnreadable,
+    ClaimBlocked,
+    IncompatibleMember,
 }
 
 impl Code {
@@ -47,7 +54,6 @@ impl Code {
             Self::FrequentRebalances => "FREQUENT_REBALANCES",
             Self::Suspended => "SUSPENDED",
             Self::OffsetOutOfRange => "OFFSET_OUT_OF_RANGE",
-
             Self::FetchFailed => "FETCH_FAILED",
             Self::CommitFailed => "COMMIT_FAILED",
             Self::OffsetReset => "OFFSET_RESET",
@@ -56,6 +62,13 @@ impl Code {
             Self::RecordParked => "RECORD_PARKED",
             Self::DeadLetterFailed => "DEAD_LETTER_FAILED",
             Self::BudgetFull => "BUDGET_FULL",
+            Self::ZookeeperUnreachable => "ZOOKEEPER_UNREACHABLE",
+            Self::ZookeeperRefused => "ZOOKEEPER_REFUSED",
+            Self::ChrootMissing => "CHROOT_MISSING",
+            Self::RegistrationUnreadable => "REGISTRATION_UNREADABLE",
+            Self::OffsetUnreadable => "OFFSET_UNREADABLE",
+            Self::ClaimBlocked => "CLAIM_BLOCKED",
+            Self::IncompatibleMember => "INCOMPATIBLE_MEMBER",
         }
     }
 }
@@ -69,11 +82,28 @@ pub struct Notice {
     pub topic: Option<Arc<str>>,
     pub partition: Option<i32>,
     pub offset: Option<i64>,
+    /// What it is about, if that is no topic or partition, and several may hold at once.
+    pub subject: Option<Arc<str>>,
 }
 
+/// Two notices with the same one are about the same condition, whatever their wording.
+pub type NoticeIdentity = (Code, Option<Arc<str>>, Option<i32>, Option<Arc<str>>);
+
 impl Notice {
+    pub fn identity(&self) -> NoticeIdentity {
+        (self.code, self.topic.clone(), self.partition, self.subject.clone())
+    }
+
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), private: String::new(), topic: None, partition: None, offset: None }
+        Self {
+            code,
+            message: message.into(),
+            private: String::new(),
+            topic: None,
+            partition: None,
+            offset: None,
+            subject: None,
+        }
     }
 
     pub fn topic(self, topic: &Arc<str>) -> Self {
@@ -86,6 +116,10 @@ impl Notice {
 
     pub fn record(self, name: &TopicPartition, offset: i64) -> Self {
         Self { offset: Some(offset), ..self.partition(name) }
+    }
+
+    pub fn subject(self, subject: &str) -> Self {
+        Self { subject: Some(subject.into()), ..self }
     }
 
     pub fn private(self, private: String) -> Self {

@@ -15,7 +15,7 @@ use super::{
     Event, OnOutOfRange,
     clients::Clients,
     notices::Notices,
-    pump::{Pump, cannot_read},
+    pump::Pump,
     survey::{Found, Question, Survey},
 };
 use crate::{
@@ -67,8 +67,11 @@ struct Owned {
 pub struct Assignment {
     pub pump: Pump,
     on_out_of_range: OnOutOfRange,
+    /// A start is committed before any record goes out, even if it was stored.
+    commits_first: bool,
     owned: BTreeMap<TopicPartition, Owned>,
-    draining: BTreeMap<PartitionId, TopicPartition>,
+    draining: BTreeSet<TopicPartition>,
+    draining_names: BTreeMap<PartitionId, TopicPartition>,
     /// Gone, and not yet announced as revoked.
     gone: Vec<TopicPartition>,
     /// The log that each partition was last read from, and a position in it, kept across revokes.
@@ -77,12 +80,14 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    pub fn new(pump: Pump, on_out_of_range: OnOutOfRange) -> Self {
+    pub fn new(pump: Pump, on_out_of_range: OnOutOfRange, commits_first: bool) -> Self {
         Self {
             pump,
             on_out_of_range,
+            commits_first,
             owned: BTreeMap::new(),
-            draining: BTreeMap::new(),
+            draining: BTreeSet::new(),
+            draining_names: BTreeMap::new(),
             gone: Vec::new(),
             last_read: BTreeMap::new(),
             spells: 0,
@@ -91,10 +96,6 @@ impl Assignment {
 
     pub fn is_empty(&self) -> bool {
         self.owned.is_empty()
-    }
-
-    pub fn is_draining(&self) -> bool {
-        !self.draining.is_empty()
     }
 
     pub fn owns(&self, name: &TopicPartition) -> bool {
@@ -155,8 +156,8 @@ impl Assignment {
             let Found { start, obsolete } = match answer {
                 _ if *current != spell => continue,
                 Ok(found) => found,
-                Err(error) => {
-                    parts.notices.raise(cannot_read(&name, &error));
+                Err(notice) => {
+                    parts.notices.raise(notice);
                     continue;
                 }
             };
@@ -181,6 +182,9 @@ impl Assignment {
                 None => {}
             }
             let id = parts.delivery.assign(start, parts.now);
+            if self.commits_first {
+                parts.delivery.commit_first(id, parts.now);
+            }
             self.pump.start(id, name.clone(), position);
             owned.state = State::Flowing { id };
             if !std::mem::replace(&mut owned.announced, true) {
@@ -234,7 +238,8 @@ impl Assignment {
                 State::Draining { id } => parts.delivery.revoke(id, until, parts.now),
                 State::Flowing { id } => {
                     owned.state = State::Draining { id };
-                    self.draining.insert(id, name.clone());
+                    self.draining.insert(name.clone());
+                    self.draining_names.insert(id, name.clone());
                     parts.delivery.revoke(id, until, parts.now);
                     stopped.push(id);
                     revoking.push(name.clone());
@@ -249,13 +254,13 @@ impl Assignment {
     }
 
     pub fn released(&mut self, id: PartitionId, parts: &mut Parts<'_>) {
-        if let Some(name) = self.draining.get(&id).cloned() {
+        if let Some(name) = self.draining_names.get(&id).cloned() {
             self.drop_partition(&name, parts);
         }
     }
 
-    pub fn draining(&self) -> Vec<TopicPartition> {
-        self.draining.values().cloned().collect()
+    pub fn draining(&self) -> &BTreeSet<TopicPartition> {
+        &self.draining
     }
 
     /// Drops the partitions with no commit.
@@ -278,7 +283,8 @@ impl Assignment {
         let owned = self.owned.remove(name).expect("the caller looked");
         if let Some(id) = owned.state.id() {
             self.pump.forget(id);
-            self.draining.remove(&id);
+            self.draining.remove(name);
+            self.draining_names.remove(&id);
         }
         parts.notices.clear_partition(name);
         self.gone.extend(owned.announced.then(|| name.clone()));

@@ -9,7 +9,7 @@ use tokio::{sync::Notify, task::JoinSet};
 use tracing::{debug, warn};
 
 use super::{
-    Selection, Shared, Spec,
+    Shared, Spec,
     assignment::{Assignment, Parts},
     budget::Account,
     guard::{Guard, Mismatch},
@@ -17,9 +17,9 @@ use super::{
     survey::{self, Survey},
 };
 use crate::{
-    group::{self, Member},
+    group::{self, Coordination, Member},
     kafka::{self, DeadLetterProducer, ErrorCode, Fetcher, Letter, Topics},
-    model::{Code, CommitFailure, Notice, PartitionId},
+    model::{Code, CommitFailure, Notice, PartitionId, Selection},
 };
 
 /// librdkafka reports neither a re-created topic nor one that we may not see, so we look.
@@ -49,7 +49,7 @@ pub enum Finished {
 
 pub struct Link {
     shared: Arc<Shared>,
-    member: Member,
+    member: Box<dyn Member>,
     pub assignment: Assignment,
     guard: Guard,
     pub jobs: JoinSet<Finished>,
@@ -81,10 +81,12 @@ impl Link {
         let fetcher = Fetcher::open(cluster, group, wake.clone())?;
         let now = Instant::now();
         Ok(Self {
-            member: Member::open(cluster, group, wake)?,
+            member: shared.settings.coordination.join(cluster, group, wake)?,
             assignment: Assignment::new(
                 Pump::new(fetcher, Account::new(shared.budget.clone())),
                 shared.settings.on_out_of_range,
+                // The write changes the version of the node, which fences the owner before us.
+                matches!(shared.settings.coordination, Coordination::Zookeeper(_)),
             ),
             shared,
             guard: Guard::default(),
@@ -114,17 +116,18 @@ impl Link {
         }
         while let Some(event) = self.member.poll(parts.now) {
             match event {
-                group::Event::Assigned(partitions) => {
+                group::Event::Rebalanced => {
                     self.shared.metrics.count_rebalance(&spec.group);
                     self.guard.assigned(parts.now);
                     self.joining_since = None;
-                    if !leaving {
-                        self.survey_outdated |= !partitions.is_empty();
-                        self.assignment.add(partitions);
-                    }
                 }
-                group::Event::Revoked(partitions) => {
-                    self.assignment.revoke(&partitions, parts.now + spec.policy.drain_timeout, parts);
+                group::Event::Assigned(_) if leaving => {}
+                group::Event::Assigned(partitions) => {
+                    self.survey_outdated |= !partitions.is_empty();
+                    self.assignment.add(partitions);
+                }
+                group::Event::Revoked { partitions, patience } => {
+                    self.assignment.revoke(&partitions, parts.now + spec.policy.drain_timeout.min(patience), parts);
                 }
                 group::Event::Lost(partitions) => {
                     self.assignment.lose(partitions, parts);
@@ -135,7 +138,7 @@ impl Link {
                     self.joining_since.get_or_insert(parts.now);
                 }
                 group::Event::Expelled => {
-                    self.assignment.lose(self.assignment.draining(), parts);
+                    self.assignment.lose(self.assignment.draining().iter().cloned().collect(), parts);
                     parts.delivery.suspend(parts.now);
                 }
                 group::Event::InDoubt => parts.delivery.suspend(parts.now),
@@ -143,6 +146,7 @@ impl Link {
                 group::Event::Connection(error) => self.connection_failed(error, parts),
                 group::Event::Raised(notice) => parts.notices.raise(notice),
                 group::Event::Cleared(code) => parts.notices.clear(code),
+                group::Event::Ended(notice) => parts.notices.end(&notice),
             }
         }
     }
@@ -216,9 +220,7 @@ impl Link {
             |notice| matches!(notice.code, Code::TopicNotFound | Code::TopicForbidden) && notice.partition.is_none(),
             troubles,
         );
-        // Under KIP-848, one forbidden topic would keep the member out of the group.
-        let allowed = survey.topics.iter().filter(|(_, found)| **found != Err(ErrorCode::TopicAuthorizationFailed));
-        self.member.subscribe(allowed.map(|(topic, _)| topic.clone()).collect());
+        self.member.subscribe(&spec.topics, &survey.topics, survey.census.as_ref());
         self.has_topics = survey.topics.values().any(Result::is_ok);
         let mut amiss = survey.topics.values().any(Result::is_err);
 
@@ -250,9 +252,7 @@ impl Link {
 
     /// Starts the commit, the dead letters and the survey that are due, and ends a revoke that is drained.
     pub fn act(&mut self, spec: &Spec, parts: &mut Parts<'_>) {
-        if !self.assignment.is_draining() {
-            self.member.release();
-        }
+        self.member.release(self.assignment.draining());
         if let Some(offsets) = parts.delivery.poll_commit(parts.now) {
             self.member.commit(&offsets);
         }
@@ -280,8 +280,10 @@ impl Link {
             self.survey_outdated = false;
             let (handle, spec) = (self.assignment.pump.fetcher.handle().clone(), spec.clone());
             let (baseline, questions) = (self.baseline.clone(), self.assignment.questions());
-            self.jobs
-                .spawn_blocking(move || Finished::Survey(survey::run(&handle, &spec, baseline.as_deref(), questions)));
+            let (store, census) = (self.member.offset_store(), self.member.needs_census());
+            self.jobs.spawn_blocking(move || {
+                Finished::Survey(survey::run(&handle, &store, census, &spec, baseline.as_deref(), questions))
+            });
         }
     }
 
@@ -322,9 +324,15 @@ impl Link {
     pub fn give_up_if_cut_off(&mut self, parts: &mut Parts<'_>) {
         // One slow broker can fail a survey, so it takes a commit that is stuck too, at two sweeps in a row.
         let stuck = self.member.is_committing() || parts.delivery.is_commit_failing();
-        if std::mem::replace(&mut self.stuck, stuck) && stuck && parts.notices.holds(Code::BrokersUnreachable) {
+        if std::mem::replace(&mut self.stuck, stuck) && stuck && parts.notices.is_cut_off() {
             self.assignment.lose(self.assignment.names(), parts);
         }
+    }
+
+    /// Drains every partition, and takes no more.
+    pub fn wind_down(&mut self, until: Instant, parts: &mut Parts<'_>) {
+        self.member.wind_down();
+        self.assignment.revoke(&self.assignment.names(), until, parts);
     }
 
     pub async fn leave(self) {

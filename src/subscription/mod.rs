@@ -22,13 +22,14 @@ use std::{
 };
 
 pub use outbox::{Event, Inbox, Item};
-pub use spec::{Selection, Spec, StartAt};
+pub use spec::{Spec, StartAt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{budget::Budget, task::Command};
 use crate::{
     delivery::{ClientId, History, Settlement, Terms, Window},
+    group::Coordination,
     kafka::Cluster,
     metrics::Metrics,
     model::LeaseId,
@@ -71,6 +72,7 @@ pub enum OnOutOfRange {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub cluster: Cluster,
+    pub coordination: Coordination,
     pub on_out_of_range: OnOutOfRange,
     pub memory_budget: usize,
     pub commit_interval: Duration,

@@ -1,23 +1,14 @@
 //! A subscription's notices. Each is logged and sent once; those that still hold are kept for clients that come later.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use tracing::{info, warn};
 
-use crate::model::{Code, Notice, TopicPartition};
-
-type Subject = (Code, Option<Arc<str>>, Option<i32>);
-
-fn subject(notice: &Notice) -> Subject {
-    (notice.code, notice.topic.clone(), notice.partition)
-}
+use crate::model::{Code, Notice, NoticeIdentity, TopicPartition};
 
 #[derive(Default)]
 pub struct Notices {
-    standing: BTreeMap<Subject, Notice>,
+    standing: BTreeMap<NoticeIdentity, Notice>,
     unsent: Vec<Notice>,
 }
 
@@ -33,17 +24,23 @@ impl Notices {
 
     /// Something holds until it is cleared. It is announced once, though its wording may change.
     pub fn raise(&mut self, notice: Notice) {
-        if self.standing.insert(subject(&notice), notice.clone()).is_none() {
+        if self.standing.insert(notice.identity(), notice.clone()).is_none() {
             self.announce(notice);
         }
     }
 
     pub fn holds(&self, code: Code) -> bool {
-        self.standing.contains_key(&(code, None, None))
+        self.standing.contains_key(&(code, None, None, None))
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.holds(Code::BrokersUnreachable) || self.holds(Code::ZookeeperUnreachable)
     }
 
     pub fn clear(&mut self, code: Code) {
-        if self.standing.remove(&(code, None, None)).is_some() && !matches!(code, Code::Joining | Code::NoPartitions) {
+        if self.standing.remove(&(code, None, None, None)).is_some()
+            && !matches!(code, Code::Joining | Code::NoPartitions)
+        {
             info!(code = code.as_str(), "no longer holds");
         }
     }
@@ -55,15 +52,22 @@ impl Notices {
 
     /// Makes `current` the only standing notices of their `kind`.
     pub fn replace(&mut self, kind: impl Fn(&Notice) -> bool, current: Vec<Notice>) {
-        let subjects: BTreeSet<Subject> = current.iter().map(subject).collect();
+        let subjects: BTreeSet<NoticeIdentity> = current.iter().map(Notice::identity).collect();
         for (_, ended) in self.standing.extract_if(.., |subject, notice| kind(notice) && !subjects.contains(subject)) {
             info!(code = ended.code.as_str(), topic = ended.topic.as_deref(), "no longer holds");
         }
         current.into_iter().for_each(|notice| self.raise(notice));
     }
 
+    /// Ends one notice that `raise` was given.
+    pub fn end(&mut self, notice: &Notice) {
+        if self.standing.remove(&notice.identity()).is_some() {
+            info!(code = notice.code.as_str(), topic = notice.topic.as_deref(), "no longer holds");
+        }
+    }
+
     pub fn clear_partition(&mut self, name: &TopicPartition) {
-        self.standing.retain(|(_, topic, partition), _| {
+        self.standing.retain(|(_, topic, partition, _), _| {
             *partition != Some(name.partition) || topic.as_ref() != Some(&name.topic)
         });
     }

@@ -8,7 +8,7 @@ use std::{
 use super::{budget::Account, notices::Notices};
 use crate::{
     delivery::Delivery,
-    kafka::{self, ErrorCode, Fetcher, Read, Trouble},
+    kafka::{self, Fetcher, Read, Trouble, cannot_read},
     model::{Code, Notice, PartitionId, Position, TopicPartition},
 };
 
@@ -113,17 +113,6 @@ impl Pump {
         }
         self.fetcher.read(id, room, now)
     }
-}
-
-pub fn cannot_read(name: &TopicPartition, error: &kafka::Error) -> Notice {
-    let notice = match error.code {
-        ErrorCode::TopicAuthorizationFailed => Notice::new(
-            Code::TopicForbidden,
-            format!("{name} is forbidden; grant this sidecar's principal Read on the topic"),
-        ),
-        _ => Notice::new(Code::FetchFailed, format!("{name} cannot be read, and is tried again: {error}")),
-    };
-    notice.partition(name)
 }
 
 pub fn unreadable_headers(name: &TopicPartition, offset: i64) -> Notice {

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use super::{Selection, Spec, StartAt};
+use super::{Spec, StartAt};
 use crate::{
     delivery::{Done, Log, Origin, Reading, Start},
-    kafka::{Cluster, Edge, Error, ErrorCode, Handle, Topic, Topics},
-    model::{Code, Notice, Position, TopicPartition},
+    group::OffsetStore,
+    kafka::{Cluster, Edge, Error, ErrorCode, Handle, Topic, Topics, cannot_read},
+    model::{Census, Code, Notice, Position, Selection, TopicPartition},
 };
 
 #[derive(Clone, Debug)]
@@ -29,7 +30,9 @@ pub struct Found {
 
 pub struct Survey {
     pub topics: Topics,
-    pub answers: Vec<(Question, Result<Found, Error>)>,
+    /// All of the cluster's topics, if the subscription or its member needs them.
+    pub census: Option<Census>,
+    pub answers: Vec<(Question, Result<Found, Notice>)>,
     /// Questions about partitions that are not among `topics`.
     pub absent: Vec<Question>,
 }
@@ -38,14 +41,18 @@ pub struct Survey {
 /// it holds was written while the subscription ran.
 pub fn run(
     handle: &Handle,
+    store: &OffsetStore,
+    needs_census: bool,
     spec: &Spec,
     baseline: Option<&Topics>,
     mut questions: Vec<Question>,
 ) -> Result<Survey, Error> {
+    let by_pattern = matches!(spec.topics, Selection::Pattern { .. });
+    let census = (needs_census || by_pattern).then(|| handle.census()).transpose()?;
     let names: Vec<_> = match &spec.topics {
         Selection::Named(names) => names.iter().cloned().collect(),
         Selection::Pattern { .. } => {
-            handle.topic_names()?.into_iter().filter(|name| spec.topics.includes(name)).collect()
+            census.iter().flat_map(Census::keys).filter(|name| spec.topics.includes(name)).cloned().collect()
         }
     };
     let topics = handle.describe(&names)?;
@@ -55,18 +62,18 @@ pub fn run(
     };
     let absent = questions.extract_if(.., |question| existing(&question.name).is_none()).collect();
     if questions.is_empty() {
-        return Ok(Survey { topics, answers: Vec::new(), absent });
+        return Ok(Survey { topics, census, answers: Vec::new(), absent });
     }
 
     let cluster_id = handle.cluster_id();
     let names: Vec<_> = questions.iter().map(|question| question.name.clone()).collect();
     let mut answers = Vec::new();
     let mut unstored = Vec::new();
-    for (question, committed) in questions.into_iter().zip(handle.committed(&names)) {
+    for (question, committed) in questions.into_iter().zip(store.read(handle, &names)) {
         let topic = existing(&question.name).expect("the others were dropped");
         let log = Log { cluster_id: cluster_id.clone(), name: question.name.clone(), topic_id: topic.id };
         match committed {
-            Err(error) => answers.push((question, Err(error))),
+            Err(notice) => answers.push((question, Err(notice))),
             Ok(_) if question.restart => unstored.push((Edge::Earliest, question, log, None)),
             Ok(None) => {
                 let old = baseline.is_none_or(|baseline| was_there(baseline, &question.name, topic));
@@ -76,7 +83,8 @@ pub fn run(
             Ok(Some(committed)) => {
                 let (done, origin) = match log.read(committed.position.offset, &committed.metadata) {
                     Reading::Done(done) => (done, Origin::Checkpoint),
-                    Reading::Foreign => (Done::default(), Origin::Foreign),
+                    Reading::Foreign if store.keeps_checkpoints() => (Done::default(), Origin::Foreign),
+                    Reading::Foreign => (Done::default(), Origin::Unknown),
                     Reading::EarlierTopic => {
                         unstored.push((Edge::Earliest, question, log, Some(committed.position.offset)));
                         continue;
@@ -93,10 +101,12 @@ pub fn run(
         for ((_, question, log, obsolete), offset) in these.into_iter().zip(handle.offsets(&names, edge)) {
             let start =
                 |offset| Start { log, position: Position::at(offset), done: Done::default(), origin: Origin::Unstored };
-            answers.push((question, offset.map(|offset| Found { start: start(offset), obsolete })));
+            let found = offset.map(|offset| Found { start: start(offset), obsolete });
+            let found = found.map_err(|error| cannot_read(&question.name, &error));
+            answers.push((question, found));
         }
     }
-    Ok(Survey { topics, answers, absent })
+    Ok(Survey { topics, census, answers, absent })
 }
 
 fn was_there(baseline: &Topics, name: &TopicPartition, now: Topic) -> bool {

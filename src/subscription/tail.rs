@@ -12,14 +12,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    Error, Event, Item, MAX_TAILS, Registry, Shared,
-    notices::Notices,
-    pump::{cannot_read, unreadable_headers},
-    survey,
-};
+use super::{Error, Event, Item, MAX_TAILS, Registry, Shared, notices::Notices, pump::unreadable_headers, survey};
 use crate::{
-    kafka::{self, Edge, ErrorCode, Fetcher, Handle, Trouble},
+    kafka::{self, Edge, ErrorCode, Fetcher, Handle, Trouble, cannot_read},
     model::{Batch, Chunk, Code, Notice, PartitionId, Position, TopicPartition, Tries},
 };
 

@@ -130,7 +130,7 @@ impl Task {
             self.publish();
             self.clients = Clients::default();
             if let Some(link) = self.link.take() {
-                let since = self.leaving_since.filter(|_| !self.notices.holds(Code::BrokersUnreachable));
+                let since = self.leaving_since.filter(|_| !self.notices.is_cut_off());
                 let patience = since.map_or(Duration::ZERO, |since| JOIN_TIMEOUT.saturating_sub(since.elapsed()));
                 match timeout(patience.max(LEAVE_TIMEOUT), link.leave()).await {
                     Ok(()) => info!("left the group"),
@@ -294,7 +294,7 @@ impl Task {
         self.clients.dismiss_pulls(&mut self.delivery, self.now);
         if let Some(link) = &mut self.link {
             let until = self.now + limit.min(self.spec.policy.drain_timeout);
-            link.assignment.revoke(&link.assignment.names(), until, parts!(self));
+            link.wind_down(until, parts!(self));
         }
     }
 

@@ -1,0 +1,29 @@
+//! Kinds of value that several settings share. An error says what to give.
+
+use std::{path::PathBuf, time::Duration};
+
+const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
+
+/// One of some words, in any letter case.
+pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        found.map(|&(_, value)| value).ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+            let (last, others) = names.split_last().expect("there are choices");
+            format!("give {} or {last}", others.join(", "))
+        })
+    }
+}
+
+pub fn path(text: &str) -> Result<PathBuf, String> {
+    Ok(text.into())
+}
+
+pub fn duration(text: &str, min: Duration) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if (min..=MAX_DURATION).contains(&duration) => Ok(duration),
+        Ok(_) => Err(format!("give {} to 24h", humantime::format_duration(min))),
+        Err(_) => Err("give a duration with its unit, such as 500ms or 10s".into()),
+    }
+}

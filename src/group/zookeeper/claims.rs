@@ -1,0 +1,161 @@
+//! Owner nodes: taking them, checking them and giving them up.
+//!
+//! A claim is noted before its node is asked for, and forgotten only once the node is seen not to be ours. So no
+//! unanswered request can leak one.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use zookeeper_client::{CreateMode, Error};
+
+use super::{
+    OLD_MEMBERS_PATIENCE,
+    nodes::{self, Node, excerpt, is_refusal, refused, shown},
+    session::{ClaimId, Report, Session, Share},
+};
+use crate::{
+    group::Event,
+    model::{Code, Notice, TopicPartition},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// The subscription has not heard of it.
+    Wanted,
+    Held,
+    Revoking,
+    /// The subscription is done with it.
+    Released,
+}
+
+pub struct Claim {
+    pub id: ClaimId,
+    pub stage: Stage,
+    /// That of its offset node when we last read or wrote it, if there was one.
+    pub version: Option<i32>,
+}
+
+impl Claim {
+    pub fn is_in_use(&self) -> bool {
+        matches!(self.stage, Stage::Held | Stage::Revoking)
+    }
+}
+
+impl Session<'_> {
+    fn at(&self, stage: Stage) -> Vec<TopicPartition> {
+        self.claims.iter().filter(|(_, claim)| claim.stage == stage).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Reads the owner nodes, and drops the claims whose node is no longer ours.
+    pub(super) async fn check_claims(&mut self) -> Result<(), Error> {
+        let paths = &self.seat.paths;
+        self.mirror.load(self.claims.keys().map(|name| paths.owner(name))).await?;
+        let gone = self
+            .claims
+            .extract_if(.., |name, claim| claim.stage != Stage::Wanted && !self.mirror.is_ours(&paths.owner(name)));
+        let lost: Vec<_> = gone.filter(|(_, claim)| claim.is_in_use()).map(|(name, _)| name).collect();
+        if !lost.is_empty() {
+            self.seat.tell(Event::Lost(lost));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn give_up_all_but(&mut self, share: &Share) -> Result<(), Error> {
+        let mut partitions = Vec::new();
+        for (name, claim) in &mut self.claims {
+            match (claim.stage, share.partitions.contains_key(name)) {
+                (Stage::Wanted, kept) if !kept || self.seat.winding_down => claim.stage = Stage::Released,
+                (Stage::Held, false) => {
+                    claim.stage = Stage::Revoking;
+                    partitions.push(name.clone());
+                }
+                _ => {}
+            }
+        }
+        if !partitions.is_empty() {
+            let patience = if share.beside_old_members { OLD_MEMBERS_PATIENCE } else { Duration::MAX };
+            self.seat.tell(Event::Revoked { partitions, patience });
+        }
+        self.check_claims().await?;
+
+        let client = self.mirror.client.clone();
+        let paths: Vec<_> = self.at(Stage::Released).iter().map(|name| self.seat.paths.owner(name)).collect();
+        for (path, deleted) in paths.iter().zip(join_all(paths.iter().map(|path| client.delete(path, None))).await) {
+            match deleted {
+                Ok(()) | Err(Error::NoNode) => {}
+                Err(error) if is_refusal(&error) => self.troubles.note(refused(&client, "delete", path, &error)),
+                Err(error) => return Err(error),
+            }
+        }
+        self.check_claims().await
+    }
+
+    pub(super) async fn claim(&mut self, share: &Share) -> Result<(), Error> {
+        // Giving up comes first, so that two members never wait for each other.
+        if !self.seat.winding_down && self.at(Stage::Revoking).is_empty() {
+            for name in share.partitions.keys() {
+                let claim = || Claim { id: self.seat.next_claim_id(), stage: Stage::Wanted, version: None };
+                self.claims.entry(name.clone()).or_insert_with(claim);
+            }
+        }
+        self.check_claims().await?;
+        self.write_owner_nodes(share).await?;
+        self.check_claims().await?;
+
+        let mut taken = Vec::new();
+        for (name, claim) in self.claims.iter_mut().filter(|(_, claim)| claim.stage == Stage::Wanted) {
+            let (path, client) = (self.seat.paths.owner(name), &self.mirror.client);
+            match self.mirror.get(&path) {
+                _ if self.mirror.is_ours(&path) => {
+                    claim.stage = Stage::Held;
+                    taken.push((name.clone(), claim.id));
+                }
+                Node::Present(owner, stat) => {
+                    let fix = match stat.ephemeral_owner {
+                        0 => "no session owns that node, so delete it",
+                        _ => "unless that member is still draining, check that all use the same assignment strategy",
+                    };
+                    let message = format!(
+                        "{name} is ours to read, but {} is held by {}; {fix}",
+                        shown(client, &path),
+                        excerpt(owner)
+                    );
+                    self.troubles.note_if_lasting(Notice::new(Code::ClaimBlocked, message).partition(name));
+                }
+                Node::Refused(error) => self.troubles.note(refused(client, "read", &path, error).partition(name)),
+                Node::Absent => {}
+            }
+        }
+        if !taken.is_empty() {
+            self.seat.report(Report::Claimed(taken));
+        }
+        Ok(())
+    }
+
+    /// Creates the nodes that are free, and renames those that have passed to another of our slots.
+    async fn write_owner_nodes(&mut self, share: &Share) -> Result<(), Error> {
+        let (mirror, acls) = (&self.mirror, self.seat.settings.ensemble.acls());
+        let claimed = share.partitions.iter().filter(|(name, _)| self.claims.contains_key(name));
+        let writes = claimed.map(async |(name, slot)| {
+            let (path, slot) = (self.seat.paths.owner(name), slot.as_bytes());
+            let written = match mirror.get(&path) {
+                Node::Absent => nodes::create(&mirror.client, &path, slot, CreateMode::Ephemeral, acls).await,
+                Node::Present(old, _) if old != slot && mirror.is_ours(&path) => {
+                    mirror.client.set_data(&path, slot, None).await.map(drop)
+                }
+                _ => Ok(()),
+            };
+            (name, path, written)
+        });
+        for (name, path, written) in join_all(writes.collect::<Vec<_>>()).await {
+            match written {
+                Ok(()) | Err(Error::NodeExists | Error::NoNode) => {}
+                Err(error) if is_refusal(&error) => {
+                    self.troubles.note(refused(&mirror.client, "create", &path, &error).partition(name));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! Offset nodes: each holds the next offset to read, in decimal.
+//!
+//! A write checks that the owner node exists and that the offset node has the version that we last saw. The first
+//! alone would be no fence, since a successor's owner node would pass it too.
+
+use futures_util::future::join_all;
+use zookeeper_client::{Client, CreateMode, Error, MultiWriteError, MultiWriteResult};
+
+use super::{
+    nodes::{self, excerpt, is_refusal, refused, shown},
+    session::{ClaimId, Session},
+};
+use crate::{
+    group::CommitResult,
+    model::{Code, CommitFailure, Notice, TopicPartition},
+};
+
+/// With the longest names, this many fill half of the 1 MB that a server takes in one request.
+const PARTITIONS_PER_WRITE: usize = 400;
+/// A version changes under us once, when a reply is lost or a replaced member writes late. More is someone who keeps
+/// writing, and is left to the commit's back-off.
+const TRIES: usize = 3;
+
+pub type Entry = (TopicPartition, ClaimId, i64);
+
+/// A negative offset is refused too: Jafka leaves -1 behind when a lookup fails, and Kafka takes that for "the end".
+pub fn parse(client: &Client, path: &str, payload: &[u8]) -> Result<i64, Notice> {
+    let offset = str::from_utf8(payload).ok().and_then(|text| text.trim().parse().ok());
+    offset.filter(|offset| *offset >= 0).ok_or_else(|| {
+        let message = format!(
+            "{} holds {}, which is no offset; set it to the next offset to read",
+            shown(client, path),
+            excerpt(payload)
+        );
+        Notice::new(Code::OffsetUnreadable, message)
+    })
+}
+
+impl Session<'_> {
+    pub(super) async fn read_offsets(&mut self, names: &[TopicPartition]) -> Vec<Result<Option<i64>, Notice>> {
+        let client = self.mirror.client.clone();
+        let paths: Vec<_> = names.iter().map(|name| self.seat.paths.offset(name)).collect();
+        let answers = join_all(paths.iter().map(|path| client.get_data(path))).await;
+        let read =
+            |((name, path), answer): ((&TopicPartition, &String), Result<(Vec<u8>, zookeeper_client::Stat), _>)| {
+                let (offset, version) = match answer {
+                    Ok((payload, stat)) => (parse(&client, path, &payload).map(Some), Some(stat.version)),
+                    Err(Error::NoNode) => (Ok(None), None),
+                    Err(error) if is_refusal(&error) => (Err(refused(&client, "read", path, &error)), None),
+                    Err(error) => (Err(self.seat.settings.ensemble.failure(&error)), None),
+                };
+                self.claims.entry(name.clone()).and_modify(|claim| claim.version = version);
+                offset.map_err(|notice| notice.partition(name))
+            };
+        names.iter().zip(&paths).zip(answers).map(read).collect()
+    }
+
+    /// Makes sure that the claims are still ours, and with `write` stores their offsets. Those that are not are
+    /// reported as lost, and left out.
+    pub(super) async fn commit(&mut self, entries: &[Entry], write: bool) -> CommitResult {
+        let transient = |error: Error| (CommitFailure::Transient, format!("ZooKeeper did not answer: {error}"));
+        self.catch_up().await.map_err(transient)?;
+        self.check_claims().await.map_err(transient)?;
+        for entries in entries.chunks(PARTITIONS_PER_WRITE).filter(|_| write) {
+            for tries_left in (0..TRIES).rev() {
+                let Err((name, error)) = self.write_offsets(entries).await else { break };
+                let Some(name) = name else { return Err(transient(error)) };
+                let (client, path) = (&self.mirror.client, self.seat.paths.offset(&name));
+                if is_refusal(&error) {
+                    let notice = refused(client, "write", &path, &error).partition(&name);
+                    self.refused_commits.insert(name, notice.clone());
+                    return Err((CommitFailure::Refused, notice.message));
+                }
+                if tries_left == 0 {
+                    let cause = format!("another client keeps writing {} ({error})", shown(client, &path));
+                    return Err((CommitFailure::Refused, cause));
+                }
+                // In this order: a version read after the check could be that of a successor's commit.
+                self.read_offsets(&entries.iter().map(|(name, ..)| name.clone()).collect::<Vec<_>>()).await;
+                self.check_claims().await.map_err(transient)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The error names the partition, if the server did.
+    async fn write_offsets(&mut self, entries: &[Entry]) -> Result<(), (Option<TopicPartition>, Error)> {
+        let (client, paths) = (self.mirror.client.clone(), &self.seat.paths);
+        let (mut updates, mut creations) = (Vec::new(), Vec::new());
+        let mut writer = client.new_multi_writer();
+        for (name, id, offset) in entries {
+            let Some(claim) = self.claims.get(name).filter(|claim| claim.id == *id && claim.is_in_use()) else {
+                continue;
+            };
+            let (path, payload) = (paths.offset(name), offset.to_string());
+            if claim.version.is_some() {
+                let added = writer.add_check_version(&paths.owner(name), -1);
+                added
+                    .and_then(|()| writer.add_set_data(&path, payload.as_bytes(), claim.version))
+                    .map_err(|e| (None, e))?;
+                updates.push(name);
+            } else {
+                // It can overwrite nothing, so it needs no fence. The crate cannot create in a 3.4 server's multi.
+                let (client, acls) = (&client, self.seat.settings.ensemble.acls());
+                creations.push(async move {
+                    (name, nodes::create(client, &path, payload.as_bytes(), CreateMode::Persistent, acls).await)
+                });
+            }
+        }
+        let results = writer.commit().await.map_err(|error| match error {
+            MultiWriteError::OperationFailed { index, source } => (updates.get(index / 2).copied().cloned(), source),
+            MultiWriteError::RequestFailed { source } => (None, source),
+        })?;
+        let versions = results.into_iter().filter_map(|result| match result {
+            MultiWriteResult::SetData { stat } => Some(Ok(stat.version)),
+            _ => None,
+        });
+        let created = join_all(creations).await.into_iter().map(|(name, created)| (name, created.map(|()| 0)));
+        let mut result = Ok(());
+        for (name, version) in updates.into_iter().zip(versions).chain(created) {
+            match version {
+                Ok(version) => {
+                    self.claims.get_mut(name).expect("it was there above").version = Some(version);
+                    self.refused_commits.remove(name);
+                }
+                Err(error) if is_refusal(&error) || error == Error::NodeExists => {
+                    result = Err((Some(name.clone()), error))
+                }
+                Err(error) => result = Err((None, error)),
+            }
+        }
+        result
+    }
+}

@@ -1,0 +1,130 @@
+//! Our own registration, those of the other members, and the share that follows from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use zookeeper_client::{CreateMode, Error};
+
+use super::{
+    assign,
+    nodes::{self, Node, excerpt, is_refusal, refused, shown},
+    registration::{Dialect, Registration, Wish},
+    session::{Session, Share},
+};
+use crate::model::{Census, Code, Notice};
+
+#[derive(Default)]
+pub struct Roster {
+    /// What our node holds, or will once a write that was not answered has landed.
+    written: Option<Wish>,
+    /// Each member's payload as it was read, by the transaction that wrote it.
+    members: BTreeMap<String, (i64, Result<Option<Registration>, String>)>,
+}
+
+impl Session<'_> {
+    /// Returns whether we are registered, as `wish` says.
+    pub(super) async fn register(&mut self, wish: &Wish) -> Result<bool, Error> {
+        let path = self.seat.paths.member(&self.seat.id);
+        self.mirror.load([path.clone()].into_iter()).await?;
+        let client = self.mirror.client.clone();
+        if self.mirror.is_ours(&path) {
+            if self.roster.written.as_ref() == Some(wish) {
+                return Ok(true);
+            }
+            // The Scala consumer watches who is there, but not what they have written.
+            client.delete(&path, None).await?;
+        } else if let Node::Present(..) = self.mirror.get(&path) {
+            let message = format!(
+                "another live session holds {}, so this member waits; give each sidecar and old consumer its own \
+                 --instance-id or consumer.id",
+                shown(&client, &path)
+            );
+            self.troubles.note_if_lasting(Notice::new(Code::InstanceIdInUse, message));
+            return Ok(false);
+        }
+        self.roster.written = Some(wish.clone());
+        let ensemble = &self.seat.settings.ensemble;
+        match nodes::create(&client, &path, wish.payload().as_bytes(), CreateMode::Ephemeral, ensemble.acls()).await {
+            Ok(()) => return Ok(true),
+            Err(Error::NoNode) => self.troubles.note(ensemble.no_chroot(&client)),
+            Err(Error::NodeExists) => match self.mirror.get(&path) {
+                Node::Refused(error) => self.troubles.note(refused(&client, "read", &path, error)),
+                _ => {}
+            },
+            Err(error) if is_refusal(&error) => self.troubles.note(refused(&client, "create", &path, &error)),
+            Err(error) => return Err(error),
+        }
+        Ok(false)
+    }
+
+    /// None if the members cannot be listed.
+    pub(super) async fn work_out_share(&mut self, census: &Census) -> Result<Option<Share>, Error> {
+        let (paths, client) = (&self.seat.paths, self.mirror.client.clone());
+        let ids = match self.mirror.children(&paths.ids).await {
+            Err(error) if is_refusal(&error) => {
+                self.troubles.note(refused(&client, "list", &paths.ids, &error));
+                return Ok(None);
+            }
+            ids => ids?,
+        };
+        self.mirror.load(ids.iter().map(|id| paths.member(id))).await?;
+        let mut before = std::mem::take(&mut self.roster.members);
+        for id in ids {
+            let path = paths.member(&id);
+            match self.mirror.get(&path) {
+                Node::Absent => {}
+                Node::Refused(error) => self.troubles.note(refused(&client, "read", &path, error)),
+                Node::Present(payload, stat) => {
+                    let known = before.remove(&id).filter(|(zxid, _)| *zxid == stat.mzxid);
+                    let read = known.unwrap_or_else(|| (stat.mzxid, Registration::parse(payload)));
+                    let left_out = |cause: &str| {
+                        let message = format!(
+                            "the member {} is left out of the assignment, since {cause}; stop or mend the client that \
+                             wrote {}",
+                            shown(&client, &path),
+                            excerpt(payload)
+                        );
+                        Notice::new(Code::RegistrationUnreadable, message).subject(&path)
+                    };
+                    match &read.1 {
+                        Err(cause) => self.troubles.note(left_out(cause)),
+                        Ok(None) => self.troubles.note_if_lasting(left_out("its node is empty")),
+                        Ok(Some(Registration { dialect: Dialect::Pykafka, interest }))
+                            if census.keys().all(|topic| interest.slots(topic) == 0) =>
+                        {
+                            self.troubles.note(left_out("it holds a bare word, as pykafka writes for its topic"));
+                        }
+                        Ok(Some(_)) => {}
+                    }
+                    self.roster.members.insert(id, read);
+                }
+            }
+        }
+        Ok(Some(self.share_among_members(census)))
+    }
+
+    fn share_among_members(&mut self, census: &Census) -> Share {
+        let readable =
+            self.roster.members.iter().filter_map(|(id, (_, read))| Some((&**id, read.as_ref().ok()?.as_ref()?)));
+        let (peers, strangers): (Vec<_>, Vec<_>) =
+            readable.partition(|(_, member)| matches!(member.dialect, Dialect::Outrigger | Dialect::Kafka));
+        let interests: BTreeMap<_, _> = peers.iter().map(|(id, member)| (*id, &member.interest)).collect();
+        let mut partitions = assign::share(self.seat.settings.strategy, &interests, census, &self.seat.id);
+
+        let mut barred = BTreeSet::new();
+        let own = interests.get(&*self.seat.id);
+        for topic in census.keys().filter(|topic| own.is_some_and(|own| own.slots(topic) > 0)) {
+            if let Some((id, member)) = strangers.iter().find(|(_, member)| member.interest.slots(topic) > 0) {
+                let message = format!(
+                    "the {:?} member {} subscribes to {topic}, and its claims do not exclude ours, so this sidecar takes \
+                     none of that topic; stop the members of that kind first",
+                    member.dialect,
+                    shown(&self.mirror.client, &self.seat.paths.member(id))
+                );
+                self.troubles.note(Notice::new(Code::IncompatibleMember, message).topic(topic));
+                barred.insert(topic);
+            }
+        }
+        partitions.retain(|name, _| !barred.contains(&name.topic));
+        Share { partitions, beside_old_members: peers.iter().any(|(_, member)| member.dialect == Dialect::Kafka) }
+    }
+}

@@ -1,0 +1,311 @@
+//! The task that holds a member's ZooKeeper session, and opens the next when it ends.
+//!
+//! It does one thing at a time, so a commit never overlaps a rebalance. A rebalance compares the nodes with what they
+//! should be and mends the difference. It may run at any time and fail at any point: the next goes on from there.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc::SyncSender,
+    },
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    sync::{Notify, mpsc},
+    time::{sleep, sleep_until},
+};
+use tracing::{debug, info};
+use zookeeper_client::{Client, Error, SessionState, StateWatcher};
+
+use super::{
+    Settings,
+    claims::{Claim, Stage},
+    nodes::{Mirror, Paths},
+    offsets::Entry,
+    registration::Wish,
+    roster::Roster,
+    troubles::Troubles,
+};
+use crate::{
+    group::{CommitResult, Event},
+    model::{Census, Code, CommitFailure, Notice, TopicPartition},
+};
+
+/// Between sessions, and between rebalances that no watch called for. Those try again what was refused.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Tells a claim from a later one of the same partition, which a late commit or release must not touch.
+pub type ClaimId = u64;
+
+pub enum Command {
+    Subscribe(Wish, Census),
+    Release(Vec<(TopicPartition, ClaimId)>),
+    Read(Vec<TopicPartition>, SyncSender<Vec<Result<Option<i64>, Notice>>>),
+    /// Without `write` it only checks the claims.
+    Commit {
+        entries: Vec<Entry>,
+        write: bool,
+    },
+    WindDown,
+    Leave,
+}
+
+pub enum Report {
+    Claimed(Vec<(TopicPartition, ClaimId)>),
+    Committed(CommitResult),
+    Event(Event),
+}
+
+/// What a member keeps from one session to the next.
+pub struct Seat {
+    pub settings: Arc<Settings>,
+    pub id: String,
+    pub paths: Paths,
+    pub winding_down: bool,
+    subscription: Option<(Wish, Census)>,
+    claims_made: AtomicU64,
+    outlet: Outlet,
+}
+
+/// Unbounded, since the subscription's task never waits for anything else, and each report answers a request to a server.
+#[derive(Clone)]
+pub struct Outlet(pub mpsc::UnboundedSender<Report>, pub Arc<Notify>);
+
+impl Outlet {
+    fn send(&self, report: Report) {
+        let _ = self.0.send(report);
+        self.1.notify_one();
+    }
+}
+
+impl Seat {
+    pub fn new(settings: Arc<Settings>, group: &str, id: String, outlet: Outlet) -> Self {
+        let paths = Paths::new(group);
+        Self { settings, id, paths, winding_down: false, subscription: None, claims_made: 0.into(), outlet }
+    }
+
+    pub fn report(&self, report: Report) {
+        self.outlet.send(report);
+    }
+
+    pub fn tell(&self, event: Event) {
+        self.report(Report::Event(event));
+    }
+
+    pub fn next_claim_id(&self) -> ClaimId {
+        self.claims_made.fetch_add(1, Relaxed)
+    }
+
+    /// Ends at `Command::Leave`, once the session is closed.
+    pub async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
+        let settings = self.settings.clone();
+        let mut pause = Duration::ZERO;
+        loop {
+            let mut connecting = Box::pin(async {
+                sleep(pause).await;
+                settings.ensemble.connect().await
+            });
+            let connected = loop {
+                tokio::select! {
+                    connected = &mut connecting => break connected,
+                    command = commands.recv() => match command {
+                        None | Some(Command::Leave) => return,
+                        Some(command) => self.handle_unconnected(command),
+                    },
+                }
+            };
+            drop(connecting);
+            pause = RETRY;
+            let client = match connected {
+                Ok(client) => client,
+                Err(notice) => {
+                    self.show_connection(Some(notice));
+                    continue;
+                }
+            };
+            info!(member = self.id, session = %client.session_id(), "opened a ZooKeeper session");
+            self.show_connection(None);
+            let mut states = client.state_watcher();
+            let doubts = raise_doubts(client.state_watcher(), settings.clone(), self.outlet.clone());
+            let mut session = Session::new(&mut self, client);
+            let left = tokio::select! {
+                biased;
+                () = doubts => false,
+                () = session.serve(&mut commands) => true,
+            };
+            session.end();
+            if left {
+                // With the last client gone the crate closes the session, and the server drops all our nodes at once.
+                while !states.state().is_terminated() {
+                    states.changed().await;
+                }
+                return;
+            }
+        }
+    }
+
+    fn show_connection(&self, trouble: Option<Notice>) {
+        for code in [Code::ZookeeperUnreachable, Code::ZookeeperRefused, Code::ChrootMissing] {
+            let standing = trouble.clone().filter(|notice| notice.code == code);
+            self.tell(standing.map_or(Event::Cleared(code), Event::Raised));
+        }
+    }
+
+    fn handle_unconnected(&mut self, command: Command) {
+        match command {
+            Command::Subscribe(wish, census) => self.subscription = Some((wish, census)),
+            Command::WindDown => self.winding_down = true,
+            Command::Commit { .. } => self.report(Report::Committed(no_session())),
+            Command::Release(_) | Command::Read(..) | Command::Leave => {}
+        }
+    }
+}
+
+fn no_session() -> CommitResult {
+    Err((CommitFailure::Transient, "the ZooKeeper session has ended".into()))
+}
+
+/// Pauses delivery at each disconnect, also while the session waits for an answer. Ends with the session.
+async fn raise_doubts(mut states: StateWatcher, settings: Arc<Settings>, outlet: Outlet) {
+    let tell = |event| outlet.send(Report::Event(event));
+    while !states.peek_state().is_terminated() {
+        let state = states.changed().await;
+        // Only the latest state is seen, so even "connected" may follow a disconnect.
+        tell(Event::InDoubt);
+        match state {
+            SessionState::SyncConnected => tell(Event::Cleared(Code::ZookeeperUnreachable)),
+            SessionState::Disconnected => tell(Event::Raised(settings.ensemble.failure(&Error::ConnectionLoss))),
+            SessionState::AuthFailed => tell(Event::Raised(settings.ensemble.failure(&Error::AuthFailed))),
+            _ => info!(%state, "the ZooKeeper session has ended"),
+        }
+    }
+}
+
+/// What the registrations make ours.
+#[derive(Default)]
+pub struct Share {
+    /// With the thread id of each.
+    pub partitions: BTreeMap<TopicPartition, String>,
+    pub beside_old_members: bool,
+}
+
+pub struct Session<'a> {
+    pub seat: &'a mut Seat,
+    pub mirror: Mirror,
+    pub roster: Roster,
+    pub claims: BTreeMap<TopicPartition, Claim>,
+    pub troubles: Troubles,
+    pub refused_commits: BTreeMap<TopicPartition, Notice>,
+    announced: Option<Vec<TopicPartition>>,
+    /// A request went unanswered, and may yet take effect.
+    unsure: bool,
+    committing: bool,
+}
+
+impl<'a> Session<'a> {
+    fn new(seat: &'a mut Seat, client: Client) -> Self {
+        Self {
+            seat,
+            // A node that outlasts this is not that of a session which is about to expire.
+            troubles: Troubles::new(client.session_timeout() * 2),
+            mirror: Mirror::new(client),
+            roster: Roster::default(),
+            claims: BTreeMap::new(),
+            refused_commits: BTreeMap::new(),
+            announced: None,
+            unsure: false,
+            committing: false,
+        }
+    }
+
+    /// Ends when it is told to leave.
+    async fn serve(&mut self, commands: &mut mpsc::UnboundedReceiver<Command>) {
+        let mut due = Instant::now();
+        loop {
+            if due <= Instant::now() {
+                let result = self.rebalance().await.inspect_err(|error| debug!(%error, "a rebalance was cut short"));
+                self.unsure = result.is_err();
+                self.troubles.publish(result.is_ok()).into_iter().for_each(|event| self.seat.tell(event));
+                due = Instant::now() + RETRY;
+            }
+            let changed = tokio::select! {
+                command = commands.recv() => match command {
+                    None | Some(Command::Leave) => return,
+                    Some(command) => self.handle(command).await,
+                },
+                () = self.mirror.changed() => true,
+                () = sleep_until(due.into()) => false,
+            };
+            if changed {
+                due = Instant::now();
+            }
+        }
+    }
+
+    /// Returns whether it calls for a rebalance.
+    async fn handle(&mut self, command: Command) -> bool {
+        match command {
+            Command::Release(released) => {
+                for (name, id) in released {
+                    self.claims
+                        .get_mut(&name)
+                        .filter(|claim| claim.id == id)
+                        .into_iter()
+                        .for_each(|claim| claim.stage = Stage::Released);
+                }
+                true
+            }
+            Command::Read(names, reply) => {
+                let _ = reply.try_send(self.read_offsets(&names).await);
+                false
+            }
+            Command::Commit { entries, write } => {
+                self.committing = true;
+                let result = self.commit(&entries, write).await;
+                self.committing = false;
+                self.seat.report(Report::Committed(result));
+                false
+            }
+            command => {
+                self.seat.handle_unconnected(command);
+                true
+            }
+        }
+    }
+
+    /// Has our server catch up with the leader. That also shows that the session lives.
+    pub(super) async fn catch_up(&self) -> Result<(), Error> {
+        self.mirror.client.sync("/").await
+    }
+
+    async fn rebalance(&mut self) -> Result<(), Error> {
+        let Some((wish, census)) = self.seat.subscription.clone() else { return Ok(()) };
+        if self.unsure {
+            self.catch_up().await?;
+        }
+        self.check_claims().await?;
+        self.refused_commits.retain(|name, _| self.claims.contains_key(name));
+        self.refused_commits.values().for_each(|notice| self.troubles.note(notice.clone()));
+
+        let share = if self.register(&wish).await? { self.work_out_share(&census).await? } else { None };
+        let names = share.as_ref().map(|share| share.partitions.keys().cloned().collect());
+        if names.is_some() && names != self.announced {
+            self.announced = names;
+            self.seat.tell(Event::Rebalanced);
+        }
+        let share = share.unwrap_or_default();
+        self.give_up_all_but(&share).await?;
+        self.claim(&share).await
+    }
+
+    fn end(mut self) {
+        self.seat.tell(Event::LostAll);
+        if self.committing {
+            self.seat.report(Report::Committed(no_session()));
+        }
+        self.troubles.end_all().for_each(|event| self.seat.tell(event));
+    }
+}

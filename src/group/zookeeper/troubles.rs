@@ -1,0 +1,67 @@
+//! What each rebalance finds wrong, turned into notices that are raised once and end when the cause does.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    group::Event,
+    model::{Notice, NoticeIdentity},
+};
+
+struct Trouble {
+    notice: Notice,
+    due: Instant,
+    raised: bool,
+    /// The rebalance now running has met it.
+    seen: bool,
+}
+
+pub struct Troubles {
+    patience: Duration,
+    all: BTreeMap<NoticeIdentity, Trouble>,
+}
+
+impl Troubles {
+    pub fn new(patience: Duration) -> Self {
+        Self { patience, all: BTreeMap::new() }
+    }
+
+    pub fn note(&mut self, notice: Notice) {
+        self.add(notice, Duration::ZERO);
+    }
+
+    /// For what is normal for a while.
+    pub fn note_if_lasting(&mut self, notice: Notice) {
+        self.add(notice, self.patience);
+    }
+
+    fn add(&mut self, notice: Notice, wait: Duration) {
+        let due = Instant::now() + wait;
+        let known = self.all.remove(&notice.identity());
+        let (due, raised) = known.map_or((due, false), |known| (known.due.min(due), known.raised));
+        self.all.insert(notice.identity(), Trouble { notice, due, raised, seen: true });
+    }
+
+    /// Ends a rebalance. Only one that was `complete` shows that a trouble has gone.
+    pub fn publish(&mut self, complete: bool) -> Vec<Event> {
+        let gone = self.all.extract_if(.., |_, trouble| !std::mem::take(&mut trouble.seen) && complete);
+        let mut events: Vec<_> = gone.filter_map(|(_, trouble)| trouble.ending()).collect();
+        for trouble in self.all.values_mut().filter(|trouble| !trouble.raised && trouble.due <= Instant::now()) {
+            trouble.raised = true;
+            events.push(Event::Raised(trouble.notice.clone()));
+        }
+        events
+    }
+
+    pub fn end_all(&mut self) -> impl Iterator<Item = Event> + use<> {
+        std::mem::take(&mut self.all).into_values().filter_map(Trouble::ending)
+    }
+}
+
+impl Trouble {
+    fn ending(self) -> Option<Event> {
+        self.raised.then_some(Event::Ended(self.notice))
+    }
+}
