@@ -33,3 +33,4 @@ mod subscriptions;
 mod suspects;
 mod tail;
 mod windows;
+mod zookeeper;

@@ -87,6 +87,7 @@ pub struct Kafka {
     admin: Option<AdminClient<DefaultClientContext>>,
     jvm: Option<Tethered>,
     dir: Scratch,
+    jars: PathBuf,
     jvm_flags: Vec<String>,
     plain: Port,
     sasl: Port,
@@ -105,6 +106,24 @@ impl Kafka {
     /// Prepares a broker that is still down: it has an address, and `restart` brings it up.
     pub fn format(options: &Options) -> Self {
         Self::format_node(options, Port::reserve(), Port::reserve(), 1)
+    }
+
+    /// Kafka 3.9, the last that can keep its metadata in ZooKeeper, where the old Scala consumer looks for it.
+    pub fn start_on_zookeeper(zookeeper: &str) -> Self {
+        let ([plain, sasl, _controller], dir) = ([(); 3].map(|()| Port::reserve()), Scratch::new());
+        let for_kraft = |line: &&str| line.contains("controller") || line.contains("CONTROLLER");
+        let mut lines: Vec<_> = PROPERTIES.lines().filter(|line| !for_kraft(line)).map(str::to_owned).collect();
+        lines.extend([
+            format!("zookeeper.connect={zookeeper}"),
+            format!("listeners=PLAINTEXT://{}", plain.address()),
+            format!("log.dirs={}", dir.path().join("data").display()),
+        ]);
+        fs::write(dir.path().join("server.properties"), lines.join("\n")).unwrap();
+        let jars = installed("zookeeper/libs").join("*");
+        let jvm_flags = QUICK_JVM.iter().map(|flag| flag.to_string()).collect();
+        let mut kafka = Self { admin: None, jvm: None, dir, jars, jvm_flags, plain, sasl, _controller, replicas: 1 };
+        kafka.restart();
+        kafka
     }
 
     /// Three nodes, with the ids 1 to 3, that each hold every partition. `options` must have no SASL users.
@@ -165,7 +184,17 @@ impl Kafka {
         run_java("kafka.tools.StorageTool", &["format", "-t", CLUSTER_ID, "-c", file.to_str().unwrap()]);
 
         let jvm_flags = options.jvm_flags.iter().map(|flag| flag.to_string()).collect();
-        Self { admin: None, jvm: None, dir, jvm_flags, plain, sasl, _controller: controller, replicas }
+        Self {
+            admin: None,
+            jvm: None,
+            dir,
+            jars: classpath(),
+            jvm_flags,
+            plain,
+            sasl,
+            _controller: controller,
+            replicas,
+        }
     }
 
     /// Starts the broker on its old ports and data, after stopping it if it runs.
@@ -174,7 +203,7 @@ impl Kafka {
         let log_path = self.dir.path().join("broker.log");
         let log = File::create(&log_path).unwrap();
         let mut java = Tethered::command("java");
-        java.args(&self.jvm_flags).arg("-cp").arg(classpath()).arg("kafka.Kafka");
+        java.args(&self.jvm_flags).arg("-cp").arg(&self.jars).arg("kafka.Kafka");
         java.arg(self.dir.path().join("server.properties")).stdout(log.try_clone().unwrap()).stderr(log);
         let mut jvm = Tethered::spawn(&mut java);
 
@@ -366,13 +395,13 @@ impl Drop for Tethered {
 }
 
 /// A temporary folder that also goes when we are killed or never drop it.
-struct Scratch {
+pub struct Scratch {
     dir: tempfile::TempDir,
     janitor: Child,
 }
 
 impl Scratch {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let dir = tempfile::Builder::new().prefix("outrigger-kafka-").tempdir().unwrap();
         // The pause lets the broker die first, or it would write new files.
         let mut janitor = Command::new("sh");
@@ -381,7 +410,7 @@ impl Scratch {
         Self { dir, janitor }
     }
 
-    fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         self.dir.path()
     }
 }
@@ -418,7 +447,7 @@ impl Port {
     }
 }
 
-fn retry<T, E: std::fmt::Display>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
+pub fn retry<T, E: std::fmt::Display>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match attempt() {

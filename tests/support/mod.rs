@@ -16,6 +16,7 @@ pub mod stock;
 pub mod stream;
 pub mod topic;
 pub mod wait;
+pub mod zookeeper;
 
 pub mod proto {
     tonic::include_proto!("outrigger.v1");
@@ -36,11 +37,19 @@ pub use self::{
     stream::Stream,
     topic::{Entry, Topic},
     wait::*,
+    zookeeper::ZooKeeper,
 };
 pub use tonic::Code;
 
 /// The login on the shared broker's SASL listener. It may do only what a case grants.
 pub const SASL_USER: (&str, &str) = ("app", "app-secret");
+
+/// The ZooKeeper that all cases share, which takes `SASL_USER` too. A case that stops a ZooKeeper starts its own.
+pub fn zookeeper() -> &'static ZooKeeper {
+    static ZOOKEEPER: LazyLock<ZooKeeper> =
+        LazyLock::new(|| ZooKeeper::start(&zookeeper::Options { sasl_user: Some(SASL_USER), ..Default::default() }));
+    &ZOOKEEPER
+}
 
 /// The broker that all cases share. A case that stops a broker starts its own.
 pub fn broker() -> &'static Kafka {

@@ -51,7 +51,7 @@ impl Stream {
         self.read_within(PATIENCE).expect("the stream stayed silent")
     }
 
-    fn read_within(&mut self, limit: Duration) -> Option<Result<bool, Status>> {
+    pub fn read_within(&mut self, limit: Duration) -> Option<Result<bool, Status>> {
         Some(self.client.wait_up_to(limit, self.responses.message())?.map(|response| {
             let Some(response) = response else { return false };
             self.batches.extend(response.batches);
