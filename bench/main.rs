@@ -22,6 +22,9 @@ mod stats;
 mod suites;
 mod tools;
 mod topic;
+#[allow(dead_code, reason = "the tests use more of it")]
+#[path = "../tests/support/zookeeper.rs"]
+mod zookeeper;
 
 use std::{env, error::Error, process::ExitCode};
 

@@ -11,7 +11,37 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use crate::{Result, contestant::Contestant, process::Process, sidecar::Sidecar, stage::Stage, topic::Topic};
+use crate::{
+    Result, contestant::Contestant, process::Process, sidecar::Sidecar, stage::Stage, topic::Topic,
+    zookeeper::ZooKeeper,
+};
+
+/// Who coordinates a sidecar's group, and keeps its offsets.
+#[derive(Clone, Copy)]
+pub enum Coordinator<'a> {
+    /// The broker, under the sidecar's default protocol.
+    Default,
+    Classic,
+    ZooKeeper(&'a ZooKeeper),
+}
+
+impl Coordinator<'_> {
+    fn start_sidecar(self, stage: &Stage) -> Result<Sidecar> {
+        match self {
+            Self::Default => Sidecar::start(stage, &[]),
+            Self::Classic => Sidecar::start(stage, &["--group-protocol", "classic"]),
+            Self::ZooKeeper(server) => {
+                Sidecar::start(stage, &["--group-protocol", "zookeeper", "--zookeeper", &server.address()])
+            }
+        }
+    }
+
+    fn check_committed(self, stage: &Stage, topic: &Topic, group: &str) -> Result {
+        let Self::ZooKeeper(server) = self else { return topic.check_committed(stage, group) };
+        let session = server.session();
+        topic.check_offsets(stage, |partitions| session.offsets(group, &topic.name, partitions))
+    }
+}
 
 /// What a process used. CPU counts from the first record to the last, memory over its whole life.
 #[derive(Clone, Copy)]
@@ -42,8 +72,23 @@ pub fn drain(stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Ou
     follow(stage, contestant, topic, || Ok(()))
 }
 
+/// As `drain`, for a contestant that uses the sidecar.
+pub fn drain_under(coordinator: Coordinator, stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
+    measure(coordinator, stage, contestant, topic, || Ok(()))
+}
+
 /// Measures a contestant on a topic that `produce` completes. It is called once the first record has arrived.
 pub fn follow(
+    stage: &Stage,
+    contestant: &Contestant,
+    topic: &Topic,
+    produce: impl FnOnce() -> Result,
+) -> Result<Outcome> {
+    measure(Coordinator::Default, stage, contestant, topic, produce)
+}
+
+fn measure(
+    coordinator: Coordinator,
     stage: &Stage,
     contestant: &Contestant,
     topic: &Topic,
@@ -52,7 +97,7 @@ pub fn follow(
     let group = stage.fresh_name("group");
     let records = topic.shape.records;
     let mut command = contestant.program.command(stage)?;
-    let sidecar = contestant.program.uses_sidecar().then(|| Sidecar::start(stage, &[])).transpose()?;
+    let sidecar = contestant.program.uses_sidecar().then(|| coordinator.start_sidecar(stage)).transpose()?;
     let address = sidecar.as_ref().map_or(stage.kafka.address(), |sidecar| sidecar.address.clone());
     command.args([&address, &group, &topic.name, &topic.shape.lanes().to_string(), &records.to_string()]);
     let consumer = Process::talking("the consumer", command.args(contestant.settings).args(&stage.options.settings));
@@ -75,7 +120,7 @@ pub fn follow(
         Outcome { records, figures, consumer: usage(0)?, sidecar: sidecar.as_ref().map(|_| usage(1)).transpose()? };
 
     // Before the sidecar stops, whose commit on shutdown could make up for a missing one.
-    topic.check_committed(stage, &group)?;
+    coordinator.check_committed(stage, topic, &group)?;
     drop(consumer);
     sidecar.map(Sidecar::stop).transpose()?;
     Ok(outcome)

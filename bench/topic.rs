@@ -110,12 +110,17 @@ impl Topic {
 
     /// Fails unless the log holds every record, and `group` has committed the end of every partition.
     pub fn check_committed(&self, stage: &Stage, group: &str) -> Result {
+        let reader = stage.kafka.offset_reader(group);
+        self.check_offsets(stage, |partitions| reader.committed(&self.name, partitions))
+    }
+
+    /// As `check_committed`, wherever the offsets are kept. `read` is given the number of partitions.
+    pub fn check_offsets(&self, stage: &Stage, read: impl Fn(i32) -> Vec<Option<i64>>) -> Result {
         let partitions = self.shape.partitions as i32;
         let ends = stage.kafka.end_offsets(&self.name, partitions);
-        let reader = stage.kafka.offset_reader(group);
         let deadline = Instant::now() + COMMIT_GRACE;
         loop {
-            let committed = reader.committed(&self.name, partitions);
+            let committed = read(partitions);
             if committed.iter().copied().eq(ends.iter().copied().map(Some)) {
                 break;
             } else if Instant::now() > deadline {

@@ -5,6 +5,7 @@ mod parallel;
 mod rolling;
 mod rounds;
 mod throughput;
+mod zookeeper;
 
 use clap::ValueEnum;
 
@@ -20,6 +21,8 @@ pub enum Suite {
     Parallel,
     /// Restart the members of a group one by one, under a steady load.
     Rolling,
+    /// Drain a backlog in a group that ZooKeeper coordinates, and in a classic one.
+    Zookeeper,
 }
 
 impl Suite {
@@ -29,13 +32,14 @@ impl Suite {
             Self::Latency => latency::run(stage),
             Self::Parallel => parallel::run(stage),
             Self::Rolling => rolling::run(stage),
+            Self::Zookeeper => zookeeper::run(stage),
         }
     }
 
     /// What the suite's broker sets beyond the properties of the tests' broker.
     pub fn broker_properties(self) -> &'static [&'static str] {
         match self {
-            Self::Throughput | Self::Latency | Self::Parallel => &[],
+            Self::Throughput | Self::Latency | Self::Parallel | Self::Zookeeper => &[],
             Self::Rolling => rolling::DEFAULT_GROUP_TIMINGS,
         }
     }

@@ -15,9 +15,9 @@ const BASELINE: &Contestant = &Contestant::RDKAFKA;
 
 pub struct Workload {
     pub name: &'static str,
-    title: &'static str,
+    pub title: &'static str,
     /// Enough records to keep the fastest contestant busy for 2 s.
-    shape: Shape,
+    pub shape: Shape,
     peers: &'static [Contestant],
     /// The least share of rust-rdkafka's rate that Outrigger is to reach.
     rate_target: f64,
