@@ -4,6 +4,7 @@
 
 mod cli;
 mod config;
+mod decode;
 mod delivery;
 mod group;
 mod grpc;
@@ -13,6 +14,7 @@ mod metrics;
 mod model;
 mod secret;
 mod subscription;
+mod web;
 
 #[allow(clippy::all, dead_code, reason = "generated")]
 mod proto {

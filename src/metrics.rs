@@ -26,6 +26,7 @@ pub struct Metrics {
     settled: Counters,
     withdrawn: Counters,
     dead_letters: Counters,
+    undecodable: Counters,
     commits: Counters,
     rebalances: Counters,
     mismatches: Counters,
@@ -63,6 +64,7 @@ impl Metrics {
             settled: register(r, "records_settled", "Records that clients settled, by outcome"),
             withdrawn: register(r, "records_withdrawn", "Records taken back from clients without a settlement"),
             dead_letters: register(r, "dead_letters", "Records whose dead letter the broker confirmed"),
+            undecodable: register(r, "records_undecodable", "Records rejected because they cannot be decoded"),
             commits: register(r, "commits", "Commit requests, by outcome"),
             rebalances: register(r, "rebalances", "Assignments received from the group"),
             mismatches: register(
@@ -127,6 +129,7 @@ impl Metrics {
             self.add(&self.delivered, group, &[topic], tally.delivered);
             self.add(&self.withdrawn, group, &[topic], tally.withdrawn);
             self.add(&self.dead_letters, group, &[topic], tally.dead_lettered);
+            self.add(&self.undecodable, group, &[topic], tally.undecodable);
             let outcomes = [
                 ("ack", tally.acked),
                 ("retry", tally.retried),

@@ -5,7 +5,8 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     Failure, Signals,
-    client::{MAX_MESSAGE_BYTES, Sidecar, print_notices, print_records, refused},
+    client::{MAX_MESSAGE_BYTES, Sidecar, print_notices, refused},
+    records::Formats,
 };
 use crate::proto::{self, consume_request::Request};
 
@@ -23,6 +24,8 @@ pub struct Options {
     /// Where a partition with no committed offset starts
     #[arg(long, value_enum, default_value = "earliest", ignore_case = true)]
     start: Start,
+    #[command(flatten)]
+    formats: Formats,
     /// Stop after this many records
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     max_records: Option<u64>,
@@ -40,8 +43,14 @@ pub async fn run(options: Options) -> Result<(), Failure> {
         Start::Earliest => proto::Start::Earliest,
         Start::Latest => proto::Start::Latest,
     };
-    let subscription =
-        proto::Subscription { group: options.group, topics: options.topic, start: start.into(), ..Default::default() };
+    let subscription = proto::Subscription {
+        group: options.group,
+        topics: options.topic,
+        start: start.into(),
+        key_format: options.formats.key_format.into(),
+        value_format: options.formats.value_format.into(),
+        ..Default::default()
+    };
     let subscribe = proto::Subscribe {
         subscription: Some(subscription),
         window: Some(proto::Window { max_message_bytes: Some(MAX_MESSAGE_BYTES), ..Default::default() }),
@@ -71,7 +80,7 @@ pub async fn run(options: Options) -> Result<(), Failure> {
             let Some(sender) = &requests else { break };
             let records = &batch.records[..batch.records.len().min(wanted)];
             let printed = tokio::select! {
-                printed = print_records(&batch, records) => printed?,
+                printed = options.formats.print(&batch, records) => printed?,
                 () = signals.next() => false,
             };
             if printed {

@@ -4,6 +4,7 @@ mod client;
 mod consume;
 mod demo;
 mod migrate;
+mod records;
 mod serve;
 mod table;
 mod tail;

@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use super::{
     Failure,
-    client::{MAX_MESSAGE_BYTES, Sidecar, print_notices, print_records, refused},
+    client::{MAX_MESSAGE_BYTES, Sidecar, print_notices, refused},
+    records::Formats,
 };
 use crate::proto::{self, tail_request::Position};
 
@@ -34,6 +35,8 @@ pub struct Options {
     /// Keep waiting for new records
     #[arg(short, long)]
     follow: bool,
+    #[command(flatten)]
+    formats: Formats,
     /// Stop after this many records
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     max_records: Option<u64>,
@@ -56,13 +59,15 @@ pub async fn run(options: Options) -> Result<(), Failure> {
         follow: options.follow,
         max_records: options.max_records.unwrap_or(0),
         max_message_bytes: MAX_MESSAGE_BYTES,
+        key_format: options.formats.key_format.into(),
+        value_format: options.formats.value_format.into(),
         ..Default::default()
     };
     let mut responses = options.sidecar.connect().await?.tail(request).await.map_err(refused)?.into_inner();
     while let Some(response) = responses.message().await.map_err(refused)? {
         print_notices(&response.events);
         for batch in &response.batches {
-            if !print_records(batch, &batch.records).await? {
+            if !options.formats.print(batch, &batch.records).await? {
                 return Ok(());
             }
         }

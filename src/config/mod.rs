@@ -2,6 +2,7 @@
 
 mod address;
 mod kafka;
+mod registry;
 mod sources;
 mod values;
 mod zookeeper;
@@ -17,6 +18,7 @@ use self::{
     values::{choice, duration},
 };
 use crate::{
+    decode,
     group::{Coordination, zookeeper::Ensemble},
     kafka::{Cluster, GroupProtocol},
     model::{LEGAL_NAME, is_legal_name},
@@ -53,7 +55,8 @@ const DOORS: &[Setting] = &[LISTEN, HTTP_LISTEN, LOG_LEVEL];
 const DELIVERY: &[Setting] =
     &[GROUP_PROTOCOL, INSTANCE_ID, ON_OUT_OF_RANGE, MEMORY_BUDGET, COMMIT_INTERVAL, LINGER, SHUTDOWN_TIMEOUT];
 
-const SERVE: Settings = &[kafka::SETTINGS, &[FILE], DOORS, DELIVERY, zookeeper::ENSEMBLE, zookeeper::MEMBERSHIP];
+const SERVE: Settings =
+    &[kafka::SETTINGS, &[FILE], DOORS, DELIVERY, registry::SETTINGS, zookeeper::ENSEMBLE, zookeeper::MEMBERSHIP];
 const DEMO: Settings = &[DOORS];
 const MIGRATE: Settings = &[kafka::SETTINGS, &[FILE], zookeeper::ENSEMBLE];
 
@@ -97,17 +100,19 @@ impl Config {
                 Some(Coordination::Brokers)
             }
         };
-        Self::finish(sources, cluster, coordination)
+        let registry = registry::registry(&mut sources);
+        Self::finish(sources, cluster, coordination, registry)
     }
 
-    pub fn for_demo(flags: &ArgMatches, cluster: Cluster) -> Result<Self, Vec<String>> {
-        Self::finish(Sources::new(flags, DEMO, &[]), cluster, Some(Coordination::Brokers))
+    pub fn for_demo(flags: &ArgMatches, cluster: Cluster, registry: decode::Settings) -> Result<Self, Vec<String>> {
+        Self::finish(Sources::new(flags, DEMO, &[]), cluster, Some(Coordination::Brokers), Some(registry))
     }
 
     fn finish(
         mut sources: Sources<'_>,
         cluster: Cluster,
         coordination: Option<Coordination>,
+        registry: Option<decode::Settings>,
     ) -> Result<Self, Vec<String>> {
         let listen = sources.many(&LISTEN, str::parse::<Address>);
         let http_listen = sources.one(&HTTP_LISTEN, address::tcp);
@@ -126,6 +131,7 @@ impl Config {
             let subscriptions = subscription::Settings {
                 cluster,
                 coordination: coordination?,
+                registry,
                 on_out_of_range: on_out_of_range?,
                 memory_budget: memory_budget?,
                 commit_interval: commit_interval?,

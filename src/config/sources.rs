@@ -173,7 +173,9 @@ impl<'a> Sources<'a> {
     }
 
     fn parse<T>(&mut self, origin: &str, text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        parse(text.trim()).map_err(|fix| self.problems.push(format!("{origin}: {text:?} will not do; {fix}"))).ok()
+        // What stands before an @ may be a password.
+        let shown = text.rsplit_once('@').map_or(text.into(), |(_, rest)| format!("...@{rest}"));
+        parse(text.trim()).map_err(|fix| self.problems.push(format!("{origin}: {shown:?} will not do; {fix}"))).ok()
     }
 
     /// None comes with a problem.
@@ -188,6 +190,10 @@ impl<'a> Sources<'a> {
         self.parse(&origin, &text, parse)
     }
 
+    pub fn is_given(&self, setting: &Setting) -> bool {
+        self.given(setting).is_some_and(|(_, text)| !text.trim().is_empty())
+    }
+
     /// Reports each of `settings` that is given, as having no effect without what `needs` names.
     pub fn refuse(&mut self, settings: &[Setting], needs: &str) {
         for (origin, _) in settings.iter().filter_map(|setting| self.given(setting)).collect::<Vec<_>>() {
@@ -198,7 +204,7 @@ impl<'a> Sources<'a> {
     /// Two files that make sense only together, such as a certificate and its key.
     pub fn pair(&mut self, settings: [&Setting; 2]) -> Option<(PathBuf, PathBuf)> {
         let [one, other] = settings.map(|setting| self.optional(setting, path));
-        if one.is_some() != other.is_some() {
+        if self.is_given(settings[0]) != self.is_given(settings[1]) {
             self.problems.push(format!("--{} and --{} go together; give both", settings[0].name, settings[1].name));
         }
         one.zip(other)

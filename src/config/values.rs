@@ -2,6 +2,10 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use reqwest::Url;
+
+use crate::secret::read_file;
+
 const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 
 /// One of some words, in any letter case.
@@ -16,8 +20,9 @@ pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, Stri
     }
 }
 
+/// Of a file that can be read.
 pub fn path(text: &str) -> Result<PathBuf, String> {
-    Ok(text.into())
+    read_file(text.as_ref()).map(|_| text.into())
 }
 
 pub fn duration(text: &str, min: Duration) -> Result<Duration, String> {
@@ -26,4 +31,14 @@ pub fn duration(text: &str, min: Duration) -> Result<Duration, String> {
         Ok(_) => Err(format!("give {} to 24h", humantime::format_duration(min))),
         Err(_) => Err("give a duration with its unit, such as 500ms or 10s".into()),
     }
+}
+
+pub fn url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or_else(|| "give a URL that starts with http:// or https://".into())
+}
+
+/// Checks a secret.
+pub fn login(text: &str) -> Result<(), String> {
+    if text.contains(':') { Ok(()) } else { Err("give user:password".into()) }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     address::is_server,
     sources::{Setting, Sources},
-    values::{choice, duration, path},
+    values::{choice, duration, login, path},
 };
 use crate::{
     group::zookeeper::{Acl, Auth, Ensemble, MAX_SLOTS, OffsetStorage, Settings, Slots, Strategy, Tls},
@@ -42,15 +42,17 @@ pub const MEMBERSHIP: &[Setting] = &[ASSIGNMENT, SLOTS, OFFSET_STORAGE];
 pub fn ensemble(sources: &mut Sources<'_>) -> Option<Ensemble> {
     let hosts = sources.one(&HOSTS, hosts);
     let session_timeout = sources.one(&SESSION_TIMEOUT, |text| duration(text, Duration::from_millis(100)));
-    let login = sources.secret([&LOGIN, &LOGIN_FILE], |login| {
-        if login.contains(':') { Ok(()) } else { Err("give user:password".into()) }
-    });
+    let login = sources.secret([&LOGIN, &LOGIN_FILE], login);
     let auth = sources.one(&AUTH, choice(&[("digest", Auth::Digest), ("sasl", Auth::Sasl)]));
     let acl = sources.one(&ACL, choice(&[("open", Acl::Open), ("creator", Acl::Creator)]));
     let tls = sources.optional(&TLS_CA, path).map(|ca| Tls { ca, identity: sources.pair([&TLS_CERT, &TLS_KEY]) });
     match tls.as_ref().map(Tls::options) {
+        None if sources.is_given(&TLS_CA) => {}
         None => sources.refuse(&[TLS_CERT, TLS_KEY], "--zookeeper-tls-ca"),
         Some(options) => sources.problems.extend(options.err().map(|problem| format!("--zookeeper-tls-*: {problem}"))),
+    }
+    if acl == Some(Acl::Creator) && login.is_none() && tls.as_ref().is_none_or(|tls| tls.identity.is_none()) {
+        sources.problems.push("--zookeeper-acl creator needs --zookeeper-login or a client certificate".into());
     }
     Some(Ensemble { hosts: hosts?, session_timeout: session_timeout?, login, auth: auth?, acl: acl?, tls })
 }

@@ -1,12 +1,13 @@
 //! A batch in the making, and the limits that it must keep.
 
 use super::{
+    ClientId,
     attempts::{AttemptLog, Isolation},
     lanes::LaneId,
     lease::Held,
     ledger::Slot,
 };
-use crate::model::Record;
+use crate::model::{LeaseId, Record};
 
 /// A number of bytes on the wire, without and with `text`, which can more than double a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +64,11 @@ pub enum Refusal {
 
 pub struct Draft {
     pub room: Room,
+    /// The lease that it would become, and that lease's client.
+    pub holder: (LeaseId, ClientId),
     pub held: Vec<Held>,
+    /// Met on the way, and to be rejected.
+    pub undecodable: Vec<(Slot, LaneId)>,
     pub wire_bytes: usize,
     /// That of the one record in the batch, if it is a suspect.
     pub isolation: Isolation,
@@ -74,9 +79,18 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(room: Room, expected_records: usize) -> Self {
+    pub fn new(room: Room, holder: (LeaseId, ClientId), expected_records: usize) -> Self {
         let held = Vec::with_capacity(room.records.min(expected_records));
-        Self { room, held, wire_bytes: 0, isolation: Isolation::None, needs_idle_stream: false, lacked_room: false }
+        Self {
+            room,
+            holder,
+            held,
+            undecodable: Vec::new(),
+            wire_bytes: 0,
+            isolation: Isolation::None,
+            needs_idle_stream: false,
+            lacked_room: false,
+        }
     }
 
     pub fn is_full(&self) -> bool {

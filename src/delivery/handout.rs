@@ -132,14 +132,14 @@ impl Delivery {
                         || client.clearing_until.is_some_and(|until| now >= until),
                     text: client.terms.text,
                 };
-                let mut draft = Draft::new(room, available);
-                let lease = LeaseId(self.last_id + 1);
-                partition.lanes.fill(&mut draft, (lease, id), &mut partition.ledger, &partition.attempts);
+                let mut draft = Draft::new(room, (LeaseId(self.last_id + 1), id), available);
+                partition.lanes.fill(&mut draft, &mut partition.ledger, &partition.attempts);
                 let crowded_out = draft.held.is_empty() && draft.lacked_room;
                 partition.crowded_out_since = crowded_out.then(|| partition.crowded_out_since.unwrap_or(now));
                 let keeps_its_turn = draft.needs_idle_stream
                     || partition.crowded_out_since.is_some_and(|since| has_priority(now - since));
                 self.note_suspect(id, &draft, now);
+                self.reject_undecodable(partition_id, &draft.undecodable);
                 if !draft.held.is_empty() {
                     wire_bytes = room.wire_bytes.saturating_sub(draft.wire_bytes);
                     records -= draft.held.len();

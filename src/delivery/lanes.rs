@@ -116,7 +116,7 @@ impl Lanes {
     }
 
     /// Moves as many records into `draft` as it takes and order allows.
-    pub fn fill(&mut self, draft: &mut Draft, holder: (LeaseId, ClientId), ledger: &mut Ledger, log: &AttemptLog) {
+    pub fn fill(&mut self, draft: &mut Draft, ledger: &mut Ledger, log: &AttemptLog) {
         while let Some(&(size, needed, id)) = self.too_large[usize::from(draft.room.text)].first()
             && size <= draft.room.largest_record
         {
@@ -127,23 +127,28 @@ impl Lanes {
             self.review(id);
         }
         match self.ordering {
-            Ordering::Partition => self.fill_in_order(draft, holder, ledger, log),
-            Ordering::Key { max_per_key } => self.fill_by_lane(draft, holder, ledger, log, max_per_key),
-            Ordering::None => self.fill_by_lane(draft, holder, ledger, log, 1),
+            Ordering::Partition => self.fill_in_order(draft, ledger, log),
+            Ordering::Key { max_per_key } => self.fill_by_lane(draft, ledger, log, max_per_key),
+            Ordering::None => self.fill_by_lane(draft, ledger, log, 1),
         }
     }
 
-    fn fill_in_order(&mut self, draft: &mut Draft, holder: (LeaseId, ClientId), ledger: &mut Ledger, log: &AttemptLog) {
+    fn fill_in_order(&mut self, draft: &mut Draft, ledger: &mut Ledger, log: &AttemptLog) {
         let lane = &self.lanes[ONLY as usize];
         if lane.listed || !self.is_open(lane) {
             return;
         }
-        self.take_waiting(ONLY, u32::MAX, draft, holder, ledger, log);
+        self.take_waiting(ONLY, u32::MAX, draft, ledger, log);
         if !self.lanes[ONLY as usize].waiting.is_empty() {
             return;
         }
         let before = draft.held.len();
         while let Some((slot, record)) = ledger.next_unseen() {
+            if record.undecodable().is_some() {
+                ledger.pass_unseen();
+                self.turn_away(ONLY, slot, draft);
+                break;
+            }
             match draft.add(slot, record, ONLY, log) {
                 Ok(()) => ledger.pass_unseen(),
                 Err(Refusal::TooLarge(size)) if draft.held.is_empty() => {
@@ -158,28 +163,21 @@ impl Lanes {
         let lane = &mut self.lanes[ONLY as usize];
         lane.held += (draft.held.len() - before) as u32;
         if !draft.held.is_empty() {
-            lane.holder = Some(holder);
+            lane.holder = Some(draft.holder);
         }
     }
 
-    fn fill_by_lane(
-        &mut self,
-        draft: &mut Draft,
-        holder: (LeaseId, ClientId),
-        ledger: &mut Ledger,
-        log: &AttemptLog,
-        max_per_lane: u32,
-    ) {
+    fn fill_by_lane(&mut self, draft: &mut Draft, ledger: &mut Ledger, log: &AttemptLog, max_per_lane: u32) {
         let next = self.ready.front().and_then(|&id| log.get(&self.lanes[id as usize].waiting[0].offset));
         let is_retry =
             next.is_some_and(|attempts| attempts.tries.failed > 0 && attempts.isolation() == Isolation::None);
         self.retries_first ^= is_retry;
         if is_retry && !self.retries_first {
-            self.take_unseen(draft, holder, ledger, log, max_per_lane);
+            self.take_unseen(draft, ledger, log, max_per_lane);
         }
         while let Some(id) = self.ready.pop_front() {
             self.lanes[id as usize].listed = false;
-            self.take_waiting(id, max_per_lane, draft, holder, ledger, log);
+            self.take_waiting(id, max_per_lane, draft, ledger, log);
             let lane = &mut self.lanes[id as usize];
             if lane.held == 0 && !lane.listed {
                 lane.listed = true;
@@ -187,22 +185,22 @@ impl Lanes {
                 return;
             }
         }
-        self.take_unseen(draft, holder, ledger, log, max_per_lane);
+        self.take_unseen(draft, ledger, log, max_per_lane);
     }
 
-    fn take_unseen(
-        &mut self,
-        draft: &mut Draft,
-        holder: (LeaseId, ClientId),
-        ledger: &mut Ledger,
-        log: &AttemptLog,
-        max_per_lane: u32,
-    ) {
+    fn take_unseen(&mut self, draft: &mut Draft, ledger: &mut Ledger, log: &AttemptLog, max_per_lane: u32) {
         while let Some((slot, record)) = ledger.next_unseen().filter(|_| !draft.is_full()) {
             let key = record.key.filter(|_| self.ordering != Ordering::None).map(|key| self.hasher.hash_one(key));
-            if let Some(&id) = key.and_then(|key| self.by_key.get(&key)) {
+            let known = key.and_then(|key| self.by_key.get(&key)).copied();
+            if record.undecodable().is_some() {
+                let id = known.unwrap_or(self.lanes.vacant_key() as LaneId);
+                if known.is_none() {
+                    self.open(Lane { key, ..Lane::default() });
+                }
+                self.turn_away(id, slot, draft);
+            } else if let Some(id) = known {
                 let lane = &mut self.lanes[id as usize];
-                let joins = lane.holder == Some(holder) && lane.held < max_per_lane && lane.waiting.is_empty();
+                let joins = lane.holder == Some(draft.holder) && lane.held < max_per_lane && lane.waiting.is_empty();
                 if joins && draft.add(slot, record, id, log).is_ok() {
                     lane.held += 1;
                 } else {
@@ -211,7 +209,7 @@ impl Lanes {
             } else {
                 let id = self.lanes.vacant_key() as LaneId;
                 match draft.add(slot, record, id, log) {
-                    Ok(()) => self.open(Lane { key, held: 1, holder: Some(holder), ..Lane::default() }),
+                    Ok(()) => self.open(Lane { key, held: 1, holder: Some(draft.holder), ..Lane::default() }),
                     Err(Refusal::TooLarge(size)) => {
                         self.open(Lane { key, ..Lane::default() });
                         self.enqueue(id, slot);
@@ -224,15 +222,7 @@ impl Lanes {
         }
     }
 
-    fn take_waiting(
-        &mut self,
-        id: LaneId,
-        limit: u32,
-        draft: &mut Draft,
-        holder: (LeaseId, ClientId),
-        ledger: &Ledger,
-        log: &AttemptLog,
-    ) {
+    fn take_waiting(&mut self, id: LaneId, limit: u32, draft: &mut Draft, ledger: &Ledger, log: &AttemptLog) {
         let lane = &mut self.lanes[id as usize];
         for taken in 0..limit {
             let Some(&slot) = lane.waiting.front().filter(|slot| !self.barred.contains(&slot.offset)) else { return };
@@ -244,7 +234,7 @@ impl Lanes {
             lane.waiting.pop_front();
             self.waiting -= 1;
             lane.held += 1;
-            lane.holder = Some(holder);
+            lane.holder = Some(draft.holder);
         }
     }
 
@@ -259,6 +249,13 @@ impl Lanes {
     fn enqueue(&mut self, id: LaneId, slot: Slot) {
         self.lanes[id as usize].waiting.push_back(slot);
         self.waiting += 1;
+    }
+
+    /// The record cannot be decoded. It is rejected where it stands in its lane, and no client sees it.
+    fn turn_away(&mut self, id: LaneId, slot: Slot, draft: &mut Draft) {
+        self.enqueue(id, slot);
+        self.bar(slot);
+        draft.undecodable.push((slot, id));
     }
 
     fn set_aside(&mut self, id: LaneId, needed: Reach) {

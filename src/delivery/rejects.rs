@@ -14,7 +14,7 @@ const BACKOFF: Backoff = Backoff { initial: Duration::from_millis(500), max: Dur
 
 /// However many wait for a topic that is missing, a partition tries no more than one in this time on average.
 const RETRY_SPACING: Duration = Duration::from_millis(1);
-/// How many of a partition's parked records get a notice each.
+/// How many of a partition's parked records get a notice each, and how many that cannot be decoded.
 const SINGLY_REPORTED: usize = 20;
 
 pub struct Rejected {
@@ -56,6 +56,22 @@ impl DeadLetter {
 }
 
 impl Delivery {
+    pub(super) fn reject_undecodable(&mut self, id: PartitionId, records: &[(Slot, LaneId)]) {
+        for &(slot, lane) in records {
+            let partition = self.partitions.get_mut(&id).expect("it is being served");
+            let cause: Arc<str> = partition.ledger.record(slot).undecodable().expect("its lane saw that").into();
+            partition.reported.undecodable += 1;
+            if partition.reported.undecodable <= SINGLY_REPORTED || partition.reported.undecodable.is_power_of_two() {
+                self.actions.push_back(Action::Notice(Notice::undecodable(partition.name(), slot.offset, &cause)));
+            }
+            partition.tally.undecodable += 1;
+            partition.reason_bytes += cause.len();
+            partition.attempts.entry(slot.offset).or_default();
+            partition.rejected.insert(slot.offset, Rejected::new(slot, lane, cause));
+            self.dispose_if_rejected(id, slot.offset);
+        }
+    }
+
     pub(super) fn dispose_if_rejected(&mut self, id: PartitionId, offset: i64) {
         let partition = self.partitions.get_mut(&id).expect("the caller looked");
         if !partition.rejected.contains_key(&offset) {

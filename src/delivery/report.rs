@@ -27,6 +27,7 @@ pub struct Tally {
     pub released: u64,
     pub withdrawn: u64,
     pub dead_lettered: u64,
+    pub undecodable: u64,
 }
 
 impl AddAssign for Tally {
@@ -38,6 +39,7 @@ impl AddAssign for Tally {
         self.released += other.released;
         self.withdrawn += other.withdrawn;
         self.dead_lettered += other.dead_lettered;
+        self.undecodable += other.undecodable;
     }
 }
 
@@ -55,6 +57,7 @@ pub struct PartitionReport<'a> {
 pub struct Reported {
     too_large: Option<i64>,
     pub parked: usize,
+    pub undecodable: usize,
     pub dead_letter: Option<Notice>,
     budget: Option<BudgetReport>,
 }

@@ -9,7 +9,7 @@ use tonic::codec::EncodeBuf;
 
 use super::codec::Encode;
 use crate::{
-    model::{Batch, Header, Record, Tries},
+    model::{Batch, Header, Record, Shown, Tries},
     proto,
     subscription::{BatchId, Token},
 };
@@ -114,10 +114,11 @@ fn write_header(sink: &mut impl Sink, header: Header<'_>) {
 fn write_record(sink: &mut impl Sink, record: &Record<'_>, tries: Tries, text: bool) {
     sink.number(1, record.offset as u64);
     sink.number(2, record.timestamp_ms as u64);
-    if let Some(key) = record.key {
+    let Shown { key, value, schemas } = record.shown();
+    if let Some(key) = key {
         sink.bytes(3, key);
     }
-    match record.value {
+    match value {
         Some(value) => sink.bytes(4, value),
         None => sink.number(5, 1),
     }
@@ -131,8 +132,11 @@ fn write_record(sink: &mut impl Sink, record: &Record<'_>, tries: Tries, text: b
         sink.number(7, tries.redeliveries.into());
         sink.number(8, tries.failed.into());
     }
+    for (field, schema) in [9, 10].into_iter().zip(schemas).filter(|(_, schema)| !schema.is_empty()) {
+        sink.bytes(field, schema);
+    }
     if text {
-        for (field, bytes) in [(11, record.key), (12, record.value)] {
+        for (field, bytes) in [(11, key), (12, value)] {
             sink.bytes(field, String::from_utf8_lossy(bytes.unwrap_or_default()).as_bytes());
         }
     }
@@ -211,7 +215,7 @@ mod tests {
     use prost::Message;
 
     use super::*;
-    use crate::model::{ChunkBuilder, LeaseId, TopicPartition};
+    use crate::model::{ChunkBuilder, Decoded, LeaseId, Rendering, TopicPartition};
 
     fn bytes(rng: &mut fastrand::Rng) -> Option<Bytes> {
         let len = *rng.choice(&[0, 1, 5, 127, 128, 20_000]).unwrap();
@@ -252,7 +256,19 @@ mod tests {
                     headers,
                     redeliveries,
                     failed_attempts: redeliveries,
+                    ..Default::default()
                 });
+            }
+            let fetched = chunk.finish().unwrap();
+            let mut chunk = ChunkBuilder::new(0, 0, 0);
+            for (index, record) in records.iter_mut().enumerate() {
+                let json = bytes(rng).filter(|_| record.value.is_some() && rng.bool());
+                let value = json.as_deref().map(|json| Decoded { json, schema: "7" });
+                chunk.push_rendered(&fetched.get(index), Rendering::Decoded { key: None, value });
+                if json.is_some() {
+                    record.value_text = if text { lossy(&json) } else { String::new() };
+                    (record.value, record.value_schema) = (json, "7".into());
+                }
             }
             let chunk = Arc::new(chunk.finish().unwrap());
             let name = TopicPartition::new("t".repeat(rng.usize(1..250)), *rng.choice(&[0, i32::MAX]).unwrap());

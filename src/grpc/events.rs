@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::{
+    decode::Format,
     delivery::{Offsets, Ordering, Outcome, Terms, Window},
     model::{Notice, Selection, TopicPartition},
     proto::{self, event::Event as Kind},
@@ -75,6 +76,15 @@ fn duration(duration: Duration) -> Option<prost_types::Duration> {
     duration.try_into().ok()
 }
 
+fn format(format: Format) -> proto::Format {
+    match format {
+        Format::Bytes => proto::Format::Bytes,
+        Format::Text => proto::Format::Text,
+        Format::Json => proto::Format::Json,
+        Format::Registry => proto::Format::Registry,
+    }
+}
+
 fn subscribed(spec: Spec, terms: Terms, client_name: String) -> proto::Subscribe {
     let (ordering, max_per_key) = match spec.policy.ordering {
         Ordering::Partition => (proto::Ordering::Partition, 0),
@@ -97,8 +107,8 @@ fn subscribed(spec: Spec, terms: Terms, client_name: String) -> proto::Subscribe
         start: start.into(),
         ordering: ordering.into(),
         max_per_key,
-        key_format: proto::Format::Bytes.into(),
-        value_format: proto::Format::Bytes.into(),
+        key_format: format(spec.formats.key).into(),
+        value_format: format(spec.formats.value).into(),
         retry: Some(proto::RetryPolicy {
             max_attempts: retry.max_attempts,
             initial_backoff: duration(retry.backoff.initial),

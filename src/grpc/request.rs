@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
+    decode::{Format, Formats},
     delivery::{
         Backoff, DEFAULT_MAX_MESSAGE_BYTES, Offsets, Ordering, Outcome, Policy, Retry, Settlement, Terms, Window,
     },
@@ -57,11 +58,17 @@ fn topic(field: &str, name: &str) -> Result<Arc<str>, Error> {
     Ok(name.into())
 }
 
-fn formats(prefix: &str, key: i32, value: i32) -> Result<(), Error> {
-    for (field, format) in [("key_format", key), ("value_format", value)] {
-        known::<proto::Format>(&format!("{prefix}{field}"), format, "FORMAT_BYTES")?;
-    }
-    Ok(())
+fn formats(prefix: &str, key: i32, value: i32) -> Result<Formats, Error> {
+    let format = |field: &str, format| {
+        let choices = "FORMAT_BYTES, FORMAT_TEXT, FORMAT_JSON or FORMAT_REGISTRY";
+        known(&format!("{prefix}{field}"), format, choices).map(|format| match format {
+            proto::Format::Unspecified | proto::Format::Bytes => Format::Bytes,
+            proto::Format::Text => Format::Text,
+            proto::Format::Json => Format::Json,
+            proto::Format::Registry => Format::Registry,
+        })
+    };
+    Ok(Formats { key: format("key_format", key)?, value: format("value_format", value)? })
 }
 
 fn message_bytes(field: &str, value: Option<u32>) -> Result<Option<u32>, Error> {
@@ -117,7 +124,7 @@ fn spec(subscription: Option<proto::Subscription>) -> Result<Spec, Error> {
     }
     short("subscription.group", &wanted.group)?;
     let topics = selection(&wanted.topics, &wanted.topic_pattern)?;
-    formats("subscription.", wanted.key_format, wanted.value_format)?;
+    let formats = formats("subscription.", wanted.key_format, wanted.value_format)?;
 
     let start = match known("subscription.start", wanted.start, "START_EARLIEST or START_LATEST")? {
         proto::Start::Unspecified | proto::Start::Earliest => StartAt::Earliest,
@@ -134,7 +141,7 @@ fn spec(subscription: Option<proto::Subscription>) -> Result<Spec, Error> {
     };
     let drain_timeout = duration_or("subscription.drain_timeout", wanted.drain_timeout, Duration::from_secs(10))?;
     let policy = Policy { ordering, retry: retry(wanted.retry.unwrap_or_default())?, drain_timeout };
-    let spec = Spec { group: wanted.group.into(), topics, start, policy };
+    let spec = Spec { group: wanted.group.into(), topics, start, formats, policy };
     if let Some(topic) = spec.policy.retry.dead_letter_topic.as_ref().filter(|topic| spec.topics.includes(topic)) {
         let fix = format_args!(
             "the subscription reads {topic}, so a rejected record would go round for ever; name another topic"
@@ -224,7 +231,7 @@ fn claim(settlement: proto::Settlement) -> Result<Claim, Error> {
 
 pub fn tail(request: proto::TailRequest) -> Result<tail::Spec, Error> {
     let topic = topic("topic", &request.topic)?;
-    formats("", request.key_format, request.value_format)?;
+    let formats = formats("", request.key_format, request.value_format)?;
     let mut partitions = request.partitions;
     partitions.sort_unstable();
     partitions.dedup();
@@ -260,6 +267,7 @@ pub fn tail(request: proto::TailRequest) -> Result<tail::Spec, Error> {
         topic,
         partitions,
         from,
+        formats,
         follow: request.follow,
         max_records: if request.max_records == 0 { u64::MAX } else { request.max_records },
         max_message_bytes: max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES) as usize,

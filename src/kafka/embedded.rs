@@ -17,9 +17,11 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    pub fn start(topic: &str, partitions: i32) -> Result<Self, Error> {
+    pub fn start(topics: &[&str], partitions: i32) -> Result<Self, Error> {
         let mock = MockCluster::new(1)?;
-        mock.create_topic(topic, partitions, 1)?;
+        for topic in topics {
+            mock.create_topic(topic, partitions, 1)?;
+        }
         let producer =
             ClientConfig::new().set("bootstrap.servers", mock.bootstrap_servers()).set("linger.ms", "0").create()?;
         Ok(Self { producer, mock })
@@ -30,7 +32,7 @@ impl Embedded {
         Cluster { brokers: self.mock.bootstrap_servers(), protocol: GroupProtocol::Consumer, ..Cluster::default() }
     }
 
-    pub fn produce(&self, topic: &str, key: &str, value: &str) -> Result<(), Error> {
+    pub fn produce(&self, topic: &str, key: &str, value: &[u8]) -> Result<(), Error> {
         self.producer.poll(Duration::ZERO);
         Ok(self.producer.send(BaseRecord::to(topic).key(key).payload(value)).map_err(|(error, _)| error)?)
     }

@@ -2,12 +2,14 @@
 
 mod notice;
 mod record;
+mod rendering;
 mod selection;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use notice::{Code, Notice, NoticeIdentity};
 pub use record::{Batch, Chunk, ChunkBuilder, Header, Record, Tries};
+pub use rendering::{Decoded, Rendering, Shown};
 pub use selection::{Selection, is_internal};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

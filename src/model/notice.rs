@@ -35,6 +35,8 @@ pub enum Code {
     OffsetUnreadable,
     ClaimBlocked,
     IncompatibleMember,
+    RegistryUnavailable,
+    RecordUndecodable,
 }
 
 impl Code {
@@ -69,6 +71,8 @@ impl Code {
             Self::OffsetUnreadable => "OFFSET_UNREADABLE",
             Self::ClaimBlocked => "CLAIM_BLOCKED",
             Self::IncompatibleMember => "INCOMPATIBLE_MEMBER",
+            Self::RegistryUnavailable => "REGISTRY_UNAVAILABLE",
+            Self::RecordUndecodable => "RECORD_UNDECODABLE",
         }
     }
 }
@@ -124,6 +128,11 @@ impl Notice {
 
     pub fn private(self, private: String) -> Self {
         Self { private, ..self }
+    }
+
+    pub fn undecodable(name: &TopicPartition, offset: i64, cause: &str) -> Self {
+        let message = format!("the record at offset {offset} of {name} cannot be decoded: {cause}");
+        Self::new(Code::RecordUndecodable, message).record(name, offset)
     }
 
     pub fn too_large(name: &TopicPartition, offset: i64, size: usize) -> Self {

@@ -3,7 +3,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{LeaseId, TopicPartition};
+use super::{LeaseId, Rendering, Shown, TopicPartition, rendering};
 
 /// The stored length of a null key, value or header value.
 const NULL: u32 = u32::MAX;
@@ -12,7 +12,7 @@ const NULL: u32 = u32::MAX;
 #[derive(Debug)]
 pub struct Chunk {
     entries: Vec<Entry>,
-    /// For each record: its key, its value, and then each header as two lengths, a name and a value.
+    /// For each record: its key, its value, each header as two lengths, a name and a value, and its rendering.
     data: Vec<u8>,
     pub leader_epoch: i32,
 }
@@ -25,11 +25,12 @@ struct Entry {
     key_len: u32,
     value_len: u32,
     headers_len: u32,
+    rendering_len: u32,
 }
 
 impl Entry {
     fn size(&self) -> usize {
-        stored(self.key_len) + stored(self.value_len) + self.headers_len as usize
+        stored(self.key_len) + stored(self.value_len) + self.headers_len as usize + self.rendering_len as usize
     }
 }
 
@@ -67,7 +68,8 @@ impl Chunk {
         let mut rest = &self.data[entry.start as usize..][..entry.size()];
         let key = split_off(&mut rest, entry.key_len);
         let value = split_off(&mut rest, entry.value_len);
-        Record { offset: entry.offset, timestamp_ms: entry.timestamp_ms, key, value, headers: rest }
+        let (headers, rendering) = rest.split_at(entry.headers_len as usize);
+        Record { offset: entry.offset, timestamp_ms: entry.timestamp_ms, key, value, headers, rendering }
     }
 
     /// The index of the record at `offset`, which must be in this chunk.
@@ -122,6 +124,7 @@ impl ChunkBuilder {
             key_len: length(key),
             value_len: length(value),
             headers_len: 0,
+            rendering_len: 0,
         });
     }
 
@@ -136,9 +139,21 @@ impl ChunkBuilder {
         entries.last_mut().expect("a header follows its record").headers_len += (data.len() - before) as u32;
     }
 
+    /// Adds a copy of a fetched record, with what decoding made of it.
+    pub fn push_rendered(&mut self, record: &Record<'_>, rendering: Rendering<'_>) {
+        self.push(record.offset, record.timestamp_ms, record.key, record.value);
+        let Chunk { entries, data, .. } = &mut self.0;
+        data.extend_from_slice(record.headers);
+        let before = data.len();
+        rendering.write(data);
+        let entry = entries.last_mut().expect("it was just pushed");
+        (entry.headers_len, entry.rendering_len) = (record.headers.len() as u32, (data.len() - before) as u32);
+    }
+
     pub fn finish(mut self) -> Option<Chunk> {
-        // Headers make it grow, and room to spare would be memory that no budget counts.
+        // Room to spare would be memory that no budget counts.
         self.0.data.shrink_to_fit();
+        self.0.entries.shrink_to_fit();
         (!self.0.entries.is_empty()).then_some(self.0)
     }
 }
@@ -147,9 +162,11 @@ impl ChunkBuilder {
 pub struct Record<'a> {
     pub offset: i64,
     pub timestamp_ms: i64,
+    /// These two are as they were fetched. A client gets `shown`.
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     headers: &'a [u8],
+    rendering: &'a [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,20 +188,33 @@ impl<'a> Record<'a> {
         })
     }
 
+    #[inline]
+    pub fn shown(&self) -> Shown<'a> {
+        Shown::new(self.key, self.value, self.rendering)
+    }
+
+    /// Why it can never be given in the formats that were asked for.
+    #[inline]
+    pub fn undecodable(&self) -> Option<&'a str> {
+        rendering::cause(self.rendering)
+    }
+
     /// What the record counts toward a window's `max_bytes`.
     #[inline]
     pub fn size(&self) -> usize {
-        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.len()
+        let Shown { key, value, .. } = self.shown();
+        key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len) + self.headers.len()
     }
 
     /// No less than the record takes in a response. The encoder's tests hold it to that.
     #[inline]
     pub fn wire_size(&self, text: bool) -> usize {
-        // Every field's tag and longest varint.
+        // Every field's tag and longest varint. A schema id counts thrice, to cover its own.
         const FRAMING: usize = 64;
         const HEADER_FRAMING: usize = 18;
-        let (key, value) = (self.key.unwrap_or_default(), self.value.unwrap_or_default());
-        let mut size = FRAMING + key.len() + value.len();
+        let Shown { key, value, schemas } = self.shown();
+        let (key, value) = (key.unwrap_or_default(), value.unwrap_or_default());
+        let mut size = FRAMING + key.len() + value.len() + 3 * (schemas[0].len() + schemas[1].len());
         for header in self.headers() {
             size += HEADER_FRAMING + text_len(header.name) + header.value.map_or(0, <[u8]>::len);
         }

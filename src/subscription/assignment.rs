@@ -6,7 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use tracing::{info, warn};
@@ -20,9 +20,13 @@ use super::{
 };
 use crate::{
     delivery::{Delivery, Origin},
-    kafka::{self, ErrorCode},
+    kafka::{self, ErrorCode, Topics},
     model::{Code, Notice, PartitionId, TopicId, TopicPartition},
 };
+
+/// Offsets in ZooKeeper outlive their topic, and do not say which log they are of. For this long after a topic is created
+/// anew, its partitions start at their first record; by then their owners have replaced the old offsets.
+const STALE_OFFSETS_LAST: Duration = Duration::from_secs(60);
 
 /// The parts of a subscription that a change of assignment touches.
 pub struct Parts<'a> {
@@ -67,8 +71,9 @@ struct Owned {
 pub struct Assignment {
     pub pump: Pump,
     on_out_of_range: OnOutOfRange,
-    /// A start is committed before any record goes out, even if it was stored.
-    commits_first: bool,
+    in_zookeeper: bool,
+    /// Each topic's id, and when that was last seen to change.
+    topic_ids: BTreeMap<Arc<str>, (TopicId, Option<Instant>)>,
     owned: BTreeMap<TopicPartition, Owned>,
     draining: BTreeSet<TopicPartition>,
     draining_names: BTreeMap<PartitionId, TopicPartition>,
@@ -80,11 +85,12 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    pub fn new(pump: Pump, on_out_of_range: OnOutOfRange, commits_first: bool) -> Self {
+    pub fn new(pump: Pump, on_out_of_range: OnOutOfRange, in_zookeeper: bool) -> Self {
         Self {
             pump,
             on_out_of_range,
-            commits_first,
+            in_zookeeper,
+            topic_ids: BTreeMap::new(),
             owned: BTreeMap::new(),
             draining: BTreeSet::new(),
             draining_names: BTreeMap::new(),
@@ -132,6 +138,7 @@ impl Assignment {
     /// Returns the topics that were created anew.
     pub fn apply(&mut self, survey: Survey, parts: &mut Parts<'_>) -> BTreeSet<Arc<str>> {
         let mut recreated = BTreeSet::new();
+        self.note_topic_ids(&survey.topics, parts.now);
         for name in self.names() {
             let known = self.owned[&name].topic_id;
             match survey.topics.get(&name.topic) {
@@ -163,6 +170,15 @@ impl Assignment {
             };
             parts.notices.clear_partition(&name);
             let (position, topic_id) = (start.position, start.log.topic_id);
+            let renewed = self.topic_ids.get(&name.topic).and_then(|&(_, changed)| changed);
+            if renewed.is_some_and(|at| parts.now < at + STALE_OFFSETS_LAST)
+                && matches!(start.origin, Origin::Foreign | Origin::Unknown)
+                && self.last_read.get(&name).is_none_or(|&(id, _)| id != topic_id)
+            {
+                *restart = Some(Restart { out_of_range: None, reached: position.offset });
+                recreated.insert(name.topic);
+                continue;
+            }
             // Under KIP-848 the broker revokes the old topic and assigns the new, and nothing may be stored for either.
             let earlier = self.last_read.insert(name.clone(), (topic_id, position.offset));
             let replaced = earlier.filter(|&(id, _)| start.origin == Origin::Unstored && differ(id, topic_id));
@@ -182,7 +198,8 @@ impl Assignment {
                 None => {}
             }
             let id = parts.delivery.assign(start, parts.now);
-            if self.commits_first {
+            if self.in_zookeeper {
+                // The write changes the version of the node, which fences the owner before us.
                 parts.delivery.commit_first(id, parts.now);
             }
             self.pump.start(id, name.clone(), position);
@@ -196,6 +213,14 @@ impl Assignment {
             parts.clients.broadcast(&Event::Assigned(gained));
         }
         recreated
+    }
+
+    fn note_topic_ids(&mut self, topics: &Topics, now: Instant) {
+        for (name, topic) in topics.iter().filter(|_| self.in_zookeeper) {
+            let Ok(topic) = topic else { continue };
+            let known = self.topic_ids.entry(name.clone()).or_insert((topic.id, None));
+            *known = (topic.id, if differ(known.0, topic.id) { Some(now) } else { known.1 });
+        }
     }
 
     pub fn out_of_range(&mut self, name: &TopicPartition, cause: kafka::Error, parts: &mut Parts<'_>) {

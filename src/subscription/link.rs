@@ -12,6 +12,7 @@ use super::{
     Shared, Spec,
     assignment::{Assignment, Parts},
     budget::Account,
+    decoding::Decoding,
     guard::{Guard, Mismatch},
     pump::Pump,
     survey::{self, Survey},
@@ -76,16 +77,16 @@ pub struct Link {
 
 impl Link {
     /// Blocks, as opening a handle does.
-    pub fn open(shared: Arc<Shared>, group: &str, wake: Arc<Notify>) -> Result<Self, kafka::Error> {
-        let cluster = &shared.settings.cluster;
+    pub fn open(shared: Arc<Shared>, spec: &Spec, wake: Arc<Notify>) -> Result<Self, kafka::Error> {
+        let (cluster, group) = (&shared.settings.cluster, &spec.group);
+        let decoding = Decoding::new(shared.decoder.clone(), spec.formats, wake.clone());
         let fetcher = Fetcher::open(cluster, group, wake.clone())?;
         let now = Instant::now();
         Ok(Self {
             member: shared.settings.coordination.join(cluster, group, wake)?,
             assignment: Assignment::new(
-                Pump::new(fetcher, Account::new(shared.budget.clone())),
+                Pump::new(fetcher, decoding, Account::new(shared.budget.clone())),
                 shared.settings.on_out_of_range,
-                // The write changes the version of the node, which fences the owner before us.
                 matches!(shared.settings.coordination, Coordination::Zookeeper(_)),
             ),
             shared,
@@ -294,6 +295,9 @@ impl Link {
         self.joining_since.take_if(|_| self.member.has_joined_empty_handed());
         let group = &spec.group;
         let idle = self.assignment.is_empty() && self.has_topics && !notices.holds(Code::Fenced);
+        let explained = [Code::ZookeeperUnreachable, Code::ZookeeperRefused, Code::ChrootMissing]
+            .iter()
+            .any(|&code| notices.holds(code));
         let lasted = |since: Option<Instant>, patience| since.is_some_and(|since| *now >= since + patience);
         let since = |earlier: Option<Instant>, holds: bool| holds.then(|| earlier.unwrap_or(*now));
         // A cooperative rebalance assigns nothing in its first round, so an empty assignment must last to count.
@@ -303,7 +307,7 @@ impl Link {
         let (failing_since, cause) =
             self.commit_trouble.as_ref().map(|(since, cause)| (*since, cause.as_str())).unzip();
 
-        notices.set(Code::Joining, idle && lasted(self.joining_since, PATIENCE), || {
+        notices.set(Code::Joining, idle && !explained && lasted(self.joining_since, PATIENCE), || {
             format!(
                 "still joining the group {group:?}; a member that was killed holds it up until its session times out"
             )

@@ -4,6 +4,7 @@
 mod assignment;
 mod budget;
 mod clients;
+mod decoding;
 mod guard;
 mod link;
 mod notices;
@@ -28,6 +29,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{budget::Budget, task::Command};
 use crate::{
+    decode::{self, Decoder, Formats},
     delivery::{ClientId, History, Settlement, Terms, Window},
     group::Coordination,
     kafka::Cluster,
@@ -73,11 +75,23 @@ pub enum OnOutOfRange {
 pub struct Settings {
     pub cluster: Cluster,
     pub coordination: Coordination,
+    pub registry: Option<decode::Settings>,
     pub on_out_of_range: OnOutOfRange,
     pub memory_budget: usize,
     pub commit_interval: Duration,
     pub linger: Duration,
     pub shutdown_timeout: Duration,
+}
+
+impl Settings {
+    fn check_formats(&self, formats: Formats) -> Result<(), Error> {
+        if formats.need_registry() && self.registry.is_none() {
+            return Err(Error::Clash(
+                "FORMAT_REGISTRY needs a registry; start the sidecar with --schema-registry URL".into(),
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// Random for each task, so that no batch id is ever reused, by this process or another.
@@ -120,6 +134,7 @@ struct Shared {
     settings: Settings,
     metrics: Metrics,
     budget: Arc<Budget>,
+    decoder: Arc<Decoder>,
     shutdown: CancellationToken,
 }
 
@@ -158,8 +173,9 @@ impl Registry {
     pub fn new(settings: Settings, metrics: Metrics) -> Self {
         // The size of a read is a guess, and records gain bookkeeping after they are read.
         let budget = Arc::new(Budget::new(settings.memory_budget / 16 * 15));
+        let decoder = Arc::new(Decoder::new(settings.registry.clone()));
         Self {
-            shared: Arc::new(Shared { settings, metrics, budget, shutdown: CancellationToken::new() }),
+            shared: Arc::new(Shared { settings, metrics, budget, decoder, shutdown: CancellationToken::new() }),
             entries: Mutex::default(),
             clients: Arc::new(Semaphore::new(MAX_CLIENTS)),
             tails: Arc::new(Semaphore::new(MAX_TAILS)),

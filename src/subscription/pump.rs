@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use super::{budget::Account, notices::Notices};
+use super::{budget::Account, decoding::Decoding, notices::Notices};
 use crate::{
     delivery::Delivery,
     kafka::{self, Fetcher, Read, Trouble, cannot_read},
@@ -17,6 +17,7 @@ const RESUME_BYTES: usize = 4 << 10;
 
 pub struct Pump {
     pub fetcher: Fetcher,
+    decoding: Decoding,
     account: Account,
     /// The partitions being fetched, and whether a fetch error stands for each.
     flowing: BTreeMap<PartitionId, (TopicPartition, bool)>,
@@ -24,8 +25,8 @@ pub struct Pump {
 }
 
 impl Pump {
-    pub fn new(fetcher: Fetcher, account: Account) -> Self {
-        Self { fetcher, account, flowing: BTreeMap::new(), due: BTreeSet::new() }
+    pub fn new(fetcher: Fetcher, decoding: Decoding, account: Account) -> Self {
+        Self { fetcher, decoding, account, flowing: BTreeMap::new(), due: BTreeSet::new() }
     }
 
     pub fn start(&mut self, id: PartitionId, name: TopicPartition, position: Position) {
@@ -39,6 +40,7 @@ impl Pump {
         self.fetcher.remove(ids);
         for id in ids {
             self.flowing.remove(id);
+            self.decoding.forget(*id);
         }
     }
 
@@ -50,7 +52,7 @@ impl Pump {
     /// for a wake-up that was lost (<https://github.com/fede1024/rust-rdkafka/issues/840>).
     pub fn sweep(&mut self, delivery: &Delivery) {
         for id in self.account.partitions() {
-            self.account.charge(id, delivery.bytes(id));
+            self.account.charge(id, delivery.bytes(id) + self.decoding.bytes(id));
             self.due.insert(id);
         }
     }
@@ -65,7 +67,9 @@ impl Pump {
     ) -> bool {
         self.due.extend(self.fetcher.take_arrivals());
         self.due.extend(std::iter::from_fn(|| delivery.poll_hungry()));
-        let mut progress = false;
+        let decoded = self.decoding.collect(delivery, notices);
+        let mut progress = !decoded.is_empty();
+        self.due.extend(decoded);
         while let Some(id) = self.due.pop_first() {
             while let Some(read) = self.read(id, delivery, now) {
                 progress |= !read.chunks.is_empty();
@@ -73,10 +77,7 @@ impl Pump {
                 if (read.at_end || !read.chunks.is_empty()) && std::mem::take(failing) {
                     notices.clear_partition(name);
                 }
-                delivery.fetched(id, read.chunks, read.position);
-                if read.at_end {
-                    delivery.reached_end(id);
-                }
+                self.decoding.fetched((id, name), (read.chunks, read.position, read.at_end), delivery, now);
                 let before = displaced.len();
                 for trouble in read.troubles {
                     match trouble {
@@ -100,14 +101,20 @@ impl Pump {
     fn read(&mut self, id: PartitionId, delivery: &mut Delivery, now: Instant) -> Option<Read> {
         let wanted = delivery.demand(id);
         let mut bytes = wanted.unwrap_or_else(|| delivery.bytes(id));
-        let mut room = self.account.charge(id, bytes);
+        let undecoded = self.decoding.bytes(id);
+        let mut room = self.account.charge(id, bytes + undecoded);
         if wanted.is_some() && room < RESUME_BYTES {
             bytes = delivery.compact(id);
-            room = self.account.charge(id, bytes);
+            room = self.account.charge(id, bytes + undecoded);
         }
         let starved = wanted.is_some() && room < RESUME_BYTES && bytes > 0;
         delivery.set_starved(id, starved, now);
         if wanted.is_none() || starved {
+            self.fetcher.set_aside(id, now);
+            return None;
+        }
+        if self.decoding.go_on(id, room) {
+            // It may wait there for as long as the registry is down.
             self.fetcher.set_aside(id, now);
             return None;
         }

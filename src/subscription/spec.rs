@@ -6,6 +6,7 @@ use humantime::format_duration;
 
 use super::{Error, Settings};
 use crate::{
+    decode::Formats,
     delivery::{Ordering, Policy},
     group::Coordination,
     model::{LEGAL_NAME, Selection, is_legal_name},
@@ -22,6 +23,7 @@ pub struct Spec {
     pub group: Arc<str>,
     pub topics: Selection,
     pub start: StartAt,
+    pub formats: Formats,
     pub policy: Policy,
 }
 
@@ -43,6 +45,7 @@ impl Spec {
     }
 
     pub(super) fn check_against(&self, settings: &Settings) -> Result<(), Error> {
+        settings.check_formats(self.formats)?;
         if let Coordination::Zookeeper(_) = settings.coordination {
             let fix = format!("subscription.group: a group in ZooKeeper has a name of {LEGAL_NAME}");
             return if is_legal_name(&self.group) { Ok(()) } else { Err(Error::Invalid(fix)) };
@@ -61,7 +64,10 @@ impl Spec {
 
     /// Why a client with this spec cannot work beside those with `running`.
     pub(super) fn clash_with(&self, running: &Self) -> Option<Error> {
+        let format = |format| format!("FORMAT_{format:?}").to_uppercase();
         let (field, value) = match (running.policy.ordering, self.policy.ordering) {
+            _ if running.formats.key != self.formats.key => ("key_format", format(running.formats.key)),
+            _ if running.formats.value != self.formats.value => ("value_format", format(running.formats.value)),
             (theirs, ours) if theirs == ours => return None,
             (Ordering::Key { max_per_key }, Ordering::Key { .. }) => ("max_per_key", max_per_key.to_string()),
             (Ordering::Key { .. }, _) => ("ordering", "ORDERING_KEY".into()),

@@ -14,6 +14,7 @@ use tokio::{
 
 use super::{Error, Event, Item, MAX_TAILS, Registry, Shared, notices::Notices, pump::unreadable_headers, survey};
 use crate::{
+    decode::{Formats, Raw},
     kafka::{self, Edge, ErrorCode, Fetcher, Handle, Trouble, cannot_read},
     model::{Batch, Chunk, Code, Notice, PartitionId, Position, TopicPartition, Tries},
 };
@@ -40,6 +41,7 @@ pub struct Spec {
     /// Empty: all.
     pub partitions: Vec<i32>,
     pub from: From,
+    pub formats: Formats,
     pub follow: bool,
     pub max_records: u64,
     pub max_message_bytes: usize,
@@ -48,6 +50,7 @@ pub struct Spec {
 
 impl Registry {
     pub fn tail(&self, spec: Spec) -> Result<mpsc::Receiver<Item>, Error> {
+        self.shared.settings.check_formats(spec.formats)?;
         let permit = self.tails.clone().try_acquire_owned();
         let permit =
             permit.map_err(|_| Error::Limit(format!("the limit of {MAX_TAILS} Tails is reached; end some")))?;
@@ -171,10 +174,14 @@ impl Tail<'_> {
             if let Ok(room) = timeout(STALL, self.sender.reserve()).await {
                 return room.map(|room| room.send(item)).map_err(|_| Error::ShuttingDown);
             }
-            let now = Instant::now();
-            self.reading.keys().for_each(|&id| self.fetcher.set_aside(id, now));
-            self.fetcher.sync(now);
+            self.rest();
         }
+    }
+
+    fn rest(&mut self) {
+        let now = Instant::now();
+        self.reading.keys().for_each(|&id| self.fetcher.set_aside(id, now));
+        self.fetcher.sync(now);
     }
 
     async fn start(&mut self, partitions: Vec<i32>, mut from: From) -> Result<(), Error> {
@@ -222,7 +229,7 @@ impl Tail<'_> {
             let Some(read) = self.fetcher.read(id, usize::MAX, Instant::now()) else { continue };
             news |= read.at_end || !read.chunks.is_empty();
             for chunk in read.chunks {
-                self.send(&name, Arc::new(chunk), end).await?;
+                self.decode_and_send(&name, chunk, end).await?;
             }
             if read.position.offset >= end || read.at_end && !self.spec.follow {
                 self.fetcher.remove(&[id]);
@@ -246,19 +253,51 @@ impl Tail<'_> {
         Ok(news)
     }
 
+    async fn decode_and_send(&mut self, name: &TopicPartition, chunk: Chunk, end: i64) -> Result<(), Error> {
+        if self.spec.formats.are_bytes() {
+            return self.send(name, Arc::new(chunk), end).await;
+        }
+        let mut raw = Raw::new(chunk, Instant::now());
+        let mut waiting = None;
+        while let Some(offset) = raw.next_offset().filter(|&offset| offset < end && self.spec.max_records > 0) {
+            match self.shared.decoder.step(self.spec.formats, &raw, usize::MAX).await {
+                Ok(decoded) => {
+                    waiting = None;
+                    raw.pass(&decoded);
+                    self.send(name, Arc::new(decoded), end).await?;
+                }
+                Err(outage) => match waiting {
+                    None => {
+                        waiting = Some(Instant::now());
+                        self.notify(outage.notice(name, offset)).await?;
+                    }
+                    Some(since) if !self.spec.follow && since.elapsed() > PATIENCE => {
+                        return Err(Error::Unreachable(outage.notice(name, offset).message));
+                    }
+                    Some(_) => self.rest(),
+                },
+            }
+        }
+        Ok(())
+    }
+
     async fn send(&mut self, name: &TopicPartition, chunk: Arc<Chunk>, end: i64) -> Result<(), Error> {
         let room = self.spec.max_message_bytes - Batch::framing(name);
         let mut indexes = (0..chunk.len()).take_while(|&index| chunk.offset(index) < end).peekable();
         while let Some(&first) = indexes.peek().filter(|_| self.spec.max_records > 0) {
             let (mut batch, mut used) = (Batch::new(None, name.clone()), 0);
             let size = |index| chunk.get(index).wire_size(self.spec.text);
-            while let Some(index) = indexes.next_if(|&index| self.spec.max_records > 0 && used + size(index) <= room) {
+            let fits = |index, used| chunk.get(index).undecodable().is_none() && used + size(index) <= room;
+            while let Some(index) = indexes.next_if(|&index| self.spec.max_records > 0 && fits(index, used)) {
                 used += size(index);
                 self.spec.max_records -= 1;
                 batch.push(&chunk, index, Tries::default());
             }
             if batch.is_empty() {
-                let notice = Notice::too_large(name, chunk.offset(first), size(first));
+                let notice = match chunk.get(first).undecodable() {
+                    Some(cause) => Notice::undecodable(name, chunk.offset(first), cause),
+                    None => Notice::too_large(name, chunk.offset(first), size(first)),
+                };
                 indexes.next();
                 self.notify(notice).await?;
             } else {

@@ -145,7 +145,7 @@ impl Task {
 
     async fn serve(&mut self, mut commands: mpsc::Receiver<Command>, predecessor: Option<oneshot::Receiver<History>>) {
         let (wake, shutdown) = (self.wake.clone(), self.shared.shutdown.clone());
-        let mut opening = Box::pin(open(self.shared.clone(), self.spec.group.clone(), wake.clone(), predecessor));
+        let mut opening = Box::pin(open(self.shared.clone(), self.spec.clone(), wake.clone(), predecessor));
         let mut shutdown = Box::pin(shutdown.cancelled());
         let mut timer = Box::pin(sleep_until(self.next_sweep.into()));
         let mut batch = Vec::new();
@@ -248,7 +248,7 @@ impl Task {
             return;
         }
         if let Some(clash) = visitor.spec.clash_with(&self.spec) {
-            // With no client left to disturb, the subscription makes way for one with the new ordering.
+            // With no client left to disturb, the subscription makes way for one with the new ordering or formats.
             return if self.delivery.has_clients() { drop(reply.send(Err(clash))) } else { self.leave(Duration::MAX) };
         }
         // Notices that are about to go to everyone are among those that this client is told below.
@@ -393,7 +393,7 @@ impl Task {
 /// Waits for the task before this one, so that the two are never members at once, and opens the handles.
 async fn open(
     shared: Arc<Shared>,
-    group: Arc<str>,
+    spec: Spec,
     wake: Arc<Notify>,
     predecessor: Option<oneshot::Receiver<History>>,
 ) -> (History, Result<Link, crate::kafka::Error>) {
@@ -401,7 +401,7 @@ async fn open(
         Some(predecessor) => predecessor.await.unwrap_or_default(),
         None => History::default(),
     };
-    let link = tokio::task::spawn_blocking(move || Link::open(shared, &group, wake));
+    let link = tokio::task::spawn_blocking(move || Link::open(shared, &spec, wake));
     (history, link.await.expect("a panic ends the process"))
 }
 

@@ -1,0 +1,84 @@
+//! Records as JSON lines.
+
+use std::io::{self, Write};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::json;
+
+use crate::proto;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Bytes,
+    Text,
+    Json,
+    Registry,
+}
+
+impl From<Format> for i32 {
+    fn from(format: Format) -> Self {
+        Self::from(match format {
+            Format::Bytes => proto::Format::Bytes,
+            Format::Text => proto::Format::Text,
+            Format::Json => proto::Format::Json,
+            Format::Registry => proto::Format::Registry,
+        })
+    }
+}
+
+#[derive(Clone, Copy, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Formats {
+    /// What keys hold. With json or registry they are printed as JSON
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "bytes", ignore_case = true)]
+    pub key_format: Format,
+    /// What values hold
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "bytes", ignore_case = true)]
+    pub value_format: Format,
+}
+
+impl Formats {
+    /// Returns false if nobody reads our output any more, as after `| head`.
+    pub async fn print(self, batch: &proto::Batch, records: &[proto::Record]) -> io::Result<bool> {
+        let lines: String = records.iter().map(|record| self.line(batch, record)).collect();
+        // On another thread, so that a full pipe does not keep signals from being heard.
+        let write = move || io::stdout().write_all(lines.as_bytes()).and_then(|()| io::stdout().flush());
+        match tokio::task::spawn_blocking(write).await? {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
+    /// Joined as text, since parsing the JSON would round its long numbers.
+    fn line(self, batch: &proto::Batch, record: &proto::Record) -> String {
+        let header = |header: &proto::Header| {
+            format!(r#"{{"name":{},{}}}"#, json!(header.name), field("value", header.value.as_deref(), Format::Bytes))
+        };
+        let schemas = [("key_schema", &record.key_schema), ("value_schema", &record.value_schema)];
+        let schemas =
+            schemas.iter().filter(|(_, id)| !id.is_empty()).map(|(name, id)| format!(r#","{name}":{}"#, json!(id)));
+        format!(
+            "{{\"topic\":{},\"partition\":{},\"offset\":{},\"timestamp_ms\":{},{},{},\"headers\":[{}]{}}}\n",
+            json!(batch.topic),
+            batch.partition(),
+            record.offset(),
+            record.timestamp_ms,
+            field("key", record.key.as_deref(), self.key_format),
+            field("value", record.value.as_deref(), self.value_format),
+            record.headers.iter().map(header).collect::<Vec<_>>().join(","),
+            schemas.collect::<String>(),
+        )
+    }
+}
+
+/// Bytes that are not UTF-8 go under another name, so that no reader can mistake one form for the other.
+fn field(name: &str, bytes: Option<&[u8]>, format: Format) -> String {
+    match (bytes.map(str::from_utf8).transpose(), format) {
+        // In JSON a line break can only be white space.
+        (Ok(Some(text)), Format::Json | Format::Registry) => {
+            format!(r#""{name}":{}"#, text.trim().replace(['\r', '\n'], " "))
+        }
+        (Ok(text), _) => format!(r#""{name}":{}"#, json!(text)),
+        (Err(_), _) => format!(r#""{name}_base64":{}"#, json!(bytes.map(|bytes| STANDARD.encode(bytes)))),
+    }
+}

@@ -1,0 +1,35 @@
+mod avro;
+mod protobuf;
+mod steps;
+
+use super::{
+    framing::{Frame, SchemaId},
+    schema::{Schema, Source},
+};
+
+fn compile(kind: &str, text: &str) -> Schema {
+    let source = Source { kind: kind.into(), text: text.into(), references: Vec::new() };
+    Schema::compile(SchemaId::Number(1), &source).unwrap()
+}
+
+/// Whatever comes out is checked to be JSON.
+fn decode(schema: &Schema, payload: &[u8]) -> Result<String, String> {
+    let mut out = Vec::new();
+    let frame = Frame { id: SchemaId::Number(1), rest_of_header: None, payload };
+    schema.decode(frame, &mut out).map_err(|fault| fault.to_string())?;
+    super::json::check(&out).unwrap_or_else(|fault| panic!("{fault}: {}", out.escape_ascii()));
+    Ok(String::from_utf8(out).unwrap())
+}
+
+fn damage(bytes: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    for _ in 0..rng.u8(1..4) {
+        let at = rng.usize(..=bytes.len());
+        match rng.u8(..4) {
+            0 => bytes.truncate(at),
+            1 => bytes.insert(at, rng.u8(..)),
+            _ => bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= 1 << rng.u8(..8)),
+        }
+    }
+    bytes
+}
