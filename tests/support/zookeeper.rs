@@ -27,8 +27,9 @@ clientPortAddress=127.0.0.1
 authProvider.sasl=org.apache.zookeeper.server.auth.SASLAuthenticationProvider
 ";
 
-/// The sessions of the tests outlast any stall of a busy machine.
-const SESSION_TIMEOUT: Duration = Duration::from_secs(120);
+/// Outlasts any stall of a busy machine. A client waits 2/5 of it on a connection that stays silent, and that must
+/// fit into a case's patience.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(60);
 
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());

@@ -163,8 +163,7 @@ fn restart_of_zookeeper_moves_no_partition_and_repeats_nothing() {
     let mut server = ZooKeeper::start(&Default::default());
     let group = Group::on(&server, Topic::new(4));
     let trial = Trial::start(&group);
-    let patient = ["--zookeeper-session-timeout", "2m"];
-    let (a, b) = (trial.join(group.sidecar("a", &patient)), trial.join(group.sidecar("b", &patient)));
+    let (a, b) = (trial.join(group.sidecar("a", &[])), trial.join(group.sidecar("b", &[])));
     group.await_owners("a-0 a-0 b-0 b-0");
     trial.await_flow(&[&a, &b]);
     let (since, revokes) = (trial.now(), trial.revokes());
