@@ -2,6 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
+    process::Command,
     sync::LazyLock,
     time::{SystemTime, UNIX_EPOCH},
 };
@@ -67,9 +68,11 @@ fn jars() -> PathBuf {
 
 fn compile() -> PathBuf {
     let classes = Path::new(env!("CARGO_TARGET_TMPDIR")).join("old-consumer");
-    let mut javac = Tethered::command("javac");
+    let mut javac = Command::new("javac");
     javac.args(["-J-XX:TieredStopAtLevel=1", "-proc:none", "-nowarn", "-cp"]).arg(jars()).arg("-d").arg(&classes);
-    Process::run(javac.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/zookeeper/OldConsumer.java")), 0);
+    javac.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/zookeeper/OldConsumer.java"));
+    let output = javac.output().expect("javac is missing: install a JDK, 17 or later");
+    assert!(output.status.success(), "javac failed:\n{}", String::from_utf8_lossy(&output.stderr));
     classes
 }
 
