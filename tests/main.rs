@@ -13,6 +13,7 @@ mod checkpoints;
 mod cli;
 mod commits;
 mod dead_letters;
+mod decoding;
 mod examples;
 mod faults;
 mod limits;

@@ -1,6 +1,7 @@
 //! The harness. A case makes its own `Topic` and `Sidecar`, and talks to it through a `Stream` or a `Client`.
 
 pub mod admin;
+pub mod apicurio;
 pub mod checkpoint;
 pub mod client;
 // The benchmark uses parts that the tests do not.
@@ -14,6 +15,7 @@ pub mod requests;
 pub mod sidecar;
 pub mod stock;
 pub mod stream;
+pub mod stub_registry;
 pub mod topic;
 pub mod wait;
 pub mod zookeeper;
@@ -49,6 +51,12 @@ pub fn zookeeper() -> &'static ZooKeeper {
     static ZOOKEEPER: LazyLock<ZooKeeper> =
         LazyLock::new(|| ZooKeeper::start(&zookeeper::Options { sasl_user: Some(SASL_USER), ..Default::default() }));
     &ZOOKEEPER
+}
+
+/// The schema registry that all cases share. A case that needs one to fail has a `StubRegistry`.
+pub fn registry() -> &'static apicurio::Apicurio {
+    static REGISTRY: LazyLock<apicurio::Apicurio> = LazyLock::new(apicurio::Apicurio::start);
+    &REGISTRY
 }
 
 /// The broker that all cases share. A case that stops a broker starts its own.
