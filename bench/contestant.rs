@@ -23,11 +23,15 @@ pub enum Program {
     Outrigger,
     /// The sidecar, with the asyncio example.
     Python,
+    /// The sidecar, with a Python client that parses its JSON.
+    PythonDicts,
+    /// confluent-kafka for Python, which decodes Avro itself.
+    ConfluentKafka,
 }
 
 impl Program {
     pub fn uses_sidecar(self) -> bool {
-        matches!(self, Self::Outrigger | Self::Python)
+        matches!(self, Self::Outrigger | Self::Python | Self::PythonDicts)
     }
 
     /// The command, to which `run` adds the job.
@@ -41,6 +45,7 @@ impl Program {
             }
             Self::Outrigger => this_binary("outrigger"),
             Self::Python => python("bench/python/driver.py"),
+            Self::PythonDicts | Self::ConfluentKafka => python("bench/python/dicts.py"),
         }
     }
 }

@@ -4,6 +4,9 @@
 //! contestant is a process of its own, so that its CPU and memory can be told apart; for those in `consumers`, this
 //! binary starts itself again. The suite `rolling` has a `restart` in place of a `run`.
 
+#[allow(dead_code, reason = "the tests use more of it")]
+#[path = "../tests/support/apicurio.rs"]
+mod apicurio;
 mod consumers;
 mod contestant;
 #[allow(dead_code, reason = "the tests use more of it")]
@@ -11,6 +14,7 @@ mod contestant;
 mod kafka;
 mod keys;
 mod options;
+mod order;
 mod payload;
 mod process;
 mod report;

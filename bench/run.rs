@@ -26,13 +26,13 @@ pub enum Coordinator<'a> {
 }
 
 impl Coordinator<'_> {
-    fn start_sidecar(self, stage: &Stage) -> Result<Sidecar> {
+    fn start_sidecar(self, stage: &Stage, registry: Option<&str>) -> Result<Sidecar> {
+        let registry: Vec<_> = registry.into_iter().flat_map(|url| ["--schema-registry", url]).collect();
+        let start = |args: &[&str]| Sidecar::start(stage, &[args, &registry].concat());
         match self {
-            Self::Default => Sidecar::start(stage, &[]),
-            Self::Classic => Sidecar::start(stage, &["--group-protocol", "classic"]),
-            Self::ZooKeeper(server) => {
-                Sidecar::start(stage, &["--group-protocol", "zookeeper", "--zookeeper", &server.address()])
-            }
+            Self::Default => start(&[]),
+            Self::Classic => start(&["--group-protocol", "classic"]),
+            Self::ZooKeeper(server) => start(&["--group-protocol", "zookeeper", "--zookeeper", &server.address()]),
         }
     }
 
@@ -74,7 +74,12 @@ pub fn drain(stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Ou
 
 /// As `drain`, for a contestant that uses the sidecar.
 pub fn drain_under(coordinator: Coordinator, stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
-    measure(coordinator, stage, contestant, topic, || Ok(()))
+    measure(coordinator, None, stage, contestant, topic, || Ok(()))
+}
+
+/// As `drain`. The URL goes to the contestant's sidecar, or, if it has none, into its setting `registry`.
+pub fn drain_decoded(registry: &str, stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
+    measure(Coordinator::Default, Some(registry), stage, contestant, topic, || Ok(()))
 }
 
 /// Measures a contestant on a topic that `produce` completes. It is called once the first record has arrived.
@@ -84,11 +89,12 @@ pub fn follow(
     topic: &Topic,
     produce: impl FnOnce() -> Result,
 ) -> Result<Outcome> {
-    measure(Coordinator::Default, stage, contestant, topic, produce)
+    measure(Coordinator::Default, None, stage, contestant, topic, produce)
 }
 
 fn measure(
     coordinator: Coordinator,
+    registry: Option<&str>,
     stage: &Stage,
     contestant: &Contestant,
     topic: &Topic,
@@ -97,9 +103,10 @@ fn measure(
     let group = stage.fresh_name("group");
     let records = topic.shape.records;
     let mut command = contestant.program.command(stage)?;
-    let sidecar = contestant.program.uses_sidecar().then(|| coordinator.start_sidecar(stage)).transpose()?;
+    let sidecar = contestant.program.uses_sidecar().then(|| coordinator.start_sidecar(stage, registry)).transpose()?;
     let address = sidecar.as_ref().map_or(stage.kafka.address(), |sidecar| sidecar.address.clone());
     command.args([&address, &group, &topic.name, &topic.shape.lanes().to_string(), &records.to_string()]);
+    command.args(registry.filter(|_| sidecar.is_none()).map(|url| format!("registry={url}")));
     let consumer = Process::talking("the consumer", command.args(contestant.settings).args(&stage.options.settings));
 
     let processes: Vec<&Process> = [&consumer].into_iter().chain(sidecar.iter().map(|it| &it.process)).collect();

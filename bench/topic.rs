@@ -82,10 +82,15 @@ impl Topic {
 
     /// Creates a topic that already holds all of its records.
     pub fn load(stage: &Stage, shape: Shape) -> Result<Self> {
+        Self::load_with(stage, shape, |payload, value| payload.write(value))
+    }
+
+    /// As `load`, with the values that `encode` makes.
+    pub fn load_with(stage: &Stage, shape: Shape, encode: impl Fn(Payload, &mut Vec<u8>)) -> Result<Self> {
         eprintln!("loading {} records of {} bytes", shape.records, shape.value_bytes);
         let topic = Self::create(stage, shape);
         let mut writer = topic.writer(stage, BULK)?;
-        (0..shape.records).try_for_each(|_| writer.send(0))?;
+        (0..shape.records).try_for_each(|_| writer.send_with(0, &encode))?;
         writer.flush()?;
         // Otherwise the kernel would write the log to disk during somebody's run.
         complete(&mut Command::new("sync"))?;
@@ -149,6 +154,10 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     pub fn send(&mut self, due_ns: u64) -> Result {
+        self.send_with(due_ns, |payload, value| payload.write(value))
+    }
+
+    fn send_with(&mut self, due_ns: u64, encode: impl Fn(Payload, &mut Vec<u8>)) -> Result {
         let Topic { name, shape } = self.topic;
         let lane = match &self.keys {
             Some(keys) => keys.pick(&mut self.rng),
@@ -156,7 +165,7 @@ impl Writer<'_> {
         };
         let work_us = self.rng.u32(shape.work_us.0..=shape.work_us.1);
         let sequence = &mut self.sequences[lane as usize];
-        Payload { lane, sequence: *sequence, due_ns, work_us }.write(&mut self.value);
+        encode(Payload { lane, sequence: *sequence, due_ns, work_us }, &mut self.value);
         *sequence += 1;
         self.sent += 1;
 

@@ -5,8 +5,8 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Streaming, transport::Endpoint};
 
 use self::proto::{
-    Batch, ConsumeRequest, ConsumeResponse, Ordering, SettleRequest, Settlement, Subscribe, Subscription, Window,
-    consume_request::Request, consumer_service_client::ConsumerServiceClient, event::Event,
+    Batch, ConsumeRequest, ConsumeResponse, Format, Ordering, SettleRequest, Settlement, Subscribe, Subscription,
+    Window, consume_request::Request, consumer_service_client::ConsumerServiceClient, event::Event,
 };
 use super::Job;
 use crate::Result;
@@ -80,7 +80,7 @@ impl Stream {
     }
 }
 
-/// The job's settings are named after the fields that they set.
+/// The job's settings are named after the fields that they set, but for `decode`, which names an encoding.
 fn subscribe(job: &Job) -> Result<Subscribe> {
     let mut subscription =
         Subscription { group: job.group.clone(), topics: vec![job.topic.clone()], ..Default::default() };
@@ -88,6 +88,7 @@ fn subscribe(job: &Job) -> Result<Subscribe> {
     for (key, value) in &job.settings {
         match key.as_str() {
             "ordering" if value == "key" => subscription.set_ordering(Ordering::Key),
+            "decode" => subscription.set_value_format(Format::Registry),
             "max_per_key" => subscription.max_per_key = value.parse()?,
             "max_records" => window.max_records = Some(value.parse()?),
             "max_bytes" => window.max_bytes = Some(value.parse()?),

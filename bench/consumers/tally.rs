@@ -35,11 +35,15 @@ impl Tally {
 
     /// Takes up a record. Fails unless every earlier record of its lane has been finished, and it has not.
     pub fn begin(&mut self, value: Option<&[u8]>) -> Result<Payload> {
+        self.begin_payload(value.and_then(Payload::read).ok_or("a record has lost its value")?)
+    }
+
+    /// As `begin`, for a value of another layout.
+    pub fn begin_payload(&mut self, payload: Payload) -> Result<Payload> {
         if self.started.is_none() {
             self.started = Some(Instant::now());
             println!("first");
         }
-        let payload = value.and_then(Payload::read).ok_or("a record has lost its value")?;
         let Payload { lane, sequence, due_ns, .. } = payload;
         let expected = *self.expected.get(lane as usize).ok_or("a record names a lane that was never written")?;
         if sequence != expected {

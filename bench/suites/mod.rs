@@ -1,5 +1,6 @@
 //! The suites. Each has its workloads, its contestants, its tables and its targets.
 
+mod decode;
 mod latency;
 mod parallel;
 mod rolling;
@@ -23,6 +24,8 @@ pub enum Suite {
     Rolling,
     /// Drain a backlog in a group that ZooKeeper coordinates, and in a classic one.
     Zookeeper,
+    /// Drain a backlog of Avro or Protobuf as JSON, and as dicts in Python.
+    Decode,
 }
 
 impl Suite {
@@ -33,13 +36,14 @@ impl Suite {
             Self::Parallel => parallel::run(stage),
             Self::Rolling => rolling::run(stage),
             Self::Zookeeper => zookeeper::run(stage),
+            Self::Decode => decode::run(stage),
         }
     }
 
     /// What the suite's broker sets beyond the properties of the tests' broker.
     pub fn broker_properties(self) -> &'static [&'static str] {
         match self {
-            Self::Throughput | Self::Latency | Self::Parallel | Self::Zookeeper => &[],
+            Self::Throughput | Self::Latency | Self::Parallel | Self::Zookeeper | Self::Decode => &[],
             Self::Rolling => rolling::DEFAULT_GROUP_TIMINGS,
         }
     }
@@ -49,6 +53,6 @@ impl Suite {
         let latency = latency::WORKLOADS.iter().map(|workload| workload.name);
         let parallel = parallel::WORKLOADS.iter().map(|workload| workload.name);
         let rolling = rolling::WORKLOADS.iter().map(|workload| workload.name);
-        throughput.chain(latency).chain(parallel).chain(rolling).collect()
+        throughput.chain(latency).chain(parallel).chain(rolling).chain(decode::WORKLOADS).collect()
     }
 }
