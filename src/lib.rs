@@ -2,6 +2,7 @@
 //!
 //! Its interfaces are the `outrigger` command and the proto files. `docs/architecture.md` describes the modules.
 
+mod admin;
 mod cli;
 mod config;
 mod decode;
@@ -10,8 +11,11 @@ mod group;
 mod grpc;
 mod http;
 mod kafka;
+mod lag;
 mod metrics;
 mod model;
+mod monitor;
+mod page;
 mod secret;
 mod subscription;
 mod web;

@@ -25,23 +25,27 @@ pub struct Sidecar {
     address: String,
 }
 
+/// A connection to a sidecar.
+pub type Door = Channel;
+
 impl Sidecar {
-    pub async fn connect(&self) -> Result<ConsumerServiceClient<Channel>, Failure> {
-        let address = &self.address;
-        let has_scheme = address.starts_with("unix:") || address.starts_with("http://");
-        let endpoint =
-            Endpoint::new(if has_scheme { address.clone() } else { format!("http://{address}") }).map_err(|_| {
-                Failure::Settings(vec![format!("--address: {address:?} will not do; give host:port or unix:PATH")])
-            })?;
-        let channel = endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| {
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-            Failure::Other(format!(
-                "no sidecar answers at {address}: {cause}; start `outrigger serve` or `outrigger demo`"
-            ))
-        })?;
-        Ok(ConsumerServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES as usize))
+    pub async fn connect(&self) -> Result<ConsumerServiceClient<Door>, Failure> {
+        Ok(ConsumerServiceClient::new(connect(&self.address).await?)
+            .max_decoding_message_size(MAX_MESSAGE_BYTES as usize))
     }
+}
+
+pub async fn connect(address: &str) -> Result<Door, Failure> {
+    let has_scheme = address.starts_with("unix:") || address.starts_with("http://");
+    let endpoint =
+        Endpoint::new(if has_scheme { address.into() } else { format!("http://{address}") }).map_err(|_| {
+            Failure::Settings(vec![format!("--address: {address:?} will not do; give host:port or unix:PATH")])
+        })?;
+    endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| {
+        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        Failure::Other(format!("no sidecar answers at {address}: {cause}; start `outrigger serve` or `outrigger demo`"))
+    })
 }
 
 pub fn refused(status: Status) -> Failure {

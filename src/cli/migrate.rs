@@ -91,11 +91,20 @@ pub async fn run(flags: &ArgMatches) -> Result<(), Failure> {
 
     let rows = plan(to, &in_zookeeper, &in_kafka);
     unreadable.iter().for_each(|notice| warn(format!("warning: {}", notice.message)));
-    if rows.is_empty() {
+    if rows.is_empty() && (to == Store::Zookeeper || unreadable.is_empty()) {
         let from = if to == Store::Kafka { "ZooKeeper; check --group, and the chroot" } else { "Kafka; check --group" };
         return Err(Failure::Other(format!("the group {group} has no offsets in {from}")));
     }
     show(&rows);
+    let skipped = rows.iter().filter(|row| row.action == Action::NoSuchPartition).count();
+    if skipped > 0 && skipped == rows.len() {
+        return Err(Failure::Other(format!(
+            "{} has none of these partitions; check --brokers, and the ACLs",
+            cluster.brokers
+        )));
+    } else if skipped > 0 {
+        warn(format!("warning: {skipped} offsets are skipped, since Kafka shows no such partition"));
+    }
     let objections = objections(&members, &rows);
     if !force && !objections.is_empty() {
         return Err(Failure::Other(format!("nothing is copied: {}; or give --force", objections.join(", and "))));
@@ -122,7 +131,7 @@ async fn ask_kafka(handle: &Handle, cluster: &Cluster, group: &str) -> Result<In
         Ok(InKafka {
             census: asker.census()?,
             members: asker.members_of(&group)?,
-            offsets: asker.group_offsets(&group)?,
+            offsets: asker.group_offsets(&group, None)?,
         })
     };
     let found = spawn_blocking(ask).await?;

@@ -4,14 +4,17 @@ mod client;
 mod consume;
 mod demo;
 mod migrate;
+mod monitor;
+mod operate;
 mod records;
 mod serve;
 mod table;
 mod tail;
+mod time;
 
 use std::io;
 
-use clap::{Args, Command, FromArgMatches};
+use clap::{Args, Command, FromArgMatches, Subcommand};
 
 use crate::config::{self, Config};
 
@@ -22,6 +25,15 @@ enum Failure {
     Other(String),
 }
 
+impl Failure {
+    fn problems(self) -> Vec<String> {
+        match self {
+            Self::Settings(problems) => problems,
+            Self::Other(problem) => vec![problem],
+        }
+    }
+}
+
 impl<E: std::error::Error> From<E> for Failure {
     fn from(error: E) -> Self {
         Self::Other(error.to_string())
@@ -30,7 +42,7 @@ impl<E: std::error::Error> From<E> for Failure {
 
 fn command() -> Command {
     let about = |name: &'static str, about: &'static str| Command::new(name).about(about);
-    Command::new("outrigger")
+    let first = Command::new("outrigger")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .subcommand_required(true)
@@ -41,7 +53,11 @@ fn command() -> Command {
             about("demo", "Run the sidecar on an embedded broker with made-up orders").args(Config::demo_args()),
         )
         .subcommand(consume::Options::augment_args(Command::new("consume")))
-        .subcommand(tail::Options::augment_args(Command::new("tail")))
+        .subcommand(tail::Options::augment_args(Command::new("tail")));
+    operate::Operation::augment_subcommands(first)
+        .subcommand(
+            about("monitor", "Judge the lag of all groups, and serve Burrow's API").args(config::Monitor::args()),
+        )
         .subcommand(migrate::Options::augment_args(Command::new("migrate-offsets")).args(config::migrate_args()))
 }
 
@@ -65,19 +81,16 @@ pub fn run() -> u8 {
             "demo" => demo::run(flags).await,
             "consume" => consume::run(consume::Options::from_arg_matches(flags)?).await,
             "migrate-offsets" => migrate::run(flags).await,
-            _ => tail::run(tail::Options::from_arg_matches(flags)?).await,
+            "monitor" => monitor::run(flags).await,
+            "tail" => tail::run(tail::Options::from_arg_matches(flags)?).await,
+            _ => operate::run(operate::Operation::from_arg_matches(&matches)?).await,
         }
     });
     // Dropping it would wait for lookups that are stuck on a broker.
     std::mem::forget(runtime);
-    let (status, problems) = match result {
-        Ok(()) => (0, Vec::new()),
-        Err(Failure::Other(problem)) => (1, vec![problem]),
-        Err(Failure::Settings(problems)) => (2, problems),
-    };
-    for problem in problems {
-        table::warn(format!("error: {problem}"));
-    }
+    let Err(failure) = result else { return 0 };
+    let status = if matches!(failure, Failure::Settings(_)) { 2 } else { 1 };
+    failure.problems().into_iter().for_each(|problem| table::warn(format!("error: {problem}")));
     status
 }
 

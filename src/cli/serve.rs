@@ -1,7 +1,7 @@
 //! `outrigger serve`: bind, serve, and drain by a deadline.
 
 use std::{
-    io::{self, IsTerminal},
+    io,
     net::{SocketAddr, TcpListener},
     sync::Arc,
     time::Duration,
@@ -10,11 +10,11 @@ use std::{
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::{info, level_filters::LevelFilter, warn};
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing::{info, warn};
 
 use super::{Failure, Signals};
 use crate::{
+    admin::Admin,
     config::{Address, Config},
     grpc::{self, Listener},
     http,
@@ -32,31 +32,29 @@ pub struct Bound {
 }
 
 pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Failure> {
-    start_logging(config.log_level);
+    config.logging.start();
     let mut signals = Signals::new()?;
     // A subscription takes a dozen file descriptors and more for each broker, and a shell's soft limit is 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-    let cannot_bind = |flag: &str, address: &dyn std::fmt::Display, error| {
-        Failure::Other(format!("{flag}: cannot listen on {address}: {error}"))
-    };
     let mut listeners = Vec::new();
     for address in &config.listen {
         listeners.push(Listener::bind(address).await.map_err(|error| cannot_bind("--listen", address, error))?);
     }
-    let http_listener = TcpListener::bind(config.http_listen)
-        .map_err(|error| cannot_bind("--http-listen", &config.http_listen, error))?;
+    let http_listener = bind_http(config.http_listen)?;
     let bound = Bound {
         grpc: listeners.iter().map(Listener::address).collect::<Result<_, _>>()?,
         http: http_listener.local_addr()?,
     };
 
-    let metrics = Metrics::new(config.subscriptions.memory_budget);
+    let metrics = Metrics::new();
     let registry = Arc::new(Registry::new(config.subscriptions, metrics.clone()));
-    http::spawn(http_listener, registry.clone(), metrics)?;
+    let admin = Arc::new(Admin::new(registry.clone(), config.lag));
+    tokio::spawn(admin.clone().keep_sampling());
+    http::spawn(http_listener, http::routes(admin.clone(), metrics, bound.http.ip().is_loopback()))?;
     let stop = CancellationToken::new();
-    let mut server = tokio::spawn(grpc::serve(listeners, registry.clone(), stop.clone()));
+    let mut server = tokio::spawn(grpc::serve(listeners, admin, stop.clone()));
     announce(&bound);
     on_ready(&bound);
 
@@ -82,17 +80,12 @@ pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Fa
     result
 }
 
-fn start_logging(level: LevelFilter) {
-    let ours = Targets::new().with_target("outrigger", level).with_target("librdkafka", level);
-    // It warns at each try to connect, which we report once.
-    let ours = ours.with_target("zookeeper_client", LevelFilter::ERROR);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false);
-    // Reporting a failed write to stderr on stderr would panic.
-    let lines = lines.log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(ours.with_default(level.min(LevelFilter::WARN))).init();
+fn cannot_bind(flag: &str, address: &dyn std::fmt::Display, error: io::Error) -> Failure {
+    Failure::Other(format!("{flag}: cannot listen on {address}: {error}"))
+}
+
+pub fn bind_http(address: SocketAddr) -> Result<TcpListener, Failure> {
+    TcpListener::bind(address).map_err(|error| cannot_bind("--http-listen", &address, error))
 }
 
 fn announce(bound: &Bound) {

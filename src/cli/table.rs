@@ -2,11 +2,7 @@
 
 use std::io::{self, Write};
 
-/// Replaces control characters, and those that reorder text, by their escapes.
-pub fn printable(text: &str) -> String {
-    let is_special = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if is_special(c) { c.escape_default().to_string() } else { c.into() }).collect()
-}
+use crate::model::printable;
 
 /// A reader that has gone, as after `| head`, is no reason to stop half way through a change.
 pub fn say(line: impl AsRef<str>) {

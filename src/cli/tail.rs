@@ -1,7 +1,5 @@
 //! `outrigger tail`.
 
-use std::time::SystemTime;
-
 use super::{
     Failure,
     client::{MAX_MESSAGE_BYTES, Sidecar, print_notices, refused},
@@ -26,8 +24,8 @@ pub struct Options {
     /// Start at this offset
     #[arg(long, group = "position")]
     offset: Option<i64>,
-    /// Start at this time, such as 2026-01-31T13:45:00Z
-    #[arg(long, group = "position", value_parser = time)]
+    /// Start at this time: 2026-01-31T13:45:00Z, a date (UTC), or 15m for that long ago
+    #[arg(long, group = "position", value_parser = super::time::parse)]
     time: Option<prost_types::Timestamp>,
     /// Start at the earliest record
     #[arg(long, group = "position")]
@@ -40,11 +38,6 @@ pub struct Options {
     /// Stop after this many records
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     max_records: Option<u64>,
-}
-
-fn time(text: &str) -> Result<prost_types::Timestamp, String> {
-    let example = humantime::format_rfc3339_seconds(SystemTime::now());
-    text.parse().map_err(|_| format!("give a date or an RFC 3339 time, such as {example}"))
 }
 
 pub async fn run(options: Options) -> Result<(), Failure> {

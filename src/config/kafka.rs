@@ -6,7 +6,7 @@ use super::{
 };
 use crate::kafka::{Cluster, GroupProtocol};
 
-const BROKERS: Setting =
+pub const BROKERS: Setting =
     Setting::one("brokers", "HOSTS", None, "Kafka brokers to start from: host:port, with commas between");
 const KAFKA_PROPERTY: Setting =
     Setting::table("kafka-property", 'X', "A librdkafka property, for every handle that it applies to");

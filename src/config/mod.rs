@@ -2,6 +2,9 @@
 
 mod address;
 mod kafka;
+mod lag;
+mod logging;
+mod monitor;
 mod registry;
 mod sources;
 mod values;
@@ -11,7 +14,8 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 pub use address::Address;
 use clap::{Arg, ArgMatches};
-use tracing::level_filters::LevelFilter;
+pub use logging::Logging;
+pub use monitor::Monitor;
 
 use self::{
     sources::{FILE, Setting, Settings, Sources},
@@ -21,6 +25,7 @@ use crate::{
     decode,
     group::{Coordination, zookeeper::Ensemble},
     kafka::{Cluster, GroupProtocol},
+    lag::Rules,
     model::{LEGAL_NAME, is_legal_name},
     subscription::{self, OnOutOfRange},
 };
@@ -29,8 +34,12 @@ pub const DEFAULT_LISTEN: &str = "127.0.0.1:9470";
 
 const LISTEN: Setting =
     Setting::many("listen", "ADDRESS", Some(DEFAULT_LISTEN), "Where to serve gRPC: host:port or unix:PATH");
-const HTTP_LISTEN: Setting =
-    Setting::one("http-listen", "ADDRESS", Some("127.0.0.1:9471"), "Where to serve /healthz, /readyz and /metrics");
+const HTTP_LISTEN: Setting = Setting::one(
+    "http-listen",
+    "ADDRESS",
+    Some("127.0.0.1:9471"),
+    "Where to serve the status page, probes and metrics",
+);
 const GROUP_PROTOCOL: Setting =
     Setting::one("group-protocol", "NAME", Some("classic"), "classic, consumer for KIP-848 (Kafka 4), or zookeeper");
 const INSTANCE_ID: Setting = Setting::one(
@@ -49,15 +58,23 @@ const LINGER: Setting =
     Setting::one("linger", "DURATION", Some("10s"), "How long to stay in a group after its last client has gone");
 const SHUTDOWN_TIMEOUT: Setting =
     Setting::one("shutdown-timeout", "DURATION", Some("10s"), "How long SIGTERM waits for batches that are out");
-const LOG_LEVEL: Setting = Setting::one("log-level", "LEVEL", Some("info"), "error, warn, info, debug or trace");
 
-const DOORS: &[Setting] = &[LISTEN, HTTP_LISTEN, LOG_LEVEL];
+const DOORS: &[Setting] = &[LISTEN, HTTP_LISTEN];
 const DELIVERY: &[Setting] =
     &[GROUP_PROTOCOL, INSTANCE_ID, ON_OUT_OF_RANGE, MEMORY_BUDGET, COMMIT_INTERVAL, LINGER, SHUTDOWN_TIMEOUT];
 
-const SERVE: Settings =
-    &[kafka::SETTINGS, &[FILE], DOORS, DELIVERY, registry::SETTINGS, zookeeper::ENSEMBLE, zookeeper::MEMBERSHIP];
-const DEMO: Settings = &[DOORS];
+const SERVE: Settings = &[
+    kafka::SETTINGS,
+    &[FILE],
+    DOORS,
+    logging::SETTINGS,
+    DELIVERY,
+    lag::VERDICTS,
+    registry::SETTINGS,
+    zookeeper::ENSEMBLE,
+    zookeeper::MEMBERSHIP,
+];
+const DEMO: Settings = &[DOORS, logging::SETTINGS];
 const MIGRATE: Settings = &[kafka::SETTINGS, &[FILE], zookeeper::ENSEMBLE];
 
 /// Below this, a partition's share would not hold one chunk.
@@ -67,7 +84,8 @@ const MIN_MEMORY_BUDGET: u64 = 1 << 20;
 pub struct Config {
     pub listen: Vec<Address>,
     pub http_listen: SocketAddr,
-    pub log_level: LevelFilter,
+    pub logging: Logging,
+    pub lag: Rules,
     pub subscriptions: subscription::Settings,
 }
 
@@ -125,8 +143,7 @@ impl Config {
         let commit_interval = sources.one(&COMMIT_INTERVAL, |text| duration(text, Duration::from_millis(1)));
         let linger = sources.one(&LINGER, |text| duration(text, Duration::ZERO));
         let shutdown_timeout = sources.one(&SHUTDOWN_TIMEOUT, |text| duration(text, Duration::ZERO));
-        let log_level =
-            sources.one(&LOG_LEVEL, |text| text.parse().map_err(|_| "give error, warn, info, debug or trace".into()));
+        let (logging, lag) = (logging::read(&mut sources), lag::rules(&mut sources));
         let config = || {
             let subscriptions = subscription::Settings {
                 cluster,
@@ -138,7 +155,7 @@ impl Config {
                 linger: linger?,
                 shutdown_timeout: shutdown_timeout?,
             };
-            Some(Self { listen, http_listen: http_listen?, log_level: log_level?, subscriptions })
+            Some(Self { listen, http_listen: http_listen?, logging: logging?, lag: lag?, subscriptions })
         };
         sources.conclude(config())
     }

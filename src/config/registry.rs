@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{
     sources::{Setting, Sources},
-    values::{duration, login, path, url},
+    values::{duration, login, path, token, url},
 };
 use crate::{
     decode::{Credentials, Settings},
@@ -35,15 +35,18 @@ pub fn registry(sources: &mut Sources<'_>) -> Option<Settings> {
         return None;
     }
     let mut urls = sources.many(&URL, url);
+    if urls.iter().any(|url| url.query().is_some()) {
+        sources.problems.push("--schema-registry: give its URL with no query".into());
+    }
     let mut in_url = None;
-    for url in urls.iter_mut().filter(|url| !url.username().is_empty()) {
+    for url in urls.iter_mut().filter(|url| !url.username().is_empty() || url.password().is_some()) {
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         in_url = Some(Secret::Given(percent_decode_str(&login).decode_utf8_lossy().into()));
         // URLs appear in notices.
         url.set_password(None).and(url.set_username("")).expect("it is an http URL");
     }
     let basic = sources.secret([&LOGIN, &LOGIN_FILE], login).or(in_url).map(Credentials::Basic);
-    let bearer = sources.secret([&TOKEN, &TOKEN_FILE], |_| Ok(())).map(Credentials::Bearer);
+    let bearer = sources.secret([&TOKEN, &TOKEN_FILE], token).map(Credentials::Bearer);
     if basic.is_some() && bearer.is_some() {
         sources.problems.push("the schema registry has both a login and a token; keep one".into());
     }

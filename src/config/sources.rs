@@ -18,6 +18,8 @@ enum Shape {
     Many,
     /// `key=value`. The flag, which has this short form, repeats; in the environment each is on a line of its own.
     Table(char),
+    /// In the file alone: named tables of other settings.
+    Sections,
 }
 
 pub struct Setting {
@@ -53,6 +55,10 @@ impl Setting {
         Self { name, shape: Shape::Table(short), value_name: "KEY=VALUE", default: None, help }
     }
 
+    pub const fn sections(name: &'static str) -> Self {
+        Self { name, shape: Shape::Sections, value_name: "", default: None, help: "" }
+    }
+
     fn variable(&self) -> String {
         format!("OUTRIGGER_{}", self.name.to_uppercase().replace('-', "_"))
     }
@@ -67,7 +73,7 @@ impl Setting {
         let arg =
             Arg::new(self.name).long(self.name).value_name(self.value_name).help(help).allow_negative_numbers(true);
         match self.shape {
-            Shape::One => arg,
+            Shape::One | Shape::Sections => arg,
             Shape::Many => arg.action(ArgAction::Append),
             Shape::Table(short) => arg.short(short).action(ArgAction::Append),
         }
@@ -82,11 +88,12 @@ fn each(settings: Settings) -> impl Iterator<Item = &'static Setting> {
 }
 
 pub fn args(settings: Settings) -> Vec<Arg> {
-    each(settings).map(Setting::arg).collect()
+    each(settings).filter(|setting| setting.shape != Shape::Sections).map(Setting::arg).collect()
 }
 
 pub struct Sources<'a> {
-    flags: &'a ArgMatches,
+    /// None within a section of the file, which neither flags nor the environment reach.
+    flags: Option<&'a ArgMatches>,
     /// The settings that this command takes. Any other has its default.
     settings: Settings,
     file: Table,
@@ -100,7 +107,7 @@ impl<'a> Sources<'a> {
     /// The file may also hold the settings of `others`, so that commands can share it.
     pub fn new(flags: &'a ArgMatches, settings: Settings, others: Settings) -> Self {
         let mut sources = Self {
-            flags,
+            flags: Some(flags),
             settings,
             file: Table::new(),
             path: String::new(),
@@ -142,11 +149,12 @@ impl<'a> Sources<'a> {
     }
 
     fn flag(&self, setting: &Setting) -> Option<Vec<String>> {
-        Some(self.flags.get_many::<String>(setting.name)?.cloned().collect())
+        Some(self.flags?.get_many::<String>(setting.name)?.cloned().collect())
     }
 
     /// An empty variable is one that a template left unfilled.
-    fn variable(setting: &Setting) -> Option<String> {
+    fn variable(&self, setting: &Setting) -> Option<String> {
+        self.flags?;
         Some(env::var_os(setting.variable())?.to_string_lossy().into_owned()).filter(|text| !text.trim().is_empty())
     }
 
@@ -156,7 +164,7 @@ impl<'a> Sources<'a> {
             return None;
         }
         let flag = self.flag(setting).map(|values| (format!("--{}", setting.name), values.join(",")));
-        flag.or_else(|| Some((setting.variable(), Self::variable(setting)?)))
+        flag.or_else(|| Some((setting.variable(), self.variable(setting)?)))
             .or_else(|| Some((format!("{} in {}", setting.name, self.path), plain(self.file.get(setting.name)?))))
     }
 
@@ -164,10 +172,13 @@ impl<'a> Sources<'a> {
         let text = self.given(setting).or_else(|| Some(("the default".into(), setting.default?.into())));
         if text.is_none() && !self.file_unreadable {
             let Setting { name, value_name, .. } = setting;
-            self.problems.push(format!(
-                "--{name} is missing; give --{name} {value_name}, {} or `{name}` in --config",
-                setting.variable()
-            ));
+            self.problems.push(match self.flags {
+                Some(_) => format!(
+                    "--{name} is missing; give --{name} {value_name}, {} or `{name}` in --config",
+                    setting.variable()
+                ),
+                None => format!("{name} is missing in {}", self.path),
+            });
         }
         text
     }
@@ -231,6 +242,40 @@ impl<'a> Sources<'a> {
         Some(secret)
     }
 
+    /// Has `read` read each table below `setting`, by its name.
+    pub fn sections<T>(
+        &mut self,
+        setting: &Setting,
+        settings: Settings,
+        mut read: impl FnMut(&str, &mut Sources<'_>) -> T,
+    ) -> Vec<T> {
+        let name = setting.name;
+        let tables = match self.file.remove(name).map(Value::try_into::<BTreeMap<String, Table>>) {
+            None => BTreeMap::new(),
+            Some(Ok(tables)) => tables,
+            Some(Err(_)) => {
+                self.problems
+                    .push(format!("{name} in {}: give a table for each, under a line [{name}.NAME]", self.path));
+                BTreeMap::new()
+            }
+        };
+        let read_one = |(title, table): (String, Table)| {
+            let mut section = Sources {
+                flags: None,
+                settings,
+                file: Table::new(),
+                path: String::new(),
+                file_unreadable: false,
+                problems: Vec::new(),
+            };
+            section.adopt(format!("[{name}.{title}] of {}", self.path), table, &[]);
+            let value = read(&title, &mut section);
+            self.problems.extend(section.problems);
+            value
+        };
+        tables.into_iter().map(read_one).collect()
+    }
+
     /// `value`, if it is there and nothing was wrong.
     pub fn conclude<T>(self, value: Option<T>) -> Result<T, Vec<String>> {
         value.filter(|_| self.problems.is_empty()).ok_or(self.problems)
@@ -238,6 +283,13 @@ impl<'a> Sources<'a> {
 
     pub fn many<T>(&mut self, setting: &Setting, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
         let Some((origin, text)) = self.text(setting) else { return Vec::new() };
+        // A password may have a comma in it, so no piece of a text that has one is shown.
+        if text.contains('@')
+            && let Some(fix) = text.split(',').find_map(|piece| parse(piece.trim()).err())
+        {
+            self.problems.push(format!("{origin}: it will not do; {fix}, with %2C for a comma in a password"));
+            return Vec::new();
+        }
         text.split(',').filter_map(|text| self.parse(&origin, text, &parse)).collect()
     }
 
@@ -252,7 +304,7 @@ impl<'a> Sources<'a> {
         if let Some(value) = self.file.get(setting.name) {
             flatten("", value, &mut in_file);
         }
-        let in_environment = Self::variable(setting).unwrap_or_default();
+        let in_environment = self.variable(setting).unwrap_or_default();
         let in_environment = in_environment.lines().filter(|line| !line.trim().is_empty()).map(String::from).collect();
         let layers = [
             (format!("{} in {}", setting.name, self.path), in_file),

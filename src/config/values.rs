@@ -42,3 +42,9 @@ pub fn url(text: &str) -> Result<Url, String> {
 pub fn login(text: &str) -> Result<(), String> {
     if text.contains(':') { Ok(()) } else { Err("give user:password".into()) }
 }
+
+/// Checks a secret that goes into a header.
+pub fn token(text: &str) -> Result<(), String> {
+    let fits = !text.trim().is_empty() && text.chars().all(|c| c == ' ' || c.is_ascii_graphic());
+    if fits { Ok(()) } else { Err("give a token of printable ASCII, on one line".into()) }
+}

@@ -66,6 +66,10 @@ impl Progress {
         self.refusals > 3
     }
 
+    pub fn is_suspended(&self) -> bool {
+        !self.owned && self.stored.is_some()
+    }
+
     /// The cause of earlier refusals may have gone, so the last commit is tried at least once.
     pub fn allow_another_try(&mut self) {
         self.refusals = self.refusals.min(3);
@@ -102,7 +106,7 @@ pub struct Commits {
     next_round: Instant,
     /// No partition is due before this, so that `poll_commit` seldom has to look at them.
     next_look: Instant,
-    metadata_len: usize,
+    pub(super) metadata_len: usize,
     commit_bytes: usize,
     /// Oldest first.
     flushes: Vec<Flush>,
@@ -227,7 +231,7 @@ impl Delivery {
     }
 
     pub fn is_suspended(&self) -> bool {
-        self.partitions.values().any(|partition| !partition.progress.owned && partition.progress.stored.is_some())
+        self.partitions.values().any(|partition| partition.progress.is_suspended() && partition.progress.refusals == 0)
     }
 
     /// We may have been replaced without hearing of it. Nothing goes out until a new commit is confirmed.
@@ -269,9 +273,26 @@ impl Delivery {
         id
     }
 
+    /// As `flush`, for some partitions. One that has nothing stored has its start committed.
+    pub fn flush_partitions(&mut self, ids: &[PartitionId], now: Instant) -> FlushId {
+        let id = FlushId(self.next_id());
+        let mut needs = Vec::new();
+        for partition_id in ids {
+            let partition = self.partitions.get_mut(partition_id).expect("the caller looked");
+            needs.push((*partition_id, partition.ledger.version()));
+            self.commits.want(&mut partition.progress, now);
+        }
+        self.commits.flushes.push(Flush { id, needs, deadline: now + COMMIT_TIMEOUT });
+        self.resolve_flushes();
+        id
+    }
+
     fn resolve_flushes(&mut self) {
         for flush in &mut self.commits.flushes {
-            flush.needs.retain(|(id, version)| self.partitions[id].progress.confirmed < *version);
+            flush.needs.retain(|(id, version)| {
+                let progress = &self.partitions[id].progress;
+                progress.confirmed < *version || progress.stored.is_none()
+            });
         }
         self.end_flushes(true, |flush| flush.needs.is_empty());
     }

@@ -204,6 +204,33 @@ impl Ledger {
         }
     }
 
+    /// The record at this offset, if it is fetched and not done.
+    pub fn find(&self, offset: i64) -> Option<Slot> {
+        let (_, &id) = self.order.range(..=offset).next_back()?;
+        let segment = &self.segments[id as usize];
+        (!segment.done[segment.chunk.find(offset)?]).then_some(Slot { offset, segment: id })
+    }
+
+    /// Completes a record that `next_unseen` has not passed. It is cut out, so that the cursor never meets it.
+    pub fn complete_unseen(&mut self, slot: Slot) {
+        let (chunk, index) = self.locate(slot);
+        let (footprint, rest) = (chunk.footprint_of(index), chunk.filter(|other| other != index));
+        self.unseen_records -= 1;
+        self.unseen_bytes -= footprint;
+        let is_first = self.unseen.front() == Some(&slot.segment);
+        if rest.as_ref().map_or(0, Chunk::len) == if is_first { self.cursor } else { 0 } {
+            self.unseen.retain(|&id| id != slot.segment);
+            self.cursor = if is_first { 0 } else { self.cursor };
+        }
+        self.complete(slot);
+        if let Some((segment, rest)) = self.segments.get_mut(slot.segment as usize).zip(rest) {
+            self.bytes -= segment.footprint();
+            segment.done.remove(index);
+            (segment.chunk, segment.cut) = (Arc::new(rest), true);
+            self.bytes += segment.footprint();
+        }
+    }
+
     /// Copies the survivors out of chunks that are mostly done, so that one stuck record does not keep a thousand
     /// others in memory. Each copy at least halves its chunk, so all copies together cost no more than the fetch.
     pub fn compact(&mut self) {
@@ -270,6 +297,15 @@ impl Ledger {
         }
         ranges.truncate(limit);
         ranges
+    }
+
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// How many offsets at or beyond the position the previous owner had done.
+    pub fn carried_offsets(&self) -> i64 {
+        self.carried.iter().map(|range| range.end - range.start).sum()
     }
 
     /// Rises with every change that a commit could carry.

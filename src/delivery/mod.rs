@@ -2,11 +2,11 @@
 //!
 //! `Delivery` is one subscription's whole state. It does no IO and reads no clock: its owner feeds it events, passes
 //! the time in, and carries out what `hand_out`, `poll_commit`, `poll_dead_letter` and `poll_action` return. Its
-//! methods are spread over the files named for their part: `handout`, `settle`, `rejects`, `commit`, `ownership` and
-//! `report`.
+//! methods are spread over the files named for their part: `handout`, `settle`, `rejects`, `commit`, `ownership`,
+//! `report`, `inspect` and `steer`.
 //!
-//! A record is *held* while a client has it in a batch, and *done* once it is acked or its dead letter is confirmed.
-//! A commit covers only records that are done.
+//! A record is *held* while a client has it in a batch, and *done* once it is acked, its dead letter is confirmed
+//! or an operator skips it. A commit covers only records that are done.
 
 mod attempts;
 mod checkpoint;
@@ -14,16 +14,19 @@ mod client;
 mod commit;
 mod draft;
 mod handout;
+mod inspect;
 mod lanes;
 mod lease;
 mod ledger;
 mod ownership;
 mod partition;
+mod pauses;
 mod policy;
 mod rejects;
 mod report;
 mod settle;
 mod sizing;
+mod steer;
 #[cfg(test)]
 mod tests;
 
@@ -36,10 +39,13 @@ use std::{
 pub use checkpoint::{Done, Log, Reading};
 pub use client::{DEFAULT_MAX_MESSAGE_BYTES, Terms, Window};
 pub use commit::{CommitTiming, FlushId};
+pub use inspect::{PartitionReport, RecordReport, RecordState, Unconfirmed};
 pub use ownership::History;
 pub use partition::{Origin, Start};
+pub use pauses::Scope;
 pub use policy::{Backoff, Ordering, Policy, Retry};
 pub use settle::{NeverHeld, Offsets, Outcome, Settlement, Stale};
+pub use steer::Absent;
 
 use self::{
     client::{Client, Presence},

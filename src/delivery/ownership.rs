@@ -15,6 +15,7 @@ use super::{
     lanes::Lanes,
     ledger::Ledger,
     partition::{Origin, Partition, Phase, Start},
+    pauses::Pauses,
     report::{Reported, Tally},
     settle::Cause,
 };
@@ -23,11 +24,12 @@ use crate::model::{Code, Notice, PartitionId, TopicId, TopicPartition};
 /// Attempt counts kept for partitions that we no longer own, about 1 MiB. Past it they count from zero again.
 const REMEMBERED_RECORDS: usize = 16_000;
 
-/// The attempt counts of partitions that have gone, in case they come back. It outlives the membership too.
+/// The attempt counts of partitions that have gone, in case they come back, and the pauses. It outlives the membership.
 #[derive(Default)]
 pub struct History {
     partitions: BTreeMap<TopicPartition, Remembered>,
     records: usize,
+    pub(super) pauses: Pauses,
 }
 
 struct Remembered {
@@ -95,11 +97,13 @@ impl Delivery {
             attempts,
             progress: Progress::new(stored.then_some(start.position.offset), now),
             ledger: Ledger::new(start.position, start.done),
+            paused: self.history.pauses.includes(&start.log.name),
             log: start.log,
             phase: Phase::Flowing,
             lanes: Lanes::new(self.policy.ordering, self.rng.u64(..)),
             rejected: BTreeMap::new(),
             reason_bytes: 0,
+            reasons: BTreeMap::new(),
             writing: 0,
             leases: BTreeSet::new(),
             held: 0,
@@ -203,7 +207,11 @@ impl Delivery {
     }
 
     pub fn inherit(&mut self, history: History) {
-        self.history = history;
+        // An operator may have been quicker than the task before this one.
+        let pauses = std::mem::replace(&mut self.history, history).pauses;
+        if pauses.any() {
+            self.history.pauses = pauses;
+        }
         self.history.partitions.values_mut().for_each(|remembered| remembered.left_group = true);
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Instant,
 };
 
@@ -65,6 +66,9 @@ pub struct Partition {
     pub attempts: AttemptLog,
     pub rejected: BTreeMap<i64, Rejected>,
     pub reason_bytes: usize,
+    /// Why its oldest records that have failed did so last.
+    pub reasons: BTreeMap<i64, Arc<str>>,
+    pub paused: bool,
     /// Dead letters that the broker has yet to answer.
     pub writing: usize,
     pub leases: BTreeSet<LeaseId>,
@@ -99,8 +103,28 @@ impl Partition {
         })
     }
 
+    pub fn note_reason(&mut self, offset: i64, reason: &Arc<str>) {
+        // Only the oldest record is ever shown, and one that becomes the oldest is about to be tried again.
+        const KEPT: usize = 16;
+        if self.reasons.len() >= KEPT {
+            self.reasons.retain(|offset, _| self.attempts.contains_key(offset));
+        }
+        self.reasons.insert(offset, reason.clone());
+        if self.reasons.len() > KEPT {
+            self.reasons.pop_last();
+        }
+    }
+
+    /// The record is no longer rejected. Returns the reason, if it was.
+    pub fn unreject(&mut self, offset: i64) -> Option<Arc<str>> {
+        let reason = self.rejected.remove(&offset)?.reason;
+        self.reason_bytes -= reason.len();
+        self.reported.dead_letter.take_if(|notice| notice.offset == Some(offset));
+        Some(reason)
+    }
+
     pub fn may_send(&self) -> bool {
-        self.phase == Phase::Flowing && self.progress.owned
+        self.phase == Phase::Flowing && self.progress.owned && !self.paused
     }
 
     pub fn wants_records(&self) -> bool {

@@ -1,5 +1,5 @@
 //! Rejected records. One stays in its lane, and holds it up, until the broker confirms its dead letter. With no
-//! dead-letter topic it stays there for good: it is parked.
+//! dead-letter topic it stays there until an operator acts: it is parked.
 
 use std::{
     sync::Arc,
@@ -116,7 +116,11 @@ impl Delivery {
         loop {
             let (id, offset) = self.dead_letters.pop_front()?;
             let Some(partition) = self.partitions.get_mut(&id) else { continue };
-            let rejected = partition.rejected.get_mut(&offset).expect("it stays until it is written");
+            // An operator may have retried or skipped it.
+            let Some(rejected) = partition.rejected.get_mut(&offset) else {
+                partition.writing -= 1;
+                continue;
+            };
             let leaving = matches!(partition.phase, Phase::Committing { .. });
             let Some(topic) = self.policy.retry.dead_letter_topic.clone().filter(|_| !leaving) else {
                 rejected.state = State::Waiting;
@@ -142,17 +146,15 @@ impl Delivery {
     pub fn dead_letter_written(&mut self, id: PartitionId, offset: i64, result: Result<(), String>, now: Instant) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
         let waiting = partition.rejected.len() as u32;
-        let rejected = partition.rejected.get_mut(&offset).expect("it stays until it is written");
         partition.writing -= 1;
+        let Some(rejected) = partition.rejected.get_mut(&offset) else { return self.partition_changed(id, now) };
         match result {
             Ok(()) => {
                 partition.lanes.remove_barred(rejected.lane, rejected.slot);
                 partition.ledger.complete(rejected.slot);
-                partition.reason_bytes -= rejected.reason.len();
-                partition.rejected.remove(&offset);
+                partition.unreject(offset);
                 partition.attempts.remove(&offset);
                 partition.tally.dead_lettered += 1;
-                partition.reported.dead_letter.take_if(|notice| notice.offset == Some(offset));
             }
             Err(cause) => {
                 rejected.state = State::Waiting;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{Action, Delivery, draft::Reach, partition::Partition};
-use crate::model::{Batch, Code, Notice, PartitionId, TopicPartition};
+use crate::model::{Batch, Code, Notice, PartitionId};
 
 /// A busy key can fill the budget and drain it over and over. That is worth saying, but not each time.
 const BUDGET_NOTICE_INTERVAL: Duration = Duration::from_secs(60);
@@ -28,6 +28,7 @@ pub struct Tally {
     pub withdrawn: u64,
     pub dead_lettered: u64,
     pub undecodable: u64,
+    pub skipped: u64,
 }
 
 impl AddAssign for Tally {
@@ -40,16 +41,8 @@ impl AddAssign for Tally {
         self.withdrawn += other.withdrawn;
         self.dead_lettered += other.dead_lettered;
         self.undecodable += other.undecodable;
+        self.skipped += other.skipped;
     }
-}
-
-pub struct PartitionReport<'a> {
-    pub name: &'a TopicPartition,
-    pub committed: Option<i64>,
-    pub held: usize,
-    /// Fetched, and neither held nor rejected.
-    pub waiting: usize,
-    pub rejected: usize,
 }
 
 /// What has been said of a partition, so that it is not said again.
@@ -80,7 +73,7 @@ impl Partition {
         };
         let message = format!(
             "the record at offset {offset} of {name} was rejected and is parked{others}: it holds up its lane and the \
-             commit; set retry.dead_letter_topic to move it out of the way"
+             commit; `outrigger retry` or `outrigger skip` frees it, as does setting retry.dead_letter_topic"
         );
         let reason = Some(&self.rejected[&offset].reason).filter(|reason| !reason.is_empty());
         let private = reason.map(|reason| format!("; the reason given was {reason:?}")).unwrap_or_default();
@@ -158,16 +151,6 @@ impl Delivery {
             notices.extend(partition.reported.budget.iter().filter(|report| report.holds).map(|r| r.notice.clone()));
         }
         notices
-    }
-
-    pub fn report(&self) -> impl Iterator<Item = PartitionReport<'_>> {
-        self.partitions.values().map(|partition| PartitionReport {
-            name: partition.name(),
-            committed: partition.progress.stored,
-            held: partition.held,
-            waiting: partition.ledger.records() - partition.held - partition.rejected.len(),
-            rejected: partition.rejected.len(),
-        })
     }
 
     /// The counts since the last call, by topic.

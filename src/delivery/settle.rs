@@ -300,9 +300,11 @@ impl Delivery {
                 partition.reason_bytes += reason.len();
                 partition.rejected.insert(slot.offset, Rejected::new(slot, lane, reason));
             } else {
+                partition.note_reason(slot.offset, &reason);
+                let failed = partition.attempts[&slot.offset].tries.failed;
                 let delay = match cause {
                     Cause::Retry { delay: Some(delay), .. } => delay,
-                    _ => retry.backoff.after(attempts.tries.failed, &mut self.rng),
+                    _ => retry.backoff.after(failed, &mut self.rng),
                 };
                 if !delay.is_zero() && partition.lanes.delay(lane, now + delay) {
                     self.timers.insert((now + delay, Timer::Lane(lease.partition, lane)));

@@ -9,13 +9,11 @@ use tonic::{
     codec::{DecodeBuf, Decoder, EncodeBuf, Encoder},
 };
 
-use crate::proto::SettleResponse;
-
 pub trait Encode {
     fn encode_to(self, buf: &mut EncodeBuf<'_>);
 }
 
-impl Encode for SettleResponse {
+impl<M: Message> Encode for M {
     fn encode_to(self, buf: &mut EncodeBuf<'_>) {
         self.encode(buf).expect("the buffer grows");
     }
@@ -61,7 +59,7 @@ impl<Response, Request: Message + Default> Decoder for Codec<Response, Request> 
     type Error = Status;
 
     fn decode(&mut self, buf: &mut DecodeBuf<'_>) -> Result<Option<Request>, Status> {
-        let unreadable = |error| Status::invalid_argument(format!("{error}; generate the client from consumer.proto"));
+        let unreadable = |error| Status::invalid_argument(format!("{error}; generate the client from our proto files"));
         Request::decode(buf).map(Some).map_err(unreadable)
     }
 }

@@ -33,28 +33,29 @@ pub fn convert(event: Event, token: Option<Token>) -> Vec<proto::Event> {
                 offsets.chunks(OFFSETS_PER_EVENT).map(piece).collect()
             }
         },
-        Event::Notice(Notice { code, message, private, topic, partition, offset, .. }) => {
-            vec![Kind::Notice(proto::Notice {
-                code: code.as_str().into(),
-                message: message + &private,
-                topic: topic.as_deref().unwrap_or_default().into(),
-                partition,
-                offset,
-            })]
-        }
+        Event::Notice(notice) => vec![Kind::Notice(notice.into())],
     };
     kinds.into_iter().map(|kind| proto::Event { event: Some(kind) }).collect()
 }
 
+impl From<Notice> for proto::Notice {
+    fn from(Notice { code, message, private, topic, partition, offset, .. }: Notice) -> Self {
+        let topic = topic.as_deref().unwrap_or_default().into();
+        Self { code: code.as_str().into(), message: message + &private, topic, partition, offset }
+    }
+}
+
+impl From<&TopicPartition> for proto::TopicPartition {
+    fn from(name: &TopicPartition) -> Self {
+        Self { topic: name.topic.to_string(), partition: Some(name.partition) }
+    }
+}
+
 fn partitions(names: &[TopicPartition]) -> impl Iterator<Item = proto::Partitions> {
     let longest = names.iter().map(|name| name.topic.len()).max().unwrap_or(0);
-    let convert = |name: &TopicPartition| proto::TopicPartition {
-        topic: name.topic.to_string(),
-        partition: Some(name.partition),
-    };
     names
         .chunks(PARTITION_BYTES_PER_EVENT / (longest + 12))
-        .map(move |names| proto::Partitions { partitions: names.iter().map(convert).collect() })
+        .map(move |names| proto::Partitions { partitions: names.iter().map(Into::into).collect() })
 }
 
 pub fn stale(claim: Claim) -> proto::Settlement {
@@ -72,7 +73,7 @@ pub fn stale(claim: Claim) -> proto::Settlement {
     proto::Settlement { batch: claim.batch, offsets, all, outcome: outcome.into(), ..Default::default() }
 }
 
-fn duration(duration: Duration) -> Option<prost_types::Duration> {
+pub fn duration(duration: Duration) -> Option<prost_types::Duration> {
     duration.try_into().ok()
 }
 
@@ -85,7 +86,7 @@ fn format(format: Format) -> proto::Format {
     }
 }
 
-fn subscribed(spec: Spec, terms: Terms, client_name: String) -> proto::Subscribe {
+pub fn subscription(spec: &Spec) -> proto::Subscription {
     let (ordering, max_per_key) = match spec.policy.ordering {
         Ordering::Partition => (proto::Ordering::Partition, 0),
         Ordering::Key { max_per_key } => (proto::Ordering::Key, max_per_key),
@@ -100,7 +101,7 @@ fn subscribed(spec: Spec, terms: Terms, client_name: String) -> proto::Subscribe
         Selection::Pattern { text, .. } => (Vec::new(), text.to_string()),
     };
     let retry = &spec.policy.retry;
-    let subscription = proto::Subscription {
+    proto::Subscription {
         group: spec.group.to_string(),
         topics,
         topic_pattern,
@@ -116,11 +117,14 @@ fn subscribed(spec: Spec, terms: Terms, client_name: String) -> proto::Subscribe
             dead_letter_topic: retry.dead_letter_topic.as_deref().unwrap_or_default().into(),
         }),
         drain_timeout: duration(spec.policy.drain_timeout),
-    };
+    }
+}
+
+fn subscribed(spec: Spec, terms: Terms, client_name: String) -> proto::Subscribe {
     let Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes } =
         terms.window;
     proto::Subscribe {
-        subscription: Some(subscription),
+        subscription: Some(subscription(&spec)),
         window: Some(proto::Window {
             max_records,
             max_bytes,

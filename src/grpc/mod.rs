@@ -1,11 +1,13 @@
 //! The gRPC server: wire types in and out, and status codes.
 
+mod admin;
 pub mod codec;
 pub mod encode;
 mod events;
 mod listener;
 mod request;
 mod service;
+mod status;
 
 #[allow(clippy::all, reason = "generated")]
 mod generated {
@@ -26,12 +28,15 @@ use tower::ServiceBuilder;
 use tracing::warn;
 
 use self::{
-    generated::consumer_service_server::{ConsumerServiceServer, SERVICE_NAME},
+    generated::{
+        admin_service_server::AdminServiceServer,
+        consumer_service_server::{ConsumerServiceServer, SERVICE_NAME},
+    },
     service::Service,
 };
-use crate::subscription::{Error, Registry};
+use crate::{admin::Admin, subscription::Error};
 
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// h2 closes a connection once its unread small frames, counted at 256 bytes each, pass half of the connection's
@@ -90,9 +95,10 @@ async fn pause_on_error<T>(accepted: io::Result<T>) -> io::Result<T> {
 /// Serves until `stop`, and then until the open calls have ended, which a health `Watch` never does.
 pub async fn serve(
     listeners: Vec<Listener>,
-    registry: Arc<Registry>,
+    admin: Arc<Admin>,
     stop: CancellationToken,
 ) -> Result<(), tonic::transport::Error> {
+    let registry = admin.registry.clone();
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
     let watched = registry.clone();
@@ -117,6 +123,7 @@ pub async fn serve(
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
         .layer(ServiceBuilder::new().map_request(expose_cancellation).map_response(report_size_as_limit))
         .add_service(ConsumerServiceServer::new(Service { registry }).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(AdminServiceServer::new(admin::Service { admin }))
         .add_service(health)
         .add_service(reflection().build_v1().expect("the build checked the descriptors"))
         .add_service(reflection().build_v1alpha().expect("the build checked the descriptors"))

@@ -21,7 +21,7 @@ const MAX_REASON_BYTES: usize = 1024;
 /// Events are cut into responses of this size, so every client must be able to take one.
 pub const MIN_MESSAGE_BYTES: u32 = 16 << 10;
 
-fn invalid<T>(field: &str, fix: impl std::fmt::Display) -> Result<T, Error> {
+pub fn invalid<T>(field: &str, fix: impl std::fmt::Display) -> Result<T, Error> {
     Err(Error::Invalid(format!("{field}: {fix}")))
 }
 
@@ -50,12 +50,26 @@ fn short(field: &str, text: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn topic(field: &str, name: &str) -> Result<Arc<str>, Error> {
+pub fn topic(field: &str, name: &str) -> Result<Arc<str>, Error> {
     if !is_legal_name(name) {
         let shown = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
         return invalid(field, format_args!("{shown:?} is not a topic's name; give {LEGAL_NAME}"));
     }
     Ok(name.into())
+}
+
+pub fn group(field: &str, name: &str) -> Result<Arc<str>, Error> {
+    if name.is_empty() || name.contains('\0') {
+        return invalid(field, "give the name of the consumer group, with no NUL in it");
+    }
+    short(field, name).map(|()| name.into())
+}
+
+pub fn time_ms(field: &str, time: prost_types::Timestamp) -> Result<i64, Error> {
+    match time.seconds.checked_mul(1000).filter(|_| (0..1_000_000_000).contains(&time.nanos)) {
+        Some(millis) => Ok(millis.saturating_add(i64::from(time.nanos / 1_000_000))),
+        None => invalid(field, "it is not a valid timestamp; give seconds since 1970 and 0 to 999,999,999 nanos"),
+    }
 }
 
 fn formats(prefix: &str, key: i32, value: i32) -> Result<Formats, Error> {
@@ -119,10 +133,7 @@ fn selection(names: &[String], pattern: &str) -> Result<Selection, Error> {
 
 fn spec(subscription: Option<proto::Subscription>) -> Result<Spec, Error> {
     let Some(wanted) = subscription else { return invalid("subscription", "it is missing; give a group and topics") };
-    if wanted.group.is_empty() || wanted.group.contains('\0') {
-        return invalid("subscription.group", "give the name of the consumer group, with no NUL in it");
-    }
-    short("subscription.group", &wanted.group)?;
+    let group = group("subscription.group", &wanted.group)?;
     let topics = selection(&wanted.topics, &wanted.topic_pattern)?;
     let formats = formats("subscription.", wanted.key_format, wanted.value_format)?;
 
@@ -141,7 +152,7 @@ fn spec(subscription: Option<proto::Subscription>) -> Result<Spec, Error> {
     };
     let drain_timeout = duration_or("subscription.drain_timeout", wanted.drain_timeout, Duration::from_secs(10))?;
     let policy = Policy { ordering, retry: retry(wanted.retry.unwrap_or_default())?, drain_timeout };
-    let spec = Spec { group: wanted.group.into(), topics, start, formats, policy };
+    let spec = Spec { group, topics, start, formats, policy };
     if let Some(topic) = spec.policy.retry.dead_letter_topic.as_ref().filter(|topic| spec.topics.includes(topic)) {
         let fix = format_args!(
             "the subscription reads {topic}, so a rejected record would go round for ever; name another topic"
@@ -249,17 +260,7 @@ pub fn tail(request: proto::TailRequest) -> Result<tail::Spec, Error> {
         Some(Position::Beginning(false)) => {
             return invalid("beginning", "it is false; set it to true, or leave it out");
         }
-        Some(Position::Time(time)) => {
-            match time.seconds.checked_mul(1000).filter(|_| (0..1_000_000_000).contains(&time.nanos)) {
-                Some(millis) => tail::From::TimeMs(millis.saturating_add(i64::from(time.nanos / 1_000_000))),
-                None => {
-                    return invalid(
-                        "time",
-                        "it is not a valid timestamp; give seconds since 1970 and 0 to 999,999,999 nanos",
-                    );
-                }
-            }
-        }
+        Some(Position::Time(time)) => tail::From::TimeMs(time_ms("time", time)?),
     };
     let max_message_bytes =
         message_bytes("max_message_bytes", Some(request.max_message_bytes).filter(|&bytes| bytes > 0))?;

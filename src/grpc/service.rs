@@ -28,7 +28,7 @@ use crate::{
 /// A stream that has not subscribed counts toward no limit, so it may not stay that way.
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(300);
 
-type Answer<T> = Result<tonic::Response<T>, Status>;
+pub type Answer<T> = Result<tonic::Response<T>, Status>;
 
 pub struct Service {
     pub registry: Arc<Registry>,

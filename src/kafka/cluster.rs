@@ -27,10 +27,11 @@ pub struct Cluster {
 
 type Properties<'a> = &'a [(&'a str, &'a str)];
 
+const CLIENT_ID: &str = "outrigger";
 const DEFAULT_ASSIGNOR: &str = "cooperative-sticky";
 
 const COMMON: Properties = &[
-    ("client.id", "outrigger"),
+    ("client.id", CLIENT_ID),
     ("allow.auto.create.topics", "false"),
     // A classic member learns of new partitions only from this, which is 5 min by default.
     ("topic.metadata.refresh.interval.ms", "10000"),
@@ -167,12 +168,38 @@ impl Cluster {
         self.fetcher(group)
     }
 
+    /// A handle that only asks. With no group it looks for no coordinator, and its ends are high watermarks.
+    pub(crate) fn observer(&self) -> ClientConfig {
+        let mut config = self.fetcher("");
+        config.remove("group.id").set("isolation.level", "read_uncommitted");
+        config
+    }
+
+    /// For the 50 partitions of `__consumer_offsets`, whose records are small and in no hurry.
+    pub(crate) fn for_offsets_topic(&self) -> Self {
+        let mut cluster = self.clone();
+        for (key, value) in [
+            ("queued.min.messages", "500"),
+            ("max.partition.fetch.bytes", "65536"),
+            ("fetch.max.bytes", "1000000"),
+            ("fetch.wait.max.ms", "100"),
+        ] {
+            cluster.properties.entry(key.into()).or_insert(value.into());
+        }
+        cluster.properties.insert("isolation.level".into(), "read_committed".into());
+        cluster
+    }
+
     pub(super) fn producer(&self) -> ClientConfig {
         self.config(PRODUCE, &[("enable.idempotence", "true"), ("acks", "all")])
     }
 
     fn millis(&self, key: &str, default: u64) -> Duration {
         Duration::from_millis(self.properties.get(key).and_then(|value| value.parse().ok()).unwrap_or(default))
+    }
+
+    pub fn client_id(&self) -> &str {
+        self.properties.get("client.id").map_or(CLIENT_ID, String::as_str)
     }
 
     pub fn assignors(&self) -> &str {

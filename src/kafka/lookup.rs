@@ -1,7 +1,7 @@
 //! Questions to the cluster. Each blocks until it is answered or times out.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::CString,
     sync::Arc,
     time::{Duration, Instant},
@@ -10,7 +10,7 @@ use std::{
 use rdkafka::{Offset, consumer::Consumer};
 
 use super::{Error, ErrorCode, Handle, handle::list_at, native};
-use crate::model::{Census, Committed, GroupMember, TopicId, TopicPartition};
+use crate::model::{Census, Committed, GroupMember, TopicId, TopicPartition, is_legal_name};
 
 /// Long enough for a first TLS connection across regions. Callers ask again.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -22,6 +22,9 @@ pub struct Topic {
 }
 
 pub type Topics = BTreeMap<Arc<str>, Result<Topic, ErrorCode>>;
+
+/// Whether each partition of each topic has a leader. Empty if the broker could not say just then.
+pub type Layout = BTreeMap<Arc<str>, Vec<bool>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Edge {
@@ -58,9 +61,43 @@ impl Handle {
         self.members(&[group])?.remove(group).unwrap_or(Err(ErrorCode::InvalidGroupId.into()))
     }
 
-    /// All that any group has stored, for the topics that we may see.
-    pub fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, Committed>, Error> {
-        native::group_offsets(self.consumer(), &CString::new(group).map_err(|_| ErrorCode::InvalidGroupId)?, TIMEOUT)
+    /// What any group has stored: for these partitions, or for all topics that we may see.
+    pub fn group_offsets(
+        &self,
+        group: &str,
+        only: Option<&[TopicPartition]>,
+    ) -> Result<BTreeMap<TopicPartition, Committed>, Error> {
+        if only.is_some_and(<[_]>::is_empty) {
+            return Ok(BTreeMap::new());
+        }
+        let group = CString::new(group).map_err(|_| ErrorCode::InvalidGroupId)?;
+        native::group_offsets(
+            self.consumer(),
+            &group,
+            only.map(|names| list_at(names, Offset::Invalid)).as_ref(),
+            TIMEOUT,
+        )
+    }
+
+    /// Of these topics, or of all. One that does not exist or is forbidden is left out.
+    pub fn layout(&self, only: Option<&BTreeSet<Arc<str>>>) -> Result<Layout, Error> {
+        let asked: Vec<_> = only.map_or(vec![None], |topics| {
+            topics.iter().filter(|t| is_legal_name(t)).map(|topic| Some(&**topic)).collect()
+        });
+        let mut layout = Layout::new();
+        for topic in asked {
+            for topic in self.consumer().fetch_metadata(topic, TIMEOUT)?.topics() {
+                let error = topic.error().map(ErrorCode::from);
+                if !matches!(error, Some(ErrorCode::UnknownTopicOrPartition | ErrorCode::TopicAuthorizationFailed)) {
+                    let mut leaders = vec![false; topic.partitions().len()];
+                    for partition in topic.partitions().iter().filter(|partition| partition.leader() >= 0) {
+                        leaders.get_mut(partition.id() as usize).into_iter().for_each(|led| *led = true);
+                    }
+                    layout.insert(topic.name().into(), leaders);
+                }
+            }
+        }
+        Ok(layout)
     }
 
     pub fn describe(&self, topics: &[Arc<str>]) -> Result<Topics, Error> {

@@ -13,7 +13,7 @@ pub use cluster::{Cluster, GroupProtocol};
 pub use dead_letters::{DeadLetterProducer, Letter};
 pub use fetcher::{Fetcher, Read, Trouble};
 pub use handle::{Event, Handle};
-pub use lookup::{Edge, Topic, Topics};
+pub use lookup::{Edge, Layout, Topic, Topics};
 pub use native::exit_now;
 pub use rdkafka::types::RDKafkaErrorCode as ErrorCode;
 

@@ -4,6 +4,7 @@ mod notice;
 mod record;
 mod rendering;
 mod selection;
+mod text;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -11,6 +12,7 @@ pub use notice::{Code, Notice, NoticeIdentity};
 pub use record::{Batch, Chunk, ChunkBuilder, Header, Record, Tries};
 pub use rendering::{Decoded, Rendering, Shown};
 pub use selection::{Selection, is_internal};
+pub use text::{is_unprintable, printable, quoted};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicPartition {

@@ -37,6 +37,8 @@ pub enum Code {
     IncompatibleMember,
     RegistryUnavailable,
     RecordUndecodable,
+    Paused,
+    RecordSkipped,
 }
 
 impl Code {
@@ -73,6 +75,8 @@ impl Code {
             Self::IncompatibleMember => "INCOMPATIBLE_MEMBER",
             Self::RegistryUnavailable => "REGISTRY_UNAVAILABLE",
             Self::RecordUndecodable => "RECORD_UNDECODABLE",
+            Self::Paused => "PAUSED",
+            Self::RecordSkipped => "RECORD_SKIPPED",
         }
     }
 }

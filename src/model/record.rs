@@ -79,7 +79,11 @@ impl Chunk {
         if self.entries.get(without_gaps).is_some_and(|entry| entry.offset == offset) {
             return without_gaps;
         }
-        self.entries.binary_search_by_key(&offset, |entry| entry.offset).expect("the offset is in the chunk")
+        self.find(offset).expect("the offset is in the chunk")
+    }
+
+    pub fn find(&self, offset: i64) -> Option<usize> {
+        self.entries.binary_search_by_key(&offset, |entry| entry.offset).ok()
     }
 
     /// The memory that one record takes here.

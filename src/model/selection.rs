@@ -1,6 +1,6 @@
 //! Which topics a subscription reads.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use regex::bytes::{Regex, RegexBuilder};
 
@@ -29,6 +29,15 @@ impl Selection {
         match self {
             Self::Named(names) => names.contains(topic),
             Self::Pattern { whole, .. } => whole.is_match(topic.as_bytes()) && !is_internal(topic),
+        }
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(names) => f.write_str(&Vec::from_iter(names.iter().cloned()).join(", ")),
+            Self::Pattern { text, .. } => write!(f, "/{text}/"),
         }
     }
 }

@@ -12,14 +12,14 @@ use std::{
 use tracing::{info, warn};
 
 use super::{
-    Event, OnOutOfRange,
+    Event, OnOutOfRange, PartitionState,
     clients::Clients,
     notices::Notices,
     pump::Pump,
     survey::{Found, Question, Survey},
 };
 use crate::{
-    delivery::{Delivery, Origin},
+    delivery::{Delivery, Origin, Start, Unconfirmed},
     kafka::{self, ErrorCode, Topics},
     model::{Code, Notice, PartitionId, TopicId, TopicPartition},
 };
@@ -106,6 +106,60 @@ impl Assignment {
 
     pub fn owns(&self, name: &TopicPartition) -> bool {
         self.owned.contains_key(name)
+    }
+
+    /// Whether it is ours, and is not moving away.
+    pub fn keeps(&self, name: &TopicPartition) -> bool {
+        self.owns(name) && !self.draining.contains(name)
+    }
+
+    pub fn flowing(&self, name: &TopicPartition) -> Option<PartitionId> {
+        self.owned.get(name)?.state.id().filter(|_| self.keeps(name))
+    }
+
+    pub fn states(
+        &self,
+        delivery: &Delivery,
+    ) -> impl Iterator<Item = (&TopicPartition, PartitionState, Option<PartitionId>)> {
+        self.owned.iter().map(|(name, Owned { state, .. })| {
+            let shown = match *state {
+                State::Stopped => PartitionState::Stopped,
+                State::Draining { .. } => PartitionState::Draining,
+                _ if delivery.pauses().includes(name) => PartitionState::Paused,
+                State::Sought { .. } => PartitionState::Starting,
+                State::Flowing { id } => match delivery.may_send(id) {
+                    Ok(()) => PartitionState::Flowing,
+                    Err(Unconfirmed::Start) => PartitionState::Starting,
+                    Err(Unconfirmed::Ownership) => PartitionState::Suspended,
+                },
+            };
+            (name, shown, state.id())
+        })
+    }
+
+    /// Drops all that is known of these partitions, which we keep, and goes on from their starts.
+    pub fn restart_at(&mut self, starts: Vec<Start>, reason: &'static str, parts: &mut Parts<'_>) -> Vec<PartitionId> {
+        let (mut ids, mut gained) = (Vec::new(), Vec::new());
+        for start in starts {
+            let (name, position, topic_id) = (start.log.name.clone(), start.position, start.log.topic_id);
+            let owned = self.owned.get_mut(&name).expect("the caller looked");
+            if let Some(id) = owned.state.id() {
+                self.pump.stop(&[id]);
+                self.pump.forget(id);
+                parts.delivery.lose(id, reason, parts.now);
+            }
+            parts.notices.clear_partition(&name);
+            let id = parts.delivery.assign(start, parts.now);
+            self.pump.start(id, name.clone(), position);
+            self.last_read.insert(name.clone(), (topic_id, position.offset));
+            (owned.state, owned.topic_id) = (State::Flowing { id }, topic_id);
+            gained.extend((!std::mem::replace(&mut owned.announced, true)).then_some(name));
+            ids.push(id);
+        }
+        if !gained.is_empty() {
+            parts.clients.broadcast(&Event::Assigned(gained));
+        }
+        ids
     }
 
     pub fn names(&self) -> Vec<TopicPartition> {
@@ -315,14 +369,12 @@ impl Assignment {
         self.gone.extend(owned.announced.then(|| name.clone()));
     }
 
-    /// Tells clients of the partitions that have gone, and returns them.
-    pub fn announce_gone(&mut self, clients: &mut Clients) -> Vec<TopicPartition> {
+    pub fn announce_gone(&mut self, clients: &mut Clients) {
         let gone = std::mem::take(&mut self.gone);
         if !gone.is_empty() {
             info!(partitions = list(&gone), "revoked");
-            clients.broadcast(&Event::Revoked(gone.clone()));
+            clients.broadcast(&Event::Revoked(gone));
         }
-        gone
     }
 }
 
@@ -357,7 +409,7 @@ fn differ(one: TopicId, other: TopicId) -> bool {
 fn stopped(name: &TopicPartition, reached: i64, earliest: i64, cause: &kafka::Error) -> Notice {
     let message = format!(
         "{name} has stopped at offset {reached}, since its position is not in the log ({cause}); going on at the \
-         earliest offset, {earliest}, would pass over {} offsets; stop the group and reset its offset, or restart with \
+         earliest offset, {earliest}, would pass over {} offsets; move it with `outrigger seek`, or restart with \
          --on-out-of-range earliest",
         (earliest - reached).max(0)
     );

@@ -16,7 +16,6 @@ use crate::{
 
 struct Attached {
     outbox: Outbox,
-    name: String,
     pulls: bool,
 }
 
@@ -35,6 +34,8 @@ pub struct Clients {
     waiters: BTreeMap<FlushId, Waiter>,
     /// The last client to come was a Pull.
     pub pulled_last: bool,
+    /// Of those that have gone too, while they may hold batches.
+    names: BTreeMap<ClientId, String>,
 }
 
 impl Clients {
@@ -43,7 +44,18 @@ impl Clients {
             info!(client = ?name, "a stream attached");
         }
         self.pulled_last = pulls;
-        self.attached.insert(id, Attached { outbox, name, pulls });
+        self.names.insert(id, name);
+        self.attached.insert(id, Attached { outbox, pulls });
+    }
+
+    /// With a number, since many may have one name or none.
+    pub fn name(&self, id: ClientId) -> String {
+        format!("{}#{}", self.names.get(&id).map_or("", String::as_str), id.0)
+    }
+
+    pub fn forget_names(&mut self, delivery: &Delivery) {
+        let known: BTreeSet<_> = delivery.clients().map(|client| client.id).collect();
+        self.names.retain(|id, _| known.contains(id));
     }
 
     pub fn contains(&self, id: ClientId) -> bool {
@@ -101,7 +113,7 @@ impl Clients {
         if client.pulls {
             client.outbox.end(Ok(()));
         } else {
-            info!(client = ?client.name, "a stream finished");
+            info!(client = ?self.name(id), "a stream finished");
             self.waiters.insert(delivery.flush(Some(id), now), Waiter::Stream(client.outbox));
         }
         delivery.detach(id, Departure::Finished, now);
@@ -112,7 +124,7 @@ impl Clients {
         let Some(client) = self.attached.remove(&id) else { return };
         delivery.detach(id, Departure::Broken, now);
         if !client.pulls {
-            info!(client = ?client.name, error = error.as_ref().map(ToString::to_string), "a stream broke");
+            info!(client = ?self.name(id), error = error.as_ref().map(ToString::to_string), "a stream broke");
             delivery.flush(None, now);
         }
         client.outbox.end(Err(error.unwrap_or(Error::ShuttingDown)));

@@ -19,6 +19,10 @@ use crate::{
     model::{Chunk, Code, Notice, PartitionId, Position, TopicPartition},
 };
 
+/// A decoded record takes about this many times its fetched size, since it keeps its original bytes. That much of the
+/// budget is set aside with each read, or fetched records could use up the room that they need to get any further.
+const GROWTH: usize = 3;
+
 type Outcome = (PartitionId, Result<Chunk, Outage>);
 
 /// One read of the fetcher.
@@ -28,6 +32,8 @@ struct Pending {
     chunks: VecDeque<Raw>,
     position: Position,
     at_end: bool,
+    /// What is left of the room that was set aside.
+    reserved: usize,
     step: Option<AbortOnDropHandle<()>>,
     in_outage: bool,
 }
@@ -56,12 +62,28 @@ impl Decoding {
         if self.formats.are_bytes() || chunks.is_empty() {
             return pass_on(id, chunks, position, at_end, delivery);
         }
+        let reserved = chunks.iter().map(Chunk::footprint).sum::<usize>() * GROWTH;
         let chunks = chunks.into_iter().map(|chunk| Raw::new(chunk, now)).collect();
-        self.pending.insert(id, Pending { name: name.clone(), chunks, position, at_end, step: None, in_outage: false });
+        self.pending.insert(
+            id,
+            Pending { name: name.clone(), chunks, position, at_end, reserved, step: None, in_outage: false },
+        );
     }
 
     pub fn bytes(&self, id: PartitionId) -> usize {
-        self.pending.get(&id).map_or(0, |pending| pending.chunks.iter().map(Raw::footprint).sum())
+        self.pending
+            .get(&id)
+            .map_or(0, |pending| pending.reserved + pending.chunks.iter().map(Raw::footprint).sum::<usize>())
+    }
+
+    /// The part of `bytes` that the next steps may fill.
+    pub fn reserved(&self, id: PartitionId) -> usize {
+        self.pending.get(&id).map_or(0, |pending| pending.reserved)
+    }
+
+    /// How much may be fetched into this much room.
+    pub fn fetchable(&self, room: usize) -> usize {
+        if self.formats.are_bytes() { room } else { room / (1 + GROWTH) }
     }
 
     /// Decodes about `max_bytes` more. Returns false if the partition has nothing here, and may be read again.
@@ -100,6 +122,7 @@ impl Decoding {
                 notices.end(&Notice::new(Code::RegistryUnavailable, "").partition(&pending.name));
             }
             raw.pass(&chunk);
+            pending.reserved = pending.reserved.saturating_sub(chunk.footprint());
             if raw.next_offset().is_none() {
                 pending.chunks.pop_front();
             }

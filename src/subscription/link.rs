@@ -333,6 +333,10 @@ impl Link {
         }
     }
 
+    pub fn keeps_checkpoints(&self) -> bool {
+        self.member.offset_store().keeps_checkpoints()
+    }
+
     /// Drains every partition, and takes no more.
     pub fn wind_down(&mut self, until: Instant, parts: &mut Parts<'_>) {
         self.member.wind_down();

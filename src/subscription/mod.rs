@@ -11,6 +11,7 @@ mod notices;
 mod outbox;
 mod pump;
 mod spec;
+mod status;
 mod survey;
 pub mod tail;
 mod task;
@@ -24,10 +25,15 @@ use std::{
 
 pub use outbox::{Event, Inbox, Item};
 pub use spec::{Spec, StartAt};
+pub use status::{PartitionSnapshot, PartitionState, Snapshot, age};
+pub use task::operate::{Confirmation, Move};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{budget::Budget, task::Command};
+use self::{
+    budget::Budget,
+    task::{Command, Task},
+};
 use crate::{
     decode::{self, Decoder, Formats},
     delivery::{ClientId, History, Settlement, Terms, Window},
@@ -153,6 +159,19 @@ impl Address {
     }
 }
 
+/// An operator's way to one subscription.
+pub struct Running(Address);
+
+impl Running {
+    pub async fn with<T: Send + 'static>(
+        &self,
+        operation: impl FnOnce(&mut Task) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let answer = self.0.ask(|reply| Command::Operate(Box::new(|task| drop(reply.send(operation(task))))));
+        answer.await.ok_or_else(|| Error::NotFound("the subscription has just ended".into()))
+    }
+}
+
 /// It stays after its task has ended, to pass the attempt counts on to the next.
 struct Entry {
     address: Address,
@@ -243,7 +262,7 @@ impl Registry {
         let token = Token(fastrand::u64(..));
         let (commands, inbox) = mpsc::channel(task::COMMAND_QUEUE);
         let (bequeath, history) = oneshot::channel();
-        let task = task::Task::new(self.shared.clone(), token, spec.clone());
+        let task = Task::new(self.shared.clone(), token, spec.clone());
         self.tasks.spawn(task.run(inbox, predecessor, bequeath));
         let address = Address { token, commands };
         entries.insert(key, Entry { address: address.clone(), history });
@@ -281,14 +300,26 @@ impl Registry {
         Ok(stale.into_iter().flatten().collect())
     }
 
-    /// Brings the metrics up to date. Subscriptions keep their counts to themselves until they are asked.
-    pub async fn publish_metrics(&self) {
-        let addresses = self.addresses();
-        for address in &addresses {
-            address.ask(Command::Publish).await;
+    /// Each subscription, as it is now. This brings its counters up to date too.
+    pub async fn running(&self) -> Vec<(Running, Snapshot)> {
+        let mut all = Vec::new();
+        for running in self.addresses().into_iter().map(Running) {
+            all.extend(running.with(Task::snapshot).await.ok().map(|snapshot| (running, snapshot)));
         }
-        let clients = MAX_CLIENTS - self.clients.available_permits();
-        self.shared.metrics.set_totals(addresses.len(), clients, self.shared.budget.used());
+        all
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.shared.settings
+    }
+
+    /// Open streams and waiting Pulls.
+    pub fn streams(&self) -> usize {
+        MAX_CLIENTS - self.clients.available_permits()
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.shared.budget.used()
     }
 
     pub fn is_shutting_down(&self) -> bool {

@@ -1,25 +1,40 @@
 //! A subscription's notices. Each is logged and sent once; those that still hold are kept for clients that come later.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::SystemTime,
+};
 
 use tracing::{info, warn};
 
-use crate::model::{Code, Notice, NoticeIdentity, TopicPartition};
+use crate::model::{Code, Notice, NoticeIdentity, TopicPartition, printable};
+
+const MAX_RECENT: usize = 20;
 
 #[derive(Default)]
 pub struct Notices {
     standing: BTreeMap<NoticeIdentity, Notice>,
     unsent: Vec<Notice>,
+    recent: VecDeque<(SystemTime, Notice)>,
 }
 
 impl Notices {
     /// Something happened.
     pub fn announce(&mut self, notice: Notice) {
         match notice.code {
-            Code::Joining | Code::NoPartitions => info!(code = notice.code.as_str(), "{}", notice.message),
-            _ => warn!(code = notice.code.as_str(), "{}", notice.message),
+            Code::Joining | Code::NoPartitions => info!(code = notice.code.as_str(), "{}", printable(&notice.message)),
+            _ => warn!(code = notice.code.as_str(), "{}", printable(&notice.message)),
         }
+        if self.recent.len() == MAX_RECENT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back((SystemTime::now(), notice.clone()));
         self.unsent.push(notice);
+    }
+
+    /// Oldest first.
+    pub fn recent(&self) -> Vec<(SystemTime, Notice)> {
+        self.recent.iter().cloned().collect()
     }
 
     /// Something holds until it is cleared. It is announced once, though its wording may change.

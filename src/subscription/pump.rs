@@ -107,18 +107,19 @@ impl Pump {
             bytes = delivery.compact(id);
             room = self.account.charge(id, bytes + undecoded);
         }
-        let starved = wanted.is_some() && room < RESUME_BYTES && bytes > 0;
+        let reserved = self.decoding.reserved(id);
+        let starved = wanted.is_some() && room < RESUME_BYTES && reserved == 0 && bytes > 0;
         delivery.set_starved(id, starved, now);
         if wanted.is_none() || starved {
             self.fetcher.set_aside(id, now);
             return None;
         }
-        if self.decoding.go_on(id, room) {
+        if self.decoding.go_on(id, (room + reserved).max(RESUME_BYTES)) {
             // It may wait there for as long as the registry is down.
             self.fetcher.set_aside(id, now);
             return None;
         }
-        self.fetcher.read(id, room, now)
+        self.fetcher.read(id, self.decoding.fetchable(room), now)
     }
 }
 

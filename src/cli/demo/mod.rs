@@ -1,9 +1,13 @@
 //! `outrigger demo`: the sidecar on an embedded broker, with a steady trickle of made-up orders.
 
 mod registry;
+mod shipping;
 mod shop;
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use clap::ArgMatches;
 
@@ -15,29 +19,28 @@ use super::{
 use crate::{
     config::{Address, Config, DEFAULT_LISTEN},
     kafka::embedded::Embedded,
+    model::quoted,
 };
 
 const PARTITIONS: i32 = 3;
 
 pub async fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let broker = Embedded::start(&[ORDERS, PAYMENTS], PARTITIONS)?;
-    let config = Config::for_demo(flags, broker.cluster(), registry::start().await?).map_err(Failure::Settings)?;
+    let mut config = Config::for_demo(flags, broker.cluster(), registry::start().await?).map_err(Failure::Settings)?;
+    // A verdict within seconds, where a real sidecar takes its time.
+    (config.lag.offset_refresh, config.lag.min_distance) = (Duration::from_secs(1), Duration::from_millis(500));
+    let ready = |bound: &Bound| {
+        tokio::spawn(shipping::run(bound.grpc[0].to_string()));
+        welcome(bound);
+    };
     let result = tokio::select! {
         biased;
         Err(error) = take_orders(&broker) => Err(error.into()),
-        result = serve::run(config, welcome) => result,
+        result = serve::run(config, ready) => result,
     };
     // It would wait for its last orders to be confirmed.
     std::mem::forget(broker);
     result
-}
-
-fn quoted(word: &str) -> String {
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c)) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }
 
 fn welcome(bound: &Bound) {
@@ -49,7 +52,7 @@ fn welcome(bound: &Bound) {
         Address::Tcp(_) => address,
         Address::Unix(path) => quoted(&format!("unix://{}", std::path::absolute(path).unwrap_or_default().display())),
     };
-    let http = bound.http;
+    let (http, shipping) = (bound.http, shipping::GROUP);
     let _ = writeln!(
         io::stdout(),
         r#"
@@ -65,7 +68,9 @@ Try these in another terminal:
 
   grpcurl -plaintext -d '{{"topic": "{ORDERS}", "last": 1, "text": true}}' {target} outrigger.v1.ConsumerService/Tail
 
-  curl http://{http}/metrics
+  {program} status{flag}
+
+The group "{shipping}" cannot ship one order. See it at http://{http}/ and free it with the command shown there.
 
 Ctrl-C stops the demo.
 "#

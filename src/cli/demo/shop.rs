@@ -23,6 +23,10 @@ const BACKLOG: u64 = 30;
 /// Slow enough to read.
 const PACE: Duration = Duration::from_millis(500);
 
+/// Where one order is to go, of a customer who orders nothing else.
+pub const NOWHERE: &str = "Atlantis";
+const DOOMED: u64 = 7;
+
 const CITIES: &[&str] = &["Lisbon", "Osaka", "Nairobi", "Montréal", "Kraków", "Auckland", "São Paulo"];
 const GOODS: &[(&str, u32)] = &[
     ("paddle", 8900),
@@ -39,7 +43,7 @@ pub async fn take_orders(broker: &Embedded) -> Result<(), kafka::Error> {
         if number >= BACKLOG {
             tokio::time::sleep(PACE).await;
         }
-        let customer = rng.usize(1..=40);
+        let customer = if number == DOOMED { 99 } else { rng.usize(1..=40) };
         let goods = rng.usize(1..=3);
         let lines: Vec<_> =
             rng.choose_multiple(GOODS, goods).into_iter().map(|&(sku, cents)| (sku, rng.u32(1..=2), cents)).collect();
@@ -48,7 +52,7 @@ pub async fn take_orders(broker: &Embedded) -> Result<(), kafka::Error> {
         let order = json!({
             "id": 10_000 + number,
             "customer": key,
-            "city": CITIES[customer % CITIES.len()],
+            "city": if number == DOOMED { NOWHERE } else { CITIES[customer % CITIES.len()] },
             "items": lines.iter().map(|(sku, quantity, _)| json!({"sku": sku, "quantity": quantity})).collect::<Vec<_>>(),
             "total_cents": total_cents,
             "placed_at": humantime::format_rfc3339_millis(SystemTime::now()).to_string(),

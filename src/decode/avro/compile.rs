@@ -1,6 +1,10 @@
 //! From a schema's text to a plan. Registries hold schemas that a strict parser refuses, and their data must decode.
 
-use std::{collections::HashMap, f64::consts::LOG10_2, sync::Once};
+use std::{
+    collections::{HashMap, HashSet},
+    f64::consts::LOG10_2,
+    sync::Once,
+};
 
 use apache_avro::{
     AvroResult, Schema,
@@ -78,6 +82,31 @@ fn strip(schema: &mut Value) {
     }
 }
 
+/// Java finds a type that has no namespace from within any namespace. The parser wants a leading dot for that.
+fn qualify(schema: &mut Value, namespace: &str, defined: &mut HashSet<String>) {
+    match schema {
+        Value::String(name)
+            if defined.contains(&format!(".{name}")) && !defined.contains(&format!("{namespace}.{name}")) =>
+        {
+            name.insert(0, '.')
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| qualify(item, namespace, defined)),
+        Value::Object(object) => {
+            let text = |key| object.get(key).and_then(Value::as_str);
+            let mut namespace = namespace.to_owned();
+            if let (Some("record" | "enum" | "fixed"), Some(name)) = (text("type"), text("name")) {
+                let (own, name) = name.rsplit_once('.').unwrap_or((text("namespace").unwrap_or(&namespace), name));
+                defined.insert(format!("{own}.{name}"));
+                namespace = own.into();
+            }
+            let inner =
+                object.iter_mut().filter(|(key, _)| matches!(key.as_str(), "type" | "fields" | "items" | "values"));
+            inner.for_each(|(_, inner)| qualify(inner, &namespace, defined));
+        }
+        _ => {}
+    }
+}
+
 impl Plan {
     pub fn compile(source: &Source) -> Result<Self, String> {
         allow_any_name();
@@ -90,6 +119,7 @@ impl Plan {
         let fields = texts.enumerate().map(field).collect::<Result<Vec<_>, String>>()?;
         let mut all = json!({"type": "record", "name": "(all)", "fields": fields});
         strip(&mut all);
+        qualify(&mut all, "", &mut HashSet::new());
         let Schema::Record(all) = Schema::parse(all).map_err(|error| error.to_string())? else { unreachable!() };
 
         let mut compiler = Compiler::default();

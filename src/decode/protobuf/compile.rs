@@ -15,7 +15,7 @@ struct Names {
 
 impl Plan {
     pub fn compile(source: &Source) -> Result<Self, String> {
-        let (file, was_text) = files::load(source)?;
+        let (file, hidden) = files::load(source)?;
         let pool = file.parent_pool();
         let names = Names {
             messages: pool.all_messages().map(|message| message.full_name().into()).zip(0..).collect(),
@@ -25,9 +25,7 @@ impl Plan {
         let message = |message: MessageDescriptor| Message {
             fields: names.fields(&message),
             special: Form::of(message.full_name()),
-            // Java's serializer registers text, and counts what is declared there. The others register a descriptor,
-            // and count its hidden message for each map too.
-            nested: message.child_messages().filter(|child| !(was_text && child.is_map_entry())).map(id).collect(),
+            nested: message.child_messages().filter(|child| !hidden.contains(child.full_name())).map(id).collect(),
         };
         let values = |of: prost_reflect::EnumDescriptor| {
             let is_null = of.full_name() == "google.protobuf.NullValue";
@@ -66,7 +64,7 @@ impl Names {
                     oneof.filter(|_| !of.field_descriptor_proto().proto3_optional()).map(|i| i as usize),
                 ),
             };
-            field(of.number(), of.name().into(), self.kind(of.kind(), of.is_group()), shape, false)
+            field(of.number(), of.json_name().into(), self.kind(of.kind(), of.is_group()), shape, false)
         });
         let extensions = message.extensions().map(|of| {
             let shape = if of.is_list() { Shape::List } else { Shape::Optional(None) };

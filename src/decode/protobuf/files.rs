@@ -1,5 +1,7 @@
 //! Reads a schema and its imports, each given as `.proto` text or as a descriptor in Base64.
 
+use std::collections::BTreeSet;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use prost::Message;
 use prost_reflect::{DescriptorPool, FileDescriptor};
@@ -16,11 +18,26 @@ const MAX_NESTING: usize = 64;
 /// Registries do not list these as references. Each file's types begin after a line `// NAME`.
 const UNLISTED: &str = include_str!("unlisted.txt");
 
-/// Also returns whether the schema was text.
-pub fn load(source: &Source) -> Result<(FileDescriptor, bool), String> {
+/// Also returns the full names of the messages that the framing's indexes do not count.
+pub fn load(source: &Source) -> Result<(FileDescriptor, BTreeSet<String>), String> {
     let mut pool = DescriptorPool::new();
     add(&mut pool, source, MAIN, 0)?;
-    Ok((pool.get_file_by_name(MAIN).expect("it was just added"), STANDARD.decode(source.text.trim()).is_err()))
+    // Java's serializer counts the messages that the text declares. The others count those of a descriptor, which has
+    // one more for each `map<>`. So we count as the registry's form of the schema has it.
+    let mut hidden = BTreeSet::new();
+    if STANDARD.decode(source.text.trim()).is_err() {
+        let file = parse(MAIN, &source.text)?;
+        find_map_entries(file.package(), &file.message_type, &mut hidden);
+    }
+    Ok((pool.get_file_by_name(MAIN).expect("it was just added"), hidden))
+}
+
+fn find_map_entries(scope: &str, messages: &[DescriptorProto], found: &mut BTreeSet<String>) {
+    for message in messages {
+        let name = if scope.is_empty() { message.name().into() } else { format!("{scope}.{}", message.name()) };
+        find_map_entries(&name, &message.nested_type, found);
+        found.extend(message.options.as_ref().is_some_and(|options| options.map_entry()).then_some(name));
+    }
 }
 
 fn add(pool: &mut DescriptorPool, source: &Source, name: &str, depth: usize) -> Result<(), String> {
@@ -36,7 +53,8 @@ fn add(pool: &mut DescriptorPool, source: &Source, name: &str, depth: usize) -> 
         (None, Some(text)) => parse(name, &text)?,
         (None, None) => match GoogleFileResolver::new().open_file(name) {
             Ok(file) => file.file_descriptor_proto().clone(),
-            Err(_) => return Err(format!("it imports {name:?}, which is not among its references")),
+            // It may be there only for an option. If a field needs it, that is the error.
+            Err(_) => FileDescriptorProto::default(),
         },
     };
     (file.name, file.options, file.source_code_info) = (Some(name.into()), None, None);
@@ -67,15 +85,28 @@ fn parse(name: &str, text: &str) -> Result<FileDescriptorProto, String> {
     if depths.any(|depth| depth > MAX_NESTING) {
         return Err(format!("{name} is nested deeper than {MAX_NESTING}"));
     }
-    let file = File::from_source(name, text).map_err(|error| format!("{name}: {error}"))?;
+    let file =
+        File::from_source(name, text.trim_start_matches('\u{feff}')).map_err(|error| format!("{name}: {error}"))?;
     Ok(file.file_descriptor_proto().clone())
 }
 
 /// Options do not change what the bytes mean, and registries take some that no import defines.
 fn strip_message(message: &mut DescriptorProto) {
-    message.options.iter_mut().for_each(|options| options.uninterpreted_option.clear());
-    for field in message.field.iter_mut().chain(&mut message.extension) {
-        field.options = None;
+    if let Some(options) = &mut message.options {
+        // As a registry writes a map when it makes text of a descriptor.
+        let mut written = std::mem::take(&mut options.uninterpreted_option).into_iter();
+        if written.any(|option| {
+            option.name.iter().all(|name| name.name_part == "map_entry") && option.identifier_value() == "true"
+        }) {
+            options.map_entry = Some(true);
+        }
+    }
+    message.extension.iter_mut().for_each(|field| field.options = None);
+    for field in &mut message.field {
+        // The pool refuses two names that are the same in camel case, which we never print. So the declared name goes
+        // where it is taken as it is.
+        (field.options, field.json_name) =
+            (None, field.name.replace(format!("outrigger_field_{}", field.number.unwrap_or(0))));
     }
     message.oneof_decl.iter_mut().for_each(|oneof| oneof.options = None);
     message.extension_range.iter_mut().for_each(|range| range.options = None);

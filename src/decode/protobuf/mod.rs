@@ -5,7 +5,7 @@
 //! this module to `prost-reflect`'s own JSON.
 
 mod compile;
-pub mod files;
+mod files;
 mod special;
 mod wire;
 

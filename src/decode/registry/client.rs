@@ -39,7 +39,7 @@ pub enum Credentials {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Replicas of one registry, with no login in them. A failure moves on to the next.
+    /// Replicas of one registry, with no login in them. Each is asked until one has the answer.
     pub urls: Vec<Url>,
     pub credentials: Option<Credentials>,
     pub tls: TlsFiles,
@@ -53,6 +53,7 @@ pub enum Miss {
     Outage {
         cause: String,
         retry_after: Duration,
+        no_such_path: bool,
     },
 }
 
@@ -90,8 +91,18 @@ impl Client {
     }
 
     pub async fn fetch(&self, id: SchemaId) -> Result<Source, Miss> {
-        let kind = if let SchemaId::Guid(_) = id { "guids" } else { "ids" };
-        let found = self.get(&["schemas", kind, &id.to_string()], None, SCHEMA_NOT_FOUND).await?;
+        let by_number =
+            async |number: i32| self.get(&["schemas", "ids", &number.to_string()], None, SCHEMA_NOT_FOUND).await;
+        let found = match id {
+            SchemaId::Number(number) => by_number(number).await?,
+            SchemaId::Guid(guid) => {
+                match self.get(&["schemas", "guids", &guid.to_string()], None, SCHEMA_NOT_FOUND).await {
+                    // Any junk that starts with the byte 1 names a GUID, and a registry that has none knows no such path.
+                    Err(Miss::Outage { no_such_path: true, .. }) if by_number(i32::MAX).await.is_ok() => None,
+                    found => found?,
+                }
+            }
+        };
         let main = found.ok_or_else(|| Miss::Unknown("which the registry does not have".into()))?;
         let kind = main.kind.unwrap_or_else(|| "AVRO".into());
         // JSON is not checked against its schema, so it needs none of the references.
@@ -101,6 +112,7 @@ impl Client {
 
     /// Each after those that it refers to.
     async fn references(&self, mut wanted: Vec<Reference>) -> Result<Vec<(String, String)>, Miss> {
+        wanted.reverse();
         let (mut done, mut seen, mut bytes) = (Vec::new(), BTreeSet::new(), 0);
         // Those that wait for their own references, each with what was still wanted beside it.
         let mut open: Vec<(Reference, String, Vec<Reference>)> = Vec::new();
@@ -130,24 +142,46 @@ impl Client {
                     MAX_BYTES >> 20
                 )));
             }
-            let siblings = std::mem::replace(&mut wanted, answer.references.unwrap_or_default());
+            let siblings = std::mem::replace(&mut wanted, answer.references.into_iter().flatten().rev().collect());
             open.push((next, answer.schema, siblings));
         }
     }
 
-    /// None for a 404 with one of the codes in `not_found`. Any other 404 is that of a wrong URL.
+    /// None only if no replica has it.
     async fn get(&self, path: &[&str], query: Option<&str>, not_found: &[u32]) -> Result<Option<Answer>, Miss> {
         let _request = self.requests.acquire().await;
-        let turn = self.current.load(Relaxed);
-        let mut url = self.settings.urls[turn % self.settings.urls.len()].clone();
+        let (first, mut outages, replicas) = (self.current.load(Relaxed), Vec::new(), self.settings.urls.len());
+        for replica in (first..first + replicas).map(|replica| replica % replicas) {
+            match self.get_from(self.settings.urls[replica].clone(), path, query, not_found).await {
+                Ok(None) => {}
+                Ok(found) => {
+                    self.current.store(replica, Relaxed);
+                    return Ok(found);
+                }
+                Err(outage) => outages.push(outage),
+            }
+        }
+        // One that is down may be the only one that has it.
+        outages.into_iter().next().map_or(Ok(None), Err)
+    }
+
+    /// None for a 404 with one of the codes in `not_found`. Any other 404 is that of a wrong URL.
+    async fn get_from(
+        &self,
+        mut url: Url,
+        path: &[&str],
+        query: Option<&str>,
+        not_found: &[u32],
+    ) -> Result<Option<Answer>, Miss> {
         url.path_segments_mut().expect("it is an http URL").pop_if_empty().extend(path);
         url.set_query(query);
-        let outage = |cause: String, retry_after| {
-            self.current.store(turn + 1, Relaxed);
-            Miss::Outage { cause: format!("GET {url} {cause}"), retry_after }
+        let outage = |cause, retry_after, no_such_path| Miss::Outage {
+            cause: format!("GET {url} {cause}"),
+            retry_after,
+            no_such_path,
         };
-        let (status, retry_after, body) =
-            self.send(&url).await.map_err(|cause| outage(format!("failed: {cause}"), Duration::ZERO))?;
+        let failed = |cause| outage(format!("failed: {cause}"), Duration::ZERO, false);
+        let (status, retry_after, body) = self.send(&url).await.map_err(failed)?;
         let fix = match status {
             StatusCode::OK => match serde_json::from_slice(&body) {
                 Ok(answer) => return Ok(Some(answer)),
@@ -161,7 +195,7 @@ impl Client {
             StatusCode::FORBIDDEN => "; let this sidecar's principal read the subject",
             _ => "",
         };
-        Err(outage(format!("was answered {status}{fix}"), retry_after))
+        Err(outage(format!("was answered {status}{fix}"), retry_after, status == StatusCode::NOT_FOUND))
     }
 
     async fn send(&self, url: &Url) -> Result<(StatusCode, Duration, Vec<u8>), String> {
@@ -169,7 +203,7 @@ impl Client {
         let request = request.header(ACCEPT, "application/vnd.schemaregistry.v1+json, application/json;q=0.9");
         let request = match &self.settings.credentials {
             None => request,
-            Some(Credentials::Bearer(token)) => request.bearer_auth(token.read()?.trim()),
+            Some(Credentials::Bearer(token)) => request.bearer_auth(token.read()?.trim().trim_start_matches("Bearer ")),
             Some(Credentials::Basic(login)) => {
                 let login = login.read()?;
                 let (user, password) = login.split_once(':').ok_or("the login is not user:password")?;

@@ -15,7 +15,7 @@ use tracing::debug;
 
 use self::client::{Client, Miss};
 use super::{Outage, framing::SchemaId, schema::Schema};
-use crate::delivery::Backoff;
+use crate::{delivery::Backoff, model::printable};
 
 /// A replica may not yet have a schema that was just registered, so an unknown one is asked for again at these
 /// intervals.
@@ -122,10 +122,7 @@ impl Registry {
                     break match compiled {
                         Ok(schema) => Cached { verdict: Ok(Arc::new(schema)), missing_at: None },
                         Err(cause) => refuse(
-                            format!(
-                                "which cannot be used: {}",
-                                &cause[..cause.floor_char_boundary(500)].escape_debug()
-                            ),
+                            format!("which cannot be used: {}", printable(&cause[..cause.floor_char_boundary(500)])),
                             None,
                         ),
                     };
@@ -135,7 +132,7 @@ impl Registry {
                     Some(&pause) => sleep(pause).await,
                     None => break refuse(cause, Some(asked_at)),
                 },
-                Err(Miss::Outage { cause, retry_after }) => {
+                Err(Miss::Outage { cause, retry_after, .. }) => {
                     debug!(%id, cause, "the registry cannot tell");
                     progress.send_replace(Some(Err(Outage(cause))));
                     failures += 1;

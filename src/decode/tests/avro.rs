@@ -87,8 +87,10 @@ fn schemas_that_strict_parsers_refuse_still_decode() {
     let schema = json!({"type": "record", "name": "1st", "namespace": "my-team.x", "doc": 7, "logicalType": "date", "fields": [
         {"name": "a-b", "type": ["null", "int"], "default": "wrong", "aliases": 3},
         {"name": "e", "type": {"type": "enum", "name": "E", "symbols": ["N/A"], "default": "none"}},
+        {"name": "f", "type": {"type": "fixed", "name": "Bare", "namespace": "", "size": 0}},
+        {"name": "g", "type": "Bare"},
     ]});
-    assert_eq!(item(schema, &[2, 6, 0]).unwrap(), r#"{"a-b":3,"e":"N/A"}"#);
+    assert_eq!(item(schema, &[2, 6, 0]).unwrap(), r#"{"a-b":3,"e":"N/A","f":"","g":""}"#);
 }
 
 /// A random schema, a datum of it, and the JSON that the datum stands for.

@@ -3,7 +3,6 @@ use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, SerializeOptions};
 use serde_json::{Value, json};
 
 use super::{compile, damage, decode};
-use crate::decode::{protobuf::files, schema::Source};
 
 const EVERYTHING: &str = include_str!("everything.proto.txt");
 
@@ -64,8 +63,10 @@ fn sample(message: &MessageDescriptor, rng: &mut fastrand::Rng, depth: u32) -> V
 #[test]
 fn any_message_gives_the_json_of_prost_reflect_and_a_damaged_one_json_or_an_error() {
     let schema = compile("PROTOBUF", EVERYTHING);
-    let source = Source { kind: "PROTOBUF".into(), text: EVERYTHING.into(), references: Vec::new() };
-    let descriptor = files::load(&source).unwrap().0.messages().next().unwrap();
+    let mut pool = prost_reflect::DescriptorPool::global();
+    let file = protox::file::File::from_source("all.proto", EVERYTHING).unwrap();
+    pool.add_file_descriptor_proto(file.file_descriptor_proto().clone()).unwrap();
+    let descriptor = pool.get_message_by_name("t.All").unwrap();
     let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
     for seed in 0..600 {
         let rng = &mut fastrand::Rng::with_seed(seed);
@@ -116,6 +117,15 @@ fn proto2_has_groups_and_extensions_and_leaves_out_what_is_absent() {
             extensions 9; }
         extend A { optional bool more = 9; }"#;
     assert_eq!(first_message(text, &[19, 24, 1, 20, 72, 1]).unwrap(), r#"{"g":[{"g":1}],"[p.more]":true}"#);
+}
+
+#[test]
+fn schemas_that_protoc_takes_decode() {
+    let text = r#"syntax = "proto3"; import "unlisted/options.proto";
+        message A { int32 id = 1; int32 ID = 2; repeated MEntry m = 3;
+            message MEntry { option map_entry = true; string key = 1; int32 value = 2; } }"#;
+    let entry = delimited(3, &[delimited(1, b"k"), vec![16, 5]].concat());
+    assert_eq!(first_message(&format!("\u{feff}{text}"), &entry).unwrap(), r#"{"id":0,"ID":0,"m":{"k":5}}"#);
 }
 
 #[test]

@@ -127,7 +127,10 @@ fn a_partition_that_the_broker_refuses_does_not_hold_back_the_others() {
             rig.core.commit_finished(if refused { Err(CommitFailure::Refused) } else { Ok(()) }, rig.now);
         }
     }
-    assert_eq!(rig.core.report().map(|report| report.committed).collect::<Vec<_>>(), [Some(0), Some(1), Some(1)]);
+    assert_eq!(
+        rig.partitions.iter().map(|&id| rig.core.report(id, rig.now).committed).collect::<Vec<_>>(),
+        [Some(0), Some(1), Some(1)]
+    );
 }
 
 #[test]

@@ -9,4 +9,5 @@ mod ledger;
 mod rig;
 mod simulation;
 mod sizing;
+mod steering;
 mod suspects;

@@ -31,7 +31,12 @@ pub fn share(
         let counts = members.iter().map(|(&member, interest)| (member, interest.slots(topic)));
         counts.flat_map(|(member, count)| (0..count).map(move |n| (format!("{member}-{n}"), member))).collect()
     };
-    let topics = census.iter().map(|(topic, &partitions)| (topic, partitions, slots_of(topic)));
+    // Under range, a topic of others alone has no bearing on ours.
+    let matters = |topic: &str| strategy != Strategy::Range || members.get(own).is_some_and(|own| own.slots(topic) > 0);
+    let topics = census
+        .iter()
+        .filter(|(topic, _)| matters(topic))
+        .map(|(topic, &partitions)| (topic, partitions, slots_of(topic)));
     let topics: Vec<_> = topics.filter(|(.., slots)| !slots.is_empty()).collect();
     let all = match strategy {
         Strategy::Range => topics.iter().flat_map(|(topic, count, slots)| range(topic, *count, slots)).collect(),

@@ -3,13 +3,12 @@
 //! A claim is noted before its node is asked for, and forgotten only once the node is seen not to be ours. So no
 //! unanswered request can leak one.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use zookeeper_client::{CreateMode, Error};
 
 use super::{
-    OLD_MEMBERS_PATIENCE,
     nodes::{self, Node, excerpt, is_refusal, refused, shown},
     session::{ClaimId, Report, Session, Share},
 };
@@ -17,6 +16,10 @@ use crate::{
     group::Event,
     model::{Code, Notice, TopicPartition},
 };
+
+/// A Scala member makes its last try at a claim 6 s into a rebalance, and then stays without partitions.
+const DRAIN_BESIDE_OLD_MEMBERS: Duration = Duration::from_secs(5);
+const RELEASE_BESIDE_OLD_MEMBERS: Duration = Duration::from_millis(5700);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -33,6 +36,8 @@ pub struct Claim {
     pub stage: Stage,
     /// That of its offset node when we last read or wrote it, if there was one.
     pub version: Option<i32>,
+    /// When it is taken from the subscription, committed or not, for the sake of an old member.
+    pub deadline: Option<Instant>,
 }
 
 impl Claim {
@@ -61,19 +66,29 @@ impl Session<'_> {
     }
 
     pub(super) async fn give_up_all_but(&mut self, share: &Share) -> Result<(), Error> {
-        let mut partitions = Vec::new();
+        let (mut partitions, mut overdue, now) = (Vec::new(), Vec::new(), Instant::now());
         for (name, claim) in &mut self.claims {
             match (claim.stage, share.partitions.contains_key(name)) {
                 (Stage::Wanted, kept) if !kept || self.seat.winding_down => claim.stage = Stage::Released,
-                (Stage::Held, false) => {
+                (Stage::Revoking, _) if claim.deadline.is_some_and(|deadline| deadline <= now) => {
+                    claim.stage = Stage::Released;
+                    overdue.push(name.clone());
+                }
+                // An old member may also join during a drain.
+                (Stage::Revoking, _) if claim.deadline.is_some() || !share.beside_old_members => {}
+                (Stage::Held, false) | (Stage::Revoking, _) => {
                     claim.stage = Stage::Revoking;
+                    claim.deadline = share.beside_old_members.then_some(now + RELEASE_BESIDE_OLD_MEMBERS);
                     partitions.push(name.clone());
                 }
                 _ => {}
             }
         }
+        if !overdue.is_empty() {
+            self.seat.tell(Event::Lost(overdue));
+        }
         if !partitions.is_empty() {
-            let patience = if share.beside_old_members { OLD_MEMBERS_PATIENCE } else { Duration::MAX };
+            let patience = if share.beside_old_members { DRAIN_BESIDE_OLD_MEMBERS } else { Duration::MAX };
             self.seat.tell(Event::Revoked { partitions, patience });
         }
         self.check_claims().await?;
@@ -94,7 +109,8 @@ impl Session<'_> {
         // Giving up comes first, so that two members never wait for each other.
         if !self.seat.winding_down && self.at(Stage::Revoking).is_empty() {
             for name in share.partitions.keys() {
-                let claim = || Claim { id: self.seat.next_claim_id(), stage: Stage::Wanted, version: None };
+                let claim =
+                    || Claim { id: self.seat.next_claim_id(), stage: Stage::Wanted, version: None, deadline: None };
                 self.claims.entry(name.clone()).or_insert_with(claim);
             }
         }

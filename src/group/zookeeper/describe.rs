@@ -11,7 +11,7 @@ use super::{
     offsets,
     registration::{Dialect, Registration},
 };
-use crate::model::{Code, GroupMember, Notice, TopicPartition};
+use crate::model::{Code, GroupMember, Notice, TopicPartition, is_legal_name};
 
 #[derive(Clone, Copy, Debug)]
 pub struct StoredOffset {
@@ -82,6 +82,9 @@ impl Directory {
 
     /// Members of every dialect, which stands where a client id would.
     pub async fn members(&self, group: &str) -> Result<Vec<GroupMember>, Notice> {
+        if !is_legal_name(group) {
+            return Ok(Vec::new());
+        }
         let paths = Paths::new(group);
         let mut members = BTreeMap::new();
         for id in self.list(&paths.ids).await? {
@@ -108,6 +111,9 @@ impl Directory {
 
     /// The offsets, and what is wrong with the nodes that hold none.
     pub async fn offsets(&self, group: &str) -> Result<(BTreeMap<TopicPartition, StoredOffset>, Vec<Notice>), Notice> {
+        if !is_legal_name(group) {
+            return Ok(Default::default());
+        }
         let (mut offsets, mut problems) = (BTreeMap::new(), Vec::new());
         for Leaf { path, name, content } in self.leaves(&Paths::new(group).offsets).await? {
             let Some(name) = name else {

@@ -51,7 +51,8 @@ pub struct ZookeeperMember {
     subscription: Option<(Wish, Census)>,
     /// As far as the subscription has been told.
     claims: BTreeMap<TopicPartition, ClaimId>,
-    revoking: Vec<(TopicPartition, ClaimId)>,
+    revoking: BTreeMap<TopicPartition, ClaimId>,
+    session_timeout: Duration,
     commit: Option<Commit>,
 }
 
@@ -88,13 +89,14 @@ impl ZookeeperMember {
             committer,
             subscription: None,
             claims: BTreeMap::new(),
-            revoking: Vec::new(),
+            revoking: BTreeMap::new(),
+            session_timeout: settings.ensemble.session_timeout,
             commit: None,
         })
     }
 
     fn send(&self, command: Command) {
-        self.commands.send(command).ok().expect("the session's task runs until we leave");
+        assert!(self.commands.send(command).is_ok(), "the session's task runs until we leave");
     }
 
     fn begin(&mut self, step: Step, mut offsets: Vec<(TopicPartition, ClaimId, Committed)>) -> Option<Event> {
@@ -120,9 +122,10 @@ impl ZookeeperMember {
         match step {
             _ if result.is_err() => Some(Event::Committed(result)),
             // The process may have stood still since, and been replaced.
-            Step::Check { asked_at } if asked_at.elapsed() > self.settings.ensemble.session_timeout / 2 => Some(
-                Event::Committed(Err((CommitFailure::Transient, "ZooKeeper was slow to confirm our claims".into()))),
-            ),
+            Step::Check { asked_at } if asked_at.elapsed() > self.session_timeout / 2 => Some(Event::Committed(Err((
+                CommitFailure::Transient,
+                "ZooKeeper was slow to confirm our claims".into(),
+            )))),
             Step::Check { .. } => self.begin(Step::Kafka, offsets),
             Step::Kafka if self.settings.storage == OffsetStorage::Dual => self.begin(Step::Zookeeper, offsets),
             Step::Kafka | Step::Zookeeper => Some(Event::Committed(result)),
@@ -132,6 +135,10 @@ impl ZookeeperMember {
     fn take_report(&mut self, report: Report) -> Option<Event> {
         let event = match report {
             Report::Committed(result) => return self.step_ended(result),
+            Report::Opened(timeout) => {
+                self.session_timeout = timeout;
+                return None;
+            }
             Report::Claimed(claims) => {
                 self.claims.extend(claims.clone());
                 Event::Assigned(claims.into_iter().map(|(name, _)| name).collect())
@@ -140,7 +147,8 @@ impl ZookeeperMember {
         };
         match &event {
             Event::Revoked { partitions, .. } => {
-                self.revoking.extend(partitions.iter().map(|name| (name.clone(), self.claims[name])));
+                self.revoking
+                    .extend(partitions.iter().filter_map(|name| Some((name.clone(), *self.claims.get(name)?))));
             }
             Event::Lost(partitions) => {
                 for name in partitions {
@@ -206,7 +214,7 @@ impl Member for ZookeeperMember {
     }
 
     fn release(&mut self, draining: &BTreeSet<TopicPartition>) {
-        let released: Vec<_> = self.revoking.extract_if(.., |(name, _)| !draining.contains(name)).collect();
+        let released: Vec<_> = self.revoking.extract_if(.., |name, _| !draining.contains(name)).collect();
         if !released.is_empty() {
             for (name, id) in &released {
                 if self.claims.get(name) == Some(id) {

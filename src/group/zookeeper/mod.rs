@@ -15,7 +15,7 @@ mod roster;
 mod session;
 mod troubles;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 pub use assign::Strategy;
 pub use describe::{Directory, StoredOffset};
@@ -45,6 +45,3 @@ pub struct Settings {
     pub slots: Slots,
     pub storage: OffsetStorage,
 }
-
-/// A Scala member makes its last try at a claim 6 s into a rebalance, and then stays without partitions.
-const OLD_MEMBERS_PATIENCE: Duration = Duration::from_secs(5);

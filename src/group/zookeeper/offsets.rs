@@ -41,18 +41,18 @@ impl Session<'_> {
         let client = self.mirror.client.clone();
         let paths: Vec<_> = names.iter().map(|name| self.seat.paths.offset(name)).collect();
         let answers = join_all(paths.iter().map(|path| client.get_data(path))).await;
-        let read =
-            |((name, path), answer): ((&TopicPartition, &String), Result<(Vec<u8>, zookeeper_client::Stat), _>)| {
-                let (offset, version) = match answer {
-                    Ok((payload, stat)) => (parse(&client, path, &payload).map(Some), Some(stat.version)),
-                    Err(Error::NoNode) => (Ok(None), None),
-                    Err(error) if is_refusal(&error) => (Err(refused(&client, "read", path, &error)), None),
-                    Err(error) => (Err(self.seat.settings.ensemble.failure(&error)), None),
-                };
-                self.claims.entry(name.clone()).and_modify(|claim| claim.version = version);
-                offset.map_err(|notice| notice.partition(name))
+        let mut offsets = Vec::new();
+        for ((name, path), answer) in names.iter().zip(&paths).zip(answers) {
+            let (offset, version) = match answer {
+                Ok((payload, stat)) => (parse(&client, path, &payload).map(Some), Some(stat.version)),
+                Err(Error::NoNode) => (Ok(None), None),
+                Err(error) if is_refusal(&error) => (Err(refused(&client, "read", path, &error)), None),
+                Err(error) => (Err(self.seat.settings.ensemble.failure(&error)), None),
             };
-        names.iter().zip(&paths).zip(answers).map(read).collect()
+            self.claims.entry(name.clone()).and_modify(|claim| claim.version = version);
+            offsets.push(offset.map_err(|notice| notice.partition(name)));
+        }
+        offsets
     }
 
     /// Makes sure that the claims are still ours, and with `write` stores their offsets. Those that are not are

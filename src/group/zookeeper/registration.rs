@@ -13,7 +13,7 @@ use super::Slots;
 use crate::model::{Selection, is_internal, is_legal_name};
 
 /// Each slot is sorted at every rebalance. The old consumers ran a thread for each, so real counts are far lower.
-pub const MAX_SLOTS: u32 = 10_000;
+pub const MAX_SLOTS: u32 = 1000;
 /// Each is compiled. kafka-node writes one for each of its topics.
 const MAX_PATTERNS: usize = 1000;
 

@@ -1,8 +1,8 @@
 //! Our own registration, those of the other members, and the share that follows from them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use zookeeper_client::{CreateMode, Error};
+use zookeeper_client::{Client, CreateMode, Error};
 
 use super::{
     assign,
@@ -18,6 +18,8 @@ pub struct Roster {
     written: Option<Wish>,
     /// Each member's payload as it was read, by the transaction that wrote it.
     members: BTreeMap<String, (i64, Result<Option<Registration>, String>)>,
+    /// What the members made ours, with the census that it was worked out for, and the topics that are barred.
+    share: Option<(Census, Share, Vec<Notice>)>,
 }
 
 impl Session<'_> {
@@ -32,7 +34,11 @@ impl Session<'_> {
             }
             // The Scala consumer watches who is there, but not what they have written.
             client.delete(&path, None).await?;
-        } else if let Node::Present(..) = self.mirror.get(&path) {
+        } else if let Node::Present(_, stat) = self.mirror.get(&path) {
+            if stat.ephemeral_owner == 0 {
+                self.troubles.note(ownerless(&client, &path));
+                return Ok(false);
+            }
             let message = format!(
                 "another live session holds {}, so this member waits; give each sidecar and old consumer its own \
                  --instance-id or consumer.id",
@@ -46,10 +52,11 @@ impl Session<'_> {
         match nodes::create(&client, &path, wish.payload().as_bytes(), CreateMode::Ephemeral, ensemble.acls()).await {
             Ok(()) => return Ok(true),
             Err(Error::NoNode) => self.troubles.note(ensemble.no_chroot(&client)),
-            Err(Error::NodeExists) => match self.mirror.get(&path) {
-                Node::Refused(error) => self.troubles.note(refused(&client, "read", &path, error)),
-                _ => {}
-            },
+            Err(Error::NodeExists) => {
+                if let Node::Refused(error) = self.mirror.get(&path) {
+                    self.troubles.note(refused(&client, "read", &path, error));
+                }
+            }
             Err(error) if is_refusal(&error) => self.troubles.note(refused(&client, "create", &path, &error)),
             Err(error) => return Err(error),
         }
@@ -75,6 +82,7 @@ impl Session<'_> {
                 Node::Refused(error) => self.troubles.note(refused(&client, "read", &path, error)),
                 Node::Present(payload, stat) => {
                     let known = before.remove(&id).filter(|(zxid, _)| *zxid == stat.mzxid);
+                    self.roster.share.take_if(|_| known.is_none());
                     let read = known.unwrap_or_else(|| (stat.mzxid, Registration::parse(payload)));
                     let left_out = |cause: &str| {
                         let message = format!(
@@ -88,21 +96,27 @@ impl Session<'_> {
                     match &read.1 {
                         Err(cause) => self.troubles.note(left_out(cause)),
                         Ok(None) => self.troubles.note_if_lasting(left_out("its node is empty")),
-                        Ok(Some(Registration { dialect: Dialect::Pykafka, interest }))
+                        Ok(Some(Registration { dialect: Dialect::Pykafka | Dialect::Jafka, interest }))
                             if census.keys().all(|topic| interest.slots(topic) == 0) =>
                         {
-                            self.troubles.note(left_out("it holds a bare word, as pykafka writes for its topic"));
+                            self.troubles.note(left_out("it reads as a Jafka or pykafka member of other topics"));
                         }
+                        // It is counted all the same, since the old consumers count it.
+                        Ok(Some(_)) if stat.ephemeral_owner == 0 => self.troubles.note(ownerless(&client, &path)),
                         Ok(Some(_)) => {}
                     }
                     self.roster.members.insert(id, read);
                 }
             }
         }
-        Ok(Some(self.share_among_members(census)))
+        let known = self.roster.share.take().filter(|(then, ..)| before.is_empty() && then == census);
+        let known = known.unwrap_or_else(|| self.share_among_members(census));
+        let (_, share, notices) = self.roster.share.insert(known);
+        notices.iter().for_each(|notice| self.troubles.note(notice.clone()));
+        Ok(Some(share.clone()))
     }
 
-    fn share_among_members(&mut self, census: &Census) -> Share {
+    fn share_among_members(&self, census: &Census) -> (Census, Share, Vec<Notice>) {
         let readable =
             self.roster.members.iter().filter_map(|(id, (_, read))| Some((&**id, read.as_ref().ok()?.as_ref()?)));
         let (peers, strangers): (Vec<_>, Vec<_>) =
@@ -110,7 +124,7 @@ impl Session<'_> {
         let interests: BTreeMap<_, _> = peers.iter().map(|(id, member)| (*id, &member.interest)).collect();
         let mut partitions = assign::share(self.seat.settings.strategy, &interests, census, &self.seat.id);
 
-        let mut barred = BTreeSet::new();
+        let mut barred = BTreeMap::new();
         let own = interests.get(&*self.seat.id);
         for topic in census.keys().filter(|topic| own.is_some_and(|own| own.slots(topic) > 0)) {
             if let Some((id, member)) = strangers.iter().find(|(_, member)| member.interest.slots(topic) > 0) {
@@ -120,11 +134,19 @@ impl Session<'_> {
                     member.dialect,
                     shown(&self.mirror.client, &self.seat.paths.member(id))
                 );
-                self.troubles.note(Notice::new(Code::IncompatibleMember, message).topic(topic));
-                barred.insert(topic);
+                barred.insert(topic, Notice::new(Code::IncompatibleMember, message).topic(topic));
             }
         }
-        partitions.retain(|name, _| !barred.contains(&name.topic));
-        Share { partitions, beside_old_members: peers.iter().any(|(_, member)| member.dialect == Dialect::Kafka) }
+        partitions.retain(|name, _| !barred.contains_key(&name.topic));
+        let beside_old_members = peers.iter().any(|(_, member)| member.dialect == Dialect::Kafka);
+        (census.clone(), Share { partitions, beside_old_members }, barred.into_values().collect())
     }
+}
+
+fn ownerless(client: &Client, path: &str) -> Notice {
+    let message = format!(
+        "{} counts as a member, whose share nobody reads; no session owns that node, so delete it",
+        shown(client, path)
+    );
+    Notice::new(Code::RegistrationUnreadable, message).subject(path)
 }

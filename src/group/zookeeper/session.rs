@@ -54,6 +54,8 @@ pub enum Command {
 }
 
 pub enum Report {
+    /// With the timeout that the server granted.
+    Opened(Duration),
     Claimed(Vec<(TopicPartition, ClaimId)>),
     Committed(CommitResult),
     Event(Event),
@@ -128,6 +130,7 @@ impl Seat {
             };
             info!(member = self.id, session = %client.session_id(), "opened a ZooKeeper session");
             self.show_connection(None);
+            self.report(Report::Opened(client.session_timeout()));
             let mut states = client.state_watcher();
             let doubts = raise_doubts(client.state_watcher(), settings.clone(), self.outlet.clone());
             let mut session = Session::new(&mut self, client);
@@ -185,7 +188,7 @@ async fn raise_doubts(mut states: StateWatcher, settings: Arc<Settings>, outlet:
 }
 
 /// What the registrations make ours.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Share {
     /// With the thread id of each.
     pub partitions: BTreeMap<TopicPartition, String>,
@@ -229,7 +232,8 @@ impl<'a> Session<'a> {
                 let result = self.rebalance().await.inspect_err(|error| debug!(%error, "a rebalance was cut short"));
                 self.unsure = result.is_err();
                 self.troubles.publish(result.is_ok()).into_iter().for_each(|event| self.seat.tell(event));
-                due = Instant::now() + RETRY;
+                let revoking = self.claims.values().filter(|claim| claim.stage == Stage::Revoking && result.is_ok());
+                due = revoking.filter_map(|claim| claim.deadline).fold(Instant::now() + RETRY, Instant::min);
             }
             let changed = tokio::select! {
                 command = commands.recv() => match command {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use rdkafka::{
+    TopicPartitionList,
     bindings::{self as c, rd_kafka_admin_op_t as Op},
     consumer::Consumer as _,
 };
@@ -157,11 +158,13 @@ pub fn describe_groups(
 pub fn group_offsets(
     consumer: &Consumer,
     group: &CStr,
+    only: Option<&TopicPartitionList>,
     timeout: Duration,
 ) -> Result<BTreeMap<TopicPartition, Committed>, Error> {
     // SAFETY: librdkafka copies the request, in which null means all partitions. The results live as long as the event.
     unsafe {
-        let request = c::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), ptr::null());
+        let request =
+            c::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), only.map_or(ptr::null(), |list| list.ptr()));
         let request = Owned::new(request, c::rd_kafka_ListConsumerGroupOffsets_destroy).expect(ALLOCATED);
         let event =
             ask(consumer, Op::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, timeout, |client, options, queue| {

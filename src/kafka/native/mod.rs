@@ -60,9 +60,14 @@ unsafe fn lossy(text: *const c_char) -> String {
 }
 
 fn main_queue(consumer: &Consumer) -> Owned<c::rd_kafka_queue_t> {
+    let client = consumer.client().native_ptr();
     // SAFETY: the consumer is alive. Callers drop the queue before they return.
-    let queue = unsafe { c::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
-    Owned::new(queue, c::rd_kafka_queue_destroy).expect("every handle has a group.id")
+    let queues =
+        [c::rd_kafka_queue_get_consumer, c::rd_kafka_queue_get_main].into_iter().map(|get| unsafe { get(client) });
+    queues
+        .filter_map(|queue| Owned::new(queue, c::rd_kafka_queue_destroy))
+        .next()
+        .expect("one with no group has the second")
 }
 
 /// `poll` returns None for an event that it handled as well as for none.

@@ -318,7 +318,12 @@ impl World {
             |log: &Partition| log.committed.as_ref().is_some_and(|stored| stored.position.offset == log.end);
         let idle = |sidecar: &Sidecar| {
             sidecar.expelled.is_none()
-                && sidecar.core.report().all(|r| r.held + r.waiting + r.rejected == 0 && r.committed.is_some())
+                && sidecar
+                    .core
+                    .partitions
+                    .keys()
+                    .map(|&id| sidecar.core.report(id, self.now))
+                    .all(|r| r.held + r.waiting + r.rejected == 0 && r.committed.is_some())
         };
         self.partitions.iter().all(committed) && self.sidecars.iter().all(idle)
     }

@@ -7,6 +7,8 @@
 //!
 //! Within a lane, every held record is older than every waiting one.
 
+mod single;
+
 use std::{
     collections::{BTreeSet, VecDeque},
     hash::BuildHasher,
@@ -147,6 +149,8 @@ impl Lanes {
             if record.undecodable().is_some() {
                 ledger.pass_unseen();
                 self.turn_away(ONLY, slot, draft);
+                continue;
+            } else if !draft.undecodable.is_empty() {
                 break;
             }
             match draft.add(slot, record, ONLY, log) {

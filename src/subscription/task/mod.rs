@@ -62,7 +62,7 @@ pub enum Command {
         committed: Option<Reply<()>>,
         reply: Reply<BTreeMap<usize, Claim>>,
     },
-    Publish(oneshot::Sender<()>),
+    Operate(Box<dyn FnOnce(&mut Task) + Send>),
 }
 
 pub struct Task {
@@ -95,8 +95,11 @@ macro_rules! parts {
     };
 }
 
+// After the macro, which it uses.
+pub(super) mod operate;
+
 impl Task {
-    pub fn new(shared: Arc<Shared>, token: Token, spec: Spec) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, token: Token, spec: Spec) -> Self {
         let now = Instant::now();
         let settings = &shared.settings;
         let timing = CommitTiming { interval: settings.commit_interval, refresh: COMMIT_REFRESH };
@@ -185,6 +188,8 @@ impl Task {
 
     fn opened(&mut self, history: History, link: Result<Link, crate::kafka::Error>) {
         self.delivery.inherit(history);
+        self.show_pause();
+        self.shared.metrics.begin(&self.spec.group);
         match link {
             Ok(link) => self.link = Some(link),
             Err(error) => {
@@ -236,10 +241,7 @@ impl Task {
                 }
                 drop(reply.send(result));
             }
-            Command::Publish(reply) => {
-                self.publish();
-                let _ = reply.send(());
-            }
+            Command::Operate(operation) => operation(self),
         }
     }
 
@@ -354,9 +356,7 @@ impl Task {
             }
         }
         if let Some(link) = &mut self.link {
-            for name in link.assignment.announce_gone(&mut self.clients) {
-                self.shared.metrics.forget_partition(&self.spec.group, &name);
-            }
+            link.assignment.announce_gone(&mut self.clients);
         }
         for notice in self.notices.take_unsent() {
             self.shared.metrics.count_notice(&self.spec.group, notice.code);
@@ -373,7 +373,9 @@ impl Task {
         if let Some(link) = &mut self.link {
             link.sweep(&self.spec, parts!(self));
         }
-        self.idle_since = (!self.delivery.has_clients()).then(|| self.idle_since.unwrap_or(self.now));
+        self.clients.forget_names(&self.delivery);
+        let is_wanted = self.delivery.has_clients() || self.delivery.pauses().all();
+        self.idle_since = (!is_wanted).then(|| self.idle_since.unwrap_or(self.now));
         let linger = self.shared.settings.linger;
         let linger = if self.clients.pulled_last { linger.max(PULL_LINGER) } else { linger };
         // A task that took the place of a fenced one would fence the twin in turn.

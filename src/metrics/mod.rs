@@ -1,17 +1,16 @@
-//! The Prometheus metrics. `docs/configuration.md` lists them for users.
+//! The Prometheus metrics. `docs/operations.md` lists them for users.
+
+mod gauges;
 
 use std::sync::{Arc, Mutex};
 
 use prometheus_client::{
-    encoding::text::encode,
+    encoding::text::{encode, encode_registry},
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::{Metric, Registry},
 };
 
-use crate::{
-    delivery::Delivery,
-    model::{Code, TopicPartition},
-};
+use crate::{admin::Status, delivery::Delivery, lag::Observer, model::Code};
 
 type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
@@ -31,13 +30,8 @@ pub struct Metrics {
     rebalances: Counters,
     mismatches: Counters,
     notices: Counters,
-    committed: Gauges,
-    held: Gauges,
-    waiting: Gauges,
-    rejected: Gauges,
-    subscriptions: Gauge,
-    streams: Gauge,
-    buffered: Gauge,
+    skipped: Counters,
+    seeks: Counters,
 }
 
 fn register<M: Metric + Default + Clone>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -50,15 +44,10 @@ fn labels(group: &str, more: &[(&'static str, &str)]) -> Labels {
     [("group", group)].iter().chain(more).map(|&(name, value)| (name, value.into())).collect()
 }
 
-fn partition_labels(group: &str, name: &TopicPartition) -> Labels {
-    labels(group, &[("topic", &name.topic), ("partition", &name.partition.to_string())])
-}
-
 impl Metrics {
-    pub fn new(memory_budget: usize) -> Self {
+    pub fn new() -> Self {
         let mut registry = Registry::with_prefix("outrigger");
         let r = &mut registry;
-        register::<Gauge>(r, "memory_budget_bytes", "The value of --memory-budget").set(memory_budget as i64);
         Self {
             delivered: register(r, "records_delivered", "Records sent to clients, repeats included"),
             settled: register(r, "records_settled", "Records that clients settled, by outcome"),
@@ -73,21 +62,21 @@ impl Metrics {
                 "Assignments that did not match the subscription, by cause",
             ),
             notices: register(r, "notices", "Notices raised, by code"),
-            committed: register(r, "committed_offset", "The last confirmed commit"),
-            held: register(r, "held_records", "Records that clients hold"),
-            waiting: register(r, "waiting_records", "Records that are fetched and wait for a client or a retry"),
-            rejected: register(r, "rejected_records", "Records that are parked or wait for their dead letter"),
-            subscriptions: register(r, "subscriptions", "Running subscriptions"),
-            streams: register(r, "streams", "Open Consume streams and waiting Pulls"),
-            buffered: register(r, "buffered_bytes", "What fetched records take of the memory budget"),
+            skipped: register(r, "records_skipped", "Records that an operator skipped"),
+            seeks: register(r, "seeks", "Seeks by an operator"),
             registry: Arc::new(registry),
             series: Arc::default(),
         }
     }
 
-    pub fn encode(&self) -> String {
+    pub fn encode(&self, status: Option<&Status>, lag: Option<&Observer>) -> String {
+        let mut gauges = Registry::with_prefix("outrigger");
+        status.into_iter().for_each(|status| gauges::of_sidecar(&mut gauges, status));
+        lag.into_iter().for_each(|observer| gauges::of_lag(&mut gauges, &observer.store()));
         let mut text = String::new();
-        encode(&mut text, &self.registry).expect("writing to a string cannot fail");
+        encode_registry(&mut text, &self.registry)
+            .and_then(|()| encode(&mut text, &gauges))
+            .expect("writing to a string cannot fail");
         text
     }
 
@@ -111,6 +100,10 @@ impl Metrics {
         self.add(&self.commits, group, &[("outcome", if confirmed { "ok" } else { "failed" })], 1);
     }
 
+    pub fn count_seek(&self, group: &str) {
+        self.add(&self.seeks, group, &[], 1);
+    }
+
     pub fn count_rebalance(&self, group: &str) {
         self.add(&self.rebalances, group, &[], 1);
     }
@@ -123,6 +116,13 @@ impl Metrics {
         self.add(&self.notices, group, &[("code", code.as_str())], 1);
     }
 
+    /// A counter that first appears at 1 shows no increase, so alerts would miss its first event.
+    pub fn begin(&self, group: &str) {
+        self.add(&self.rebalances, group, &[], 0);
+        self.add(&self.seeks, group, &[], 0);
+        ["ok", "failed"].into_iter().for_each(|outcome| self.add(&self.commits, group, &[("outcome", outcome)], 0));
+    }
+
     pub fn publish(&self, group: &str, delivery: &mut Delivery) {
         for (topic, tally) in delivery.take_tallies() {
             let topic = ("topic", &*topic);
@@ -130,6 +130,7 @@ impl Metrics {
             self.add(&self.withdrawn, group, &[topic], tally.withdrawn);
             self.add(&self.dead_letters, group, &[topic], tally.dead_lettered);
             self.add(&self.undecodable, group, &[topic], tally.undecodable);
+            self.add(&self.skipped, group, &[topic], tally.skipped);
             let outcomes = [
                 ("ack", tally.acked),
                 ("retry", tally.retried),
@@ -140,28 +141,6 @@ impl Metrics {
                 self.add(&self.settled, group, &[topic, ("outcome", outcome)], records);
             }
         }
-        for report in delivery.report() {
-            let labels = partition_labels(group, report.name);
-            if let Some(offset) = report.committed {
-                self.committed.get_or_create(&labels).set(offset);
-            }
-            self.held.get_or_create(&labels).set(report.held as i64);
-            self.waiting.get_or_create(&labels).set(report.waiting as i64);
-            self.rejected.get_or_create(&labels).set(report.rejected as i64);
-        }
-    }
-
-    pub fn forget_partition(&self, group: &str, name: &TopicPartition) {
-        let labels = partition_labels(group, name);
-        for gauges in [&self.committed, &self.held, &self.waiting, &self.rejected] {
-            gauges.remove(&labels);
-        }
-    }
-
-    pub fn set_totals(&self, subscriptions: usize, streams: usize, buffered_bytes: usize) {
-        self.subscriptions.set(subscriptions as i64);
-        self.streams.set(streams as i64);
-        self.buffered.set(buffered_bytes as i64);
     }
 }
 
@@ -171,9 +150,9 @@ mod tests {
 
     #[test]
     fn the_counters_of_a_forgotten_group_go() {
-        let metrics = Metrics::new(1);
+        let metrics = Metrics::new();
         ["kept", "gone"].into_iter().for_each(|group| metrics.count_commit(group, true));
         metrics.retain_groups(|group| group == "kept");
-        assert!(metrics.encode().contains("kept") && !metrics.encode().contains("gone"));
+        assert!(metrics.encode(None, None).contains("kept") && !metrics.encode(None, None).contains("gone"));
     }
 }

@@ -1,0 +1,105 @@
+//! Moves running partitions to another offset.
+
+use std::collections::BTreeSet;
+
+use tokio::task::spawn_blocking;
+
+use super::{Admin, Selector, steer::confirm};
+use crate::{
+    delivery::{Done, Log, Origin, Start},
+    kafka::{self, Edge, Handle},
+    model::{GroupMember, Position, TopicPartition},
+    subscription::{Error, Move, PartitionState},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Edge(Edge),
+    Offset(i64),
+}
+
+pub struct Seek {
+    pub selector: Selector,
+    pub target: Target,
+    pub dry_run: bool,
+}
+
+#[derive(Default)]
+pub struct Sought {
+    pub moves: Vec<Move>,
+    /// The selected partitions that are not ours, with their owners.
+    pub elsewhere: Vec<(TopicPartition, Option<GroupMember>)>,
+}
+
+impl Admin {
+    pub async fn seek(&self, Seek { selector, target, dry_run }: Seek) -> Result<Sought, Error> {
+        let (scope, selected) = self.select(&selector).await?;
+        let members = if scope.partition.is_none() { self.members(&selector.group).await } else { None };
+        // All are looked up before any moves, so that a wrong offset changes nothing.
+        let (mut plans, mut selectable) = (Vec::new(), Vec::new());
+        for (running, snapshot) in selected {
+            // The subscription's own handle sees the log as it does, under read_committed or not.
+            let handle = running
+                .with(|task| task.handle_for_lookups())
+                .await?
+                .ok_or_else(|| Error::Unreachable("the subscription is starting; call again".into()))?;
+            let kept = snapshot.partitions.into_iter().filter(|partition| partition.state != PartitionState::Draining);
+            let (names, topics): (Vec<_>, _) = (kept.map(|partition| partition.name).collect(), snapshot.spec.topics);
+            let look_up =
+                move || Ok::<_, Error>((starts(&handle, names, target)?, handle.census().map_err(unanswered)?));
+            let (starts, census) = spawn_blocking(look_up).await.expect("a panic ends the process")?;
+            for (topic, count) in census.into_iter().filter(|(topic, _)| topics.includes(topic)) {
+                selectable.extend((0..count).map(|partition| TopicPartition::new(topic.clone(), partition)));
+            }
+            plans.push((running, starts));
+        }
+
+        let (mut sought, mut confirmations) = (Sought::default(), Vec::new());
+        for (running, starts) in plans {
+            let (moves, confirmation) = running.with(move |task| task.seek(starts, dry_run)).await??;
+            sought.moves.extend(moves);
+            confirmations.push(confirmation);
+        }
+        for confirmation in confirmations {
+            confirm(confirmation, "the partitions have moved").await?;
+        }
+        let moved: BTreeSet<_> = sought.moves.iter().map(|moved| &moved.name).collect();
+        for name in selectable.into_iter().filter(|name| scope.includes(name) && !moved.contains(name)) {
+            let owner = members.iter().flatten().find(|member| member.partitions.contains(&name));
+            sought.elsewhere.push((name, owner.map(|owner| GroupMember { partitions: Vec::new(), ..owner.clone() })));
+        }
+        Ok(sought)
+    }
+}
+
+fn unanswered(error: kafka::Error) -> Error {
+    Error::Unreachable(format!("the brokers did not tell the offsets, so nothing has moved: {error}"))
+}
+
+/// Blocks.
+fn starts(handle: &Handle, names: Vec<TopicPartition>, target: Target) -> Result<Vec<Start>, Error> {
+    let at = |edge| handle.offsets(&names, edge).into_iter().collect::<Result<Vec<_>, _>>().map_err(unanswered);
+    let offsets = match target {
+        Target::Edge(edge) => at(edge)?,
+        Target::Offset(offset) => {
+            for (name, (first, end)) in names.iter().zip(at(Edge::Earliest)?.into_iter().zip(at(Edge::Latest)?)) {
+                if !(first..=end).contains(&offset) {
+                    return Err(Error::Invalid(format!(
+                        "offset: {offset} is outside the log of {name}; give {first} to {end}"
+                    )));
+                }
+            }
+            vec![offset; names.len()]
+        }
+    };
+    let mut topics: Vec<_> = names.iter().map(|name| name.topic.clone()).collect();
+    topics.dedup();
+    let (topics, cluster_id) = (handle.describe(&topics).map_err(unanswered)?, handle.cluster_id());
+    let start = |(name, offset): (TopicPartition, i64)| {
+        let topic = topics.get(&name.topic).copied().unwrap_or(Err(kafka::ErrorCode::UnknownTopic));
+        let log =
+            Log { cluster_id: cluster_id.clone(), topic_id: topic.map_err(|code| unanswered(code.into()))?.id, name };
+        Ok(Start { log, position: Position::at(offset), done: Done::default(), origin: Origin::Unstored })
+    };
+    names.into_iter().zip(offsets).map(start).collect()
+}

@@ -1,0 +1,127 @@
+//! Status and lag, for people.
+
+use std::time::{Duration, SystemTime};
+
+use bytesize::ByteSize;
+
+use crate::{
+    cli::table::{or_dash, print_table, say},
+    proto::{self, RecordState, Verdict},
+};
+
+const SHOWN_NOTICES: usize = 5;
+
+fn rough(duration: prost_types::Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_secs(duration.seconds.max(0) as u64))
+}
+
+/// An enum value's name, without its prefix.
+fn word(name: &str) -> &str {
+    name.rsplit('_').next().unwrap_or(name)
+}
+
+pub fn record(record: &proto::RecordStatus) -> String {
+    let state = match record.state() {
+        RecordState::Waiting | RecordState::Unspecified => "waiting for a client".into(),
+        RecordState::Held => format!("held by {:?} for {}", record.holder, rough(record.held_for.unwrap_or_default())),
+        RecordState::Retrying => format!("to be tried again in {}", rough(record.retry_in.unwrap_or_default())),
+        RecordState::TooLarge => "too large for any client".into(),
+        RecordState::Parked => "parked".into(),
+        RecordState::DeadLettering => "waiting for its dead letter".into(),
+    };
+    let facts = [
+        Some(record.key.as_ref().map_or("null key".into(), |key| format!("key {key:?}"))),
+        record.age.map(|age| format!("age {}", rough(age))),
+        Some(format!("{} failed attempts", record.attempts)),
+        (!record.last_reason.is_empty()).then(|| format!("last reason {:?}", record.last_reason)),
+    ];
+    format!("offset {} ({state}): {}", record.offset(), facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+pub fn status(address: &str, status: &proto::StatusResponse) {
+    let reach =
+        status.brokers_reachable.map_or("not in use", |reachable| if reachable { "reachable" } else { "UNREACHABLE" });
+    let (buffered, budget) = (ByteSize(status.buffered_bytes), ByteSize(status.memory_budget_bytes));
+    say(format!(
+        "Sidecar {address}, version {}: brokers {} {reach}; {buffered} of {budget} buffered",
+        status.version, status.brokers
+    ));
+    if status.subscriptions.is_empty() {
+        say("No such subscription runs. One starts when a client attaches.");
+    }
+    status.subscriptions.iter().for_each(subscription);
+}
+
+fn subscription(status: &proto::SubscriptionStatus) {
+    let spec = status.subscription.clone().unwrap_or_default();
+    let topics = if spec.topics.is_empty() { format!("/{}/", spec.topic_pattern) } else { spec.topics.join(", ") };
+    let (ordering, paused) =
+        (word(spec.ordering().as_str_name()).to_lowercase(), if status.paused { "; PAUSED" } else { "" });
+    say("");
+    say(format!("Group {} reads {topics}; ordering: {ordering}{paused}", spec.group));
+    let client = |client: &proto::ClientStatus| {
+        format!("{} holds {}{}", client.name, client.held_records, if client.attached { "" } else { " (not attached)" })
+    };
+    let clients: Vec<_> = status.clients.iter().map(client).collect();
+    say(format!("Clients: {}", if clients.is_empty() { "none".into() } else { clients.join("; ") }));
+    say("");
+    let row = |p: &proto::PartitionStatus| {
+        let [held, waiting, parked] = [p.held, p.waiting, p.parked].map(|count| count.to_string());
+        let [committed, end] = [p.committed_offset, p.end_offset].map(or_dash);
+        let state = word(p.state().as_str_name()).to_lowercase();
+        [p.topic.clone(), p.partition().to_string(), state, committed, end, or_dash(p.backlog), held, waiting, parked]
+    };
+    print_table(
+        ["TOPIC", "PARTITION", "STATE", "COMMITTED", "END", "BACKLOG", "HELD", "WAITING", "PARKED"],
+        status.partitions.iter().map(row),
+    );
+
+    let blocking = status.partitions.iter().filter_map(|p| Some((p, p.blocking.as_ref()?)));
+    section("Blocking", blocking.map(|(p, found)| format!("{}[{}] {}", p.topic, p.partition(), record(found))));
+    let parked = status.partitions.iter().flat_map(|p| p.parked_records.iter().map(move |found| (p, found)));
+    let parked = parked.filter(|(p, found)| p.blocking.as_ref().is_none_or(|blocking| blocking.offset != found.offset));
+    section("Also rejected", parked.map(|(p, found)| format!("{}[{}] {}", p.topic, p.partition(), record(found))));
+    section("Conditions", status.conditions.iter().map(|notice| format!("{}: {}", notice.code, notice.message)));
+    let past = |past: &proto::PastNotice| {
+        let (time, notice) = (SystemTime::try_from(past.time?).ok()?, past.notice.as_ref()?);
+        Some(format!("{} {}: {}", humantime::format_rfc3339_seconds(time), notice.code, notice.message))
+    };
+    section("Recent notices", status.recent_notices.iter().rev().take(SHOWN_NOTICES).rev().filter_map(past));
+}
+
+fn section(title: &str, lines: impl Iterator<Item = String>) {
+    for (index, line) in lines.enumerate() {
+        if index == 0 {
+            say("");
+            say(format!("{title}:"));
+        }
+        say(format!("  {line}"));
+    }
+}
+
+pub fn lag(lag: &proto::LagResponse) {
+    let verdict = |verdict: Verdict| (verdict != Verdict::Unspecified).then(|| word(verdict.as_str_name()));
+    let overall = verdict(lag.verdict()).unwrap_or("no verdict yet, since there are too few samples");
+    say(format!("Group {}: {overall}; lag {}, of which {} not done", lag.group, lag.lag, lag.backlog));
+    say("");
+    let row = |p: &proto::PartitionLag| {
+        let owner = or_dash([&p.host, &p.member].into_iter().find(|name| !name.is_empty()));
+        let [committed, end] = [p.committed_offset, p.end_offset].map(or_dash);
+        let [lag, backlog] = [p.lag, p.backlog].map(|count| or_dash(p.committed_offset.and(Some(count))));
+        [
+            p.topic.clone(),
+            p.partition().to_string(),
+            or_dash(verdict(p.verdict())),
+            committed,
+            end,
+            lag,
+            backlog,
+            owner,
+            p.explanation.clone(),
+        ]
+    };
+    print_table(
+        ["TOPIC", "PARTITION", "VERDICT", "COMMITTED", "END", "LAG", "BACKLOG", "OWNER", "WHY"],
+        lag.partitions.iter().map(row),
+    );
+}

@@ -1,0 +1,136 @@
+//! What delivery shows an operator: each partition's counts, and the records that hold it back.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{ClientId, Delivery, client::Presence, ledger::Slot, partition::Partition};
+use crate::model::PartitionId;
+
+const SHOWN_KEY_BYTES: usize = 256;
+const SHOWN_PARKED: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordState {
+    /// For a client with room, or behind another record of its lane.
+    Waiting,
+    Held {
+        by: ClientId,
+        since: Duration,
+    },
+    Retrying {
+        due_in: Duration,
+    },
+    TooLarge,
+    Parked,
+    DeadLettering,
+}
+
+#[derive(Clone, Debug)]
+pub struct RecordReport {
+    pub offset: i64,
+    pub key: Option<String>,
+    /// -1 if it has none.
+    pub timestamp_ms: i64,
+    pub state: RecordState,
+    pub attempts: u32,
+    pub reason: Option<Arc<str>>,
+    pub is_undecodable: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PartitionReport {
+    pub committed: Option<i64>,
+    /// Every record below this has been fetched.
+    pub fetched_to: i64,
+    /// How many offsets beyond that the previous owner had done.
+    pub done_ahead: i64,
+
+    pub held: usize,
+    /// Fetched, and neither held nor rejected.
+    pub waiting: usize,
+    pub rejected: usize,
+    /// Those of them that have no dead-letter topic.
+    pub parked: usize,
+    /// The oldest record that is not done.
+    pub blocking: Option<RecordReport>,
+    pub oldest_rejected: Vec<RecordReport>,
+}
+
+pub struct ClientReport {
+    pub id: ClientId,
+    pub attached: bool,
+    pub held: usize,
+}
+
+/// What a partition waits for a commit to confirm.
+pub enum Unconfirmed {
+    Start,
+    Ownership,
+}
+
+impl Delivery {
+    pub fn may_send(&self, id: PartitionId) -> Result<(), Unconfirmed> {
+        match &self.partitions[&id].progress {
+            progress if progress.owned => Ok(()),
+            progress if progress.is_suspended() => Err(Unconfirmed::Ownership),
+            _ => Err(Unconfirmed::Start),
+        }
+    }
+
+    pub fn report(&self, id: PartitionId, now: Instant) -> PartitionReport {
+        let partition = &self.partitions[&id];
+        let (ledger, rejected) = (&partition.ledger, partition.rejected.len());
+        let record = |offset| Some(self.inspect(partition, ledger.find(offset)?, now));
+        PartitionReport {
+            committed: partition.progress.stored,
+            fetched_to: ledger.position().offset,
+            done_ahead: ledger.carried_offsets(),
+
+            held: partition.held,
+            waiting: ledger.records() - partition.held - rejected,
+            rejected,
+            parked: if self.policy.retry.dead_letter_topic.is_none() { rejected } else { 0 },
+            blocking: record(ledger.commit_point().offset),
+            oldest_rejected: partition
+                .rejected
+                .keys()
+                .take(SHOWN_PARKED)
+                .filter_map(|&offset| record(offset))
+                .collect(),
+        }
+    }
+
+    pub fn clients(&self) -> impl Iterator<Item = ClientReport> {
+        self.clients.iter().map(|(&id, client)| ClientReport {
+            id,
+            attached: client.presence == Presence::Attached,
+            held: client.held_records,
+        })
+    }
+
+    pub(super) fn inspect(&self, partition: &Partition, slot: Slot, now: Instant) -> RecordReport {
+        let (record, rejected) = (partition.ledger.record(slot), partition.rejected.get(&slot.offset));
+        let mut leases = partition.leases.iter().map(|id| &self.leases[id]);
+        let state = if let Some(lease) =
+            leases.find(|lease| lease.find(&[slot.offset]).flatten().any(|i| lease.records[i].out))
+        {
+            RecordState::Held { by: lease.client, since: now - lease.sent_at }
+        } else if rejected.is_some() {
+            if self.policy.retry.dead_letter_topic.is_some() { RecordState::DeadLettering } else { RecordState::Parked }
+        } else {
+            partition.lanes.obstacle(slot, record.key, now)
+        };
+        let shown = |key: &[u8]| String::from_utf8_lossy(&key[..key.len().min(SHOWN_KEY_BYTES)]).into();
+        RecordReport {
+            offset: slot.offset,
+            key: record.shown().key.map(shown),
+            timestamp_ms: record.timestamp_ms,
+            state,
+            attempts: partition.attempts.get(&slot.offset).map_or(0, |attempts| attempts.tries.failed),
+            reason: rejected.map(|rejected| &rejected.reason).or(partition.reasons.get(&slot.offset)).cloned(),
+            is_undecodable: record.undecodable().is_some(),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Turns status and lag into the messages of `admin.proto`.
+
+use super::events::{duration, subscription};
+use crate::{
+    admin::{self, Sought},
+    delivery::{RecordReport, RecordState},
+    lag::{GroupReport, PartitionReport, Status},
+    proto,
+    subscription::{PartitionSnapshot, PartitionState, Snapshot, age},
+};
+
+pub fn sidecar(status: admin::Status) -> proto::StatusResponse {
+    proto::StatusResponse {
+        version: env!("CARGO_PKG_VERSION").into(),
+        brokers: status.brokers,
+        brokers_reachable: status.brokers_reachable,
+        buffered_bytes: status.buffered_bytes as u64,
+        memory_budget_bytes: status.memory_budget as u64,
+        subscriptions: status.subscriptions.into_iter().map(snapshot).collect(),
+    }
+}
+
+fn snapshot(Snapshot { spec, paused, clients, partitions, conditions, recent }: Snapshot) -> proto::SubscriptionStatus {
+    let clients = clients.into_iter().map(|c| proto::ClientStatus {
+        name: c.name,
+        attached: c.attached,
+        held_records: c.held as u64,
+    });
+    let recent = recent
+        .into_iter()
+        .map(|(time, notice)| proto::PastNotice { time: Some(time.into()), notice: Some(notice.into()) });
+    proto::SubscriptionStatus {
+        subscription: Some(subscription(&spec)),
+        paused,
+        clients: clients.collect(),
+        partitions: partitions.into_iter().map(partition).collect(),
+        conditions: conditions.into_iter().map(Into::into).collect(),
+        recent_notices: recent.collect(),
+    }
+}
+
+fn partition(partition: PartitionSnapshot) -> proto::PartitionStatus {
+    let state = match partition.state {
+        PartitionState::Starting => proto::PartitionState::Starting,
+        PartitionState::Flowing => proto::PartitionState::Flowing,
+        PartitionState::Paused => proto::PartitionState::Paused,
+        PartitionState::Suspended => proto::PartitionState::Suspended,
+        PartitionState::Draining => proto::PartitionState::Draining,
+        PartitionState::Stopped => proto::PartitionState::Stopped,
+    };
+    let backlog = partition.backlog();
+    let report = partition.report.unwrap_or_default();
+    proto::PartitionStatus {
+        topic: partition.name.topic.to_string(),
+        partition: Some(partition.name.partition),
+        state: state.into(),
+        committed_offset: report.committed,
+        end_offset: partition.end,
+        backlog,
+        held: report.held as u64,
+        waiting: report.waiting as u64,
+        parked: report.rejected as u64,
+        blocking: report.blocking.map(|blocking| record(blocking, partition.holder)),
+        parked_records: report.oldest_rejected.into_iter().map(|parked| record(parked, None)).collect(),
+    }
+}
+
+pub fn record(record: RecordReport, holder: Option<String>) -> proto::RecordStatus {
+    let (state, held_for, retry_in) = match record.state {
+        RecordState::Waiting => (proto::RecordState::Waiting, None, None),
+        RecordState::Held { since, .. } => (proto::RecordState::Held, duration(since), None),
+        RecordState::Retrying { due_in } => (proto::RecordState::Retrying, None, duration(due_in)),
+        RecordState::TooLarge => (proto::RecordState::TooLarge, None, None),
+        RecordState::Parked => (proto::RecordState::Parked, None, None),
+        RecordState::DeadLettering => (proto::RecordState::DeadLettering, None, None),
+    };
+    proto::RecordStatus {
+        offset: Some(record.offset),
+        age: age(&record).and_then(duration),
+        key: record.key,
+        state: state.into(),
+        attempts: record.attempts,
+        last_reason: record.reason.as_deref().unwrap_or_default().into(),
+        holder: holder.unwrap_or_default(),
+        held_for,
+        retry_in,
+    }
+}
+
+/// The contract numbers its verdicts as Burrow does.
+fn verdict(status: Status, undecided: bool) -> i32 {
+    if undecided { proto::Verdict::Unspecified.into() } else { status as i32 }
+}
+
+pub fn lag(report: &GroupReport<'_>) -> proto::LagResponse {
+    let partition = |partition: &PartitionReport<'_>| proto::PartitionLag {
+        topic: partition.topic.to_string(),
+        partition: Some(partition.partition),
+        verdict: verdict(partition.status, partition.undecided),
+        explanation: partition.explanation(),
+        committed_offset: partition.committed(),
+        end_offset: partition.end(),
+        lag: partition.lag as u64,
+        backlog: partition.backlog as u64,
+        held_back_by: partition.held_back_by,
+        member: partition.owner.map(|owner| owner.id.clone()).unwrap_or_default(),
+        host: partition.owner.map(|owner| owner.host.clone()).unwrap_or_default(),
+        samples: partition.entries.len() as u32,
+    };
+    proto::LagResponse {
+        group: report.group.to_string(),
+        verdict: verdict(report.summary.status, report.summary.undecided),
+        lag: report.summary.lag as u64,
+        backlog: report.summary.backlog as u64,
+        partitions: report.partitions.iter().map(partition).collect(),
+    }
+}
+
+pub fn sought(Sought { moves, elsewhere }: Sought) -> proto::SeekResponse {
+    let moves = moves.into_iter().map(|moved| proto::Move {
+        topic: moved.name.topic.to_string(),
+        partition: Some(moved.name.partition),
+        from: moved.from,
+        to: Some(moved.to),
+    });
+    let elsewhere = elsewhere.into_iter().map(|(name, owner)| {
+        let owner = owner.unwrap_or_default();
+        proto::Owner {
+            topic: name.topic.to_string(),
+            partition: Some(name.partition),
+            member: owner.id,
+            host: owner.host,
+        }
+    });
+    proto::SeekResponse { moves: moves.collect(), elsewhere: elsewhere.collect() }
+}

@@ -1,0 +1,247 @@
+//! Asks Kafka and ZooKeeper about groups and topics, and keeps the answers in a store.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use tokio::task::spawn_blocking;
+
+use super::{Rules, Store, now_ms, store::Commit, window::Order};
+use crate::{
+    delivery::{Log, Reading},
+    group::zookeeper::{Directory, Ensemble, StoredOffset},
+    kafka::{self, Cluster, Edge, ErrorCode, Handle, Layout},
+    model::{Committed, GroupMember, Notice, TopicId, TopicPartition},
+};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error("{0}")]
+    Forbidden(String),
+    /// The embedded broker describes no groups.
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl From<Notice> for Trouble {
+    fn from(notice: Notice) -> Self {
+        Self::Unreachable(notice.message)
+    }
+}
+
+pub struct Observer {
+    pub cluster: Cluster,
+    pub ensemble: Option<Ensemble>,
+    store: Mutex<Store>,
+    /// These two connect when they are first needed.
+    handle: tokio::sync::Mutex<Option<Handle>>,
+    directory: tokio::sync::Mutex<Option<Arc<Directory>>>,
+}
+
+/// What a group has stored.
+#[derive(Default)]
+pub struct Offsets {
+    pub kafka: BTreeMap<TopicPartition, Committed>,
+    pub zookeeper: BTreeMap<TopicPartition, StoredOffset>,
+    pub cluster_id: String,
+}
+
+/// How many offsets a commit's checkpoint lists as done.
+pub fn done_above(cluster_id: &str, name: &TopicPartition, offset: i64, metadata: &[u8]) -> i64 {
+    if metadata.is_empty() {
+        return 0;
+    }
+    match (Log { cluster_id: cluster_id.into(), name: name.clone(), topic_id: TopicId(0) }).read(offset, metadata) {
+        Reading::Done(done) => {
+            done.ranges.iter().fold(0, |sum, range| sum.saturating_add(range.end.saturating_sub(range.start)))
+        }
+        Reading::EarlierTopic | Reading::Foreign => 0,
+    }
+}
+
+impl Observer {
+    pub fn new(cluster: Cluster, ensemble: Option<Ensemble>, rules: Rules) -> Self {
+        Self { cluster, ensemble, store: Mutex::new(Store::new(rules)), handle: None.into(), directory: None.into() }
+    }
+
+    pub fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock().expect("a panic ends the process")
+    }
+
+    /// Closes the connections, until they are needed again.
+    pub async fn rest(&self) {
+        *self.handle.lock().await = None;
+        *self.directory.lock().await = None;
+    }
+
+    pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Handle) -> Result<T, kafka::Error> + Send + 'static,
+    ) -> Result<T, Trouble> {
+        let explain = |error: kafka::Error| match error.code {
+            ErrorCode::GroupAuthorizationFailed | ErrorCode::TopicAuthorizationFailed => {
+                Trouble::Forbidden(format!("{error}; grant Describe on the group and its topics"))
+            }
+            ErrorCode::UnsupportedFeature => Trouble::Unsupported(error.text),
+            _ => Trouble::Unreachable(format!("asking {} failed: {error}", self.cluster.brokers)),
+        };
+        let handle = match &mut *self.handle.lock().await {
+            Some(handle) => handle.clone(),
+            none => {
+                let config = self.cluster.observer();
+                let opened = spawn_blocking(move || Handle::open(&config, Arc::default())).await;
+                none.insert(opened.expect("a panic ends the process").map_err(explain)?).clone()
+            }
+        };
+        let answer = spawn_blocking(move || {
+            let answer = question(&handle).map_err(|error| handle.cause_of(error));
+            while handle.poll().is_some() {}
+            answer
+        });
+        answer.await.expect("a panic ends the process").map_err(explain)
+    }
+
+    /// None without a ZooKeeper.
+    pub(super) async fn directory(&self) -> Result<Option<Arc<Directory>>, Trouble> {
+        let Some(ensemble) = &self.ensemble else { return Ok(None) };
+        let mut directory = self.directory.lock().await;
+        if directory.as_ref().is_none_or(|directory| directory.has_ended()) {
+            *directory = Some(Arc::new(Directory::open(ensemble).await?));
+        }
+        Ok(directory.clone())
+    }
+
+    /// Those in ZooKeeper, or else those that the brokers coordinate.
+    pub async fn members(&self, group: &Arc<str>) -> Result<Vec<GroupMember>, Trouble> {
+        if let Some(directory) = self.directory().await? {
+            let members = directory.members(group).await?;
+            if !members.is_empty() {
+                return Ok(members);
+            }
+        }
+        let group = group.clone();
+        self.ask(move |handle| handle.members_of(&group)).await
+    }
+
+    /// Looks up the partitions of these topics, or of all, and returns those that have a leader.
+    pub(super) async fn refresh_topics(
+        &self,
+        only: Option<BTreeSet<Arc<str>>>,
+    ) -> Result<Vec<TopicPartition>, Trouble> {
+        let asked = only.clone();
+        let layout: Layout = self.ask(move |handle| handle.layout(asked.as_ref())).await?;
+        let mut store = self.store();
+        store.retain_topics(|topic| {
+            layout.contains_key(topic) || only.as_ref().is_some_and(|only| !only.contains(topic))
+        });
+        let mut led = Vec::new();
+        for (topic, leaders) in layout.iter().filter(|(_, leaders)| !leaders.is_empty()) {
+            store.set_partitions(topic, leaders.len());
+            let partitions = (0..).zip(leaders).filter(|(_, has_leader)| **has_leader);
+            led.extend(partitions.map(|(partition, _)| TopicPartition::new(topic.clone(), partition)));
+        }
+        Ok(led)
+    }
+
+    /// Stores the ends that the brokers tell, and fails if any is not among them.
+    pub async fn refresh_ends(&self, names: Vec<TopicPartition>) -> Result<(), Trouble> {
+        let (ends, names) = self.ask(move |handle| Ok((handle.offsets(&names, Edge::Latest), names))).await?;
+        let (mut store, now) = (self.store(), now_ms());
+        let mut result = Ok(());
+        for (name, end) in names.iter().zip(ends) {
+            match end {
+                Ok(end) => store.add_end(name, end, now),
+                Err(error) => result = Err(Trouble::Unreachable(format!("the end of {name} is not known: {error}"))),
+            }
+        }
+        result
+    }
+
+    pub async fn ends_of(&self, names: Vec<TopicPartition>) -> Result<BTreeMap<TopicPartition, i64>, Trouble> {
+        self.ask(move |handle| {
+            let ends = handle.offsets(&names, Edge::Latest);
+            Ok(names.into_iter().zip(ends).filter_map(|(name, end)| Some((name, end.ok()?))).collect())
+        })
+        .await
+    }
+
+    pub(super) async fn offsets_in_kafka(
+        &self,
+        group: &Arc<str>,
+        only: Option<Vec<TopicPartition>>,
+    ) -> Result<Offsets, Trouble> {
+        let group = group.clone();
+        self.ask(move |handle| {
+            let kafka = handle.group_offsets(&group, only.as_deref())?;
+            Ok(Offsets { kafka, cluster_id: handle.cluster_id(), ..Offsets::default() })
+        })
+        .await
+    }
+
+    /// Takes one sample of a group, with its topics. `own` are its partitions that the caller has.
+    pub async fn sample(&self, group: &Arc<str>, own: Vec<TopicPartition>) -> Result<(), Trouble> {
+        let (members, only) = match self.members(group).await {
+            Err(Trouble::Unsupported(_)) => {
+                let this = GroupMember { id: "this sidecar".into(), partitions: own.clone(), ..GroupMember::default() };
+                (vec![this], Some(own))
+            }
+            members => (members?, None),
+        };
+        let mut offsets = self.offsets_in_kafka(group, only).await?;
+        if let Some(directory) = self.directory().await? {
+            offsets.zookeeper = directory.offsets(group).await?.0;
+        }
+        // After the offsets, so that none is beyond its end.
+        let topics = offsets.kafka.keys().chain(offsets.zookeeper.keys()).map(|name| name.topic.clone()).collect();
+        let led = self.refresh_topics(Some(topics)).await?;
+        // One partition that does not answer keeps its last end.
+        let _ = self.refresh_ends(led).await;
+        self.record(group, &offsets, &members);
+        self.store().forget(group, |topic, partition, _| !offsets.has(&TopicPartition::new(topic, partition)));
+        Ok(())
+    }
+
+    /// Stores polled offsets. Of a partition that has two, the further counts, as it does for a consumer.
+    pub(super) fn record(&self, group: &Arc<str>, offsets: &Offsets, members: &[GroupMember]) {
+        let (mut store, now) = (self.store(), now_ms());
+        let owned: BTreeSet<_> = members.iter().flat_map(|member| &member.partitions).collect();
+        let commit = |name: &TopicPartition, offset, time_ms, order| Commit {
+            group: group.clone(),
+            name: name.clone(),
+            offset,
+            time_ms,
+            order,
+            is_history: false,
+            done: 0,
+        };
+        for (name, committed) in &offsets.kafka {
+            let offset = committed.position.offset;
+            let newest = store.window(group, name).and_then(|window| window.entries.back());
+            // A poll does not tell when the commit was made. So an absent consumer falls silent, and a stuck one stalls.
+            let counts = owned.contains(name) || newest.is_none_or(|newest| newest.offset != offset);
+            if counts && offsets.zookeeper.get(name).is_none_or(|stored| stored.offset <= offset) {
+                let done = done_above(&offsets.cluster_id, name, offset, &committed.metadata);
+                store.add(&Commit { done, ..commit(name, offset, now, Order::Polled) }, now);
+            }
+        }
+        for (name, stored) in &offsets.zookeeper {
+            let window = store.window(group, name).filter(|window| !window.entries.is_empty());
+            let is_news = window.is_none_or(|window| window.would_take(Order::Zxid(stored.zxid), stored.time_ms));
+            if is_news && offsets.kafka.get(name).is_none_or(|kafka| kafka.position.offset < stored.offset) {
+                let commit = commit(name, stored.offset, stored.time_ms, Order::Zxid(stored.zxid));
+                let is_history = window.is_none();
+                store.add(&Commit { is_history, ..commit }, now);
+            }
+        }
+        store.set_members(group, members);
+    }
+}
+
+impl Offsets {
+    pub fn has(&self, name: &TopicPartition) -> bool {
+        self.kafka.contains_key(name) || self.zookeeper.contains_key(name)
+    }
+}

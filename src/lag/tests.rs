@@ -1,0 +1,160 @@
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    offsets_topic::{self, Value},
+    store::Commit,
+    window::Order,
+    *,
+};
+use crate::model::TopicPartition;
+
+const DAY_MS: i64 = 86_400_000;
+
+fn rules() -> Rules {
+    let seconds = Duration::from_secs;
+    Rules {
+        intervals: 4,
+        min_distance: seconds(6),
+        expire_group: seconds(7 * 86_400),
+        offset_refresh: seconds(1),
+        topic_refresh: seconds(60),
+        allowed_lag: 0,
+        minimum_complete: 1.0,
+        stop_floor: Duration::ZERO,
+        allow: None,
+        deny: None,
+    }
+}
+
+/// With entries 10 s apart, from time 0.
+fn verdict(rules: &Rules, offsets: &[i64], lags: &[Option<i64>], ends: &[i64], now: i64) -> Status {
+    let entry = |(index, (&offset, &lag))| Entry { offset, time_ms: index * 10_000, observed_ms: 0, lag };
+    let entries = (0i64..).zip(offsets.iter().zip(lags)).map(entry).collect();
+    let lag = (ends[ends.len() - 1] - offsets[offsets.len() - 1]).max(0);
+    verdict::judge(&entries, ends[0], lag, now * 1000, rules)
+}
+
+#[test]
+fn each_kind_of_window_gets_its_verdict() {
+    for (offsets, lags, ends, now, expected) in [
+        ([100, 150, 200, 250], [10, 20, 20, 45], &[295][..], 35, Status::Warn),
+        ([100, 150, 200, 250], [10, 30, 25, 45], &[295], 35, Status::Ok),
+        ([100, 150, 200, 250], [20, 20, 20, 20], &[270], 35, Status::Ok),
+        ([70, 70, 70, 70], [5, 5, 9, 9], &[79], 35, Status::Stall),
+        ([10, 20, 30, 40], [0, 0, 0, 0], &[41, 44], 61, Status::Stop),
+        ([10, 20, 30, 40], [0, 0, 0, 0], &[41, 44], 60, Status::Ok),
+        ([10, 20, 30, 40], [0, 0, 0, 0], &[40, 44], 61, Status::Ok),
+        ([500, 600, 580, 640], [9, 8, 40, 6], &[646], 35, Status::Ok),
+        ([500, 490, 520, 100], [9, 25, 5, 430], &[530], 35, Status::Rewind),
+    ] {
+        assert_eq!(verdict(&rules(), &offsets, &lags.map(Some), ends, now), expected, "{offsets:?} {lags:?} at {now}");
+    }
+}
+
+#[test]
+fn the_settings_hold_verdicts_back() {
+    let stuck = |rules, entries, now| verdict(&rules, &[70; 4][..entries], &[Some(1); 4], &[71], now);
+    assert_eq!(stuck(Rules { allowed_lag: 1, ..rules() }, 4, 35), Status::Ok);
+    assert_eq!(stuck(rules(), 3, 25), Status::Ok);
+    assert_eq!(stuck(Rules { minimum_complete: 0.75, ..rules() }, 3, 25), Status::Stall);
+    let floored = Rules { stop_floor: Duration::from_secs(60), ..rules() };
+    assert_eq!([60, 61].map(|now| stuck(floored.clone(), 1, now)), [Status::Ok, Status::Stop]);
+    assert_eq!(verdict(&rules(), &[1, 2, 3, 4], &[None; 4], &[9], 35), Status::Ok);
+}
+
+fn store(rules: Rules, ends: &[i64]) -> Store {
+    let mut store = Store::new(rules);
+    store.set_partitions(&"orders".into(), ends.len());
+    (0..).zip(ends).for_each(|(partition, &end)| store.add_end(&TopicPartition::new("orders", partition), end, 0));
+    store
+}
+
+fn commit(partition: i32, offset: i64, seconds: i64) -> Commit {
+    let name = TopicPartition::new("orders", partition);
+    Commit {
+        group: "g".into(),
+        name,
+        offset,
+        time_ms: seconds * 1000,
+        order: Order::Log(seconds),
+        is_history: false,
+        done: 0,
+    }
+}
+
+#[test]
+fn a_fast_committer_overwrites_its_newest_entry_and_still_fills_the_window() {
+    let mut store = store(rules(), &[100]);
+    (0..=25).for_each(|second| store.add(&commit(0, second, second), 0));
+    store.add(&commit(0, 3, 3), 0);
+
+    let report = store.report("g", 25_000).unwrap();
+    let entries: Vec<_> =
+        report.partitions[0].entries.iter().map(|entry| (entry.time_ms / 1000, entry.offset)).collect();
+    assert_eq!(entries, [(6, 11), (12, 17), (18, 23), (24, 25)]);
+    assert_eq!(store.dropped, [(Dropped::OutOfOrder, 1)].into());
+}
+
+#[test]
+fn commits_are_dropped_by_reason_and_groups_expire() {
+    let filters = Rules { allow: Regex::new("g").ok(), deny: Regex::new("^ignored").ok(), ..rules() };
+    let mut store = store(filters, &[100]);
+    for group in ["other", "ignored-g"] {
+        store.add(&Commit { group: group.into(), ..commit(0, 1, 0) }, 0);
+    }
+    store.add(&commit(0, 1, 0), 7 * DAY_MS + 1);
+    [commit(-1, 1, 0), commit(0, -1, 0), commit(1, 1, 0), commit(0, 1, 0)]
+        .iter()
+        .for_each(|commit| store.add(commit, 0));
+
+    let expected = [(Dropped::Filtered, 2), (Dropped::Expired, 1), (Dropped::Negative, 2), (Dropped::NoEndOffset, 1)];
+    assert_eq!(store.dropped, expected.into());
+    assert!(store.report("g", 7 * DAY_MS).is_some() && store.report("g", 7 * DAY_MS + 1).is_none());
+}
+
+#[test]
+fn a_report_covers_partitions_added_later_and_names_the_first_that_is_furthest_behind() {
+    let mut store = store(rules(), &[10, 50, 50]);
+    for second in [0, 10, 20, 30] {
+        store.add(&Commit { done: 39, ..commit(1, 10, second) }, 0);
+    }
+    store.add(&commit(2, 10, 30), 0);
+    store.set_partitions(&"orders".into(), 4);
+
+    let report = store.report("g", 30_000).unwrap();
+    let Summary { status, complete, partitions, troubled, lag, backlog, .. } = report.summary;
+    assert_eq!((status, complete, partitions, troubled, lag, backlog), (Status::Err, 0.25, 4, 1, 80, 41));
+    assert!(
+        report.furthest_behind().unwrap().explanation().starts_with("held back by one record, at offset 10; 1 of 40")
+    );
+    assert_eq!(report.partitions[2].explanation(), "no verdict yet");
+}
+
+#[test]
+fn a_group_goes_with_its_last_offset_or_topic() {
+    let mut store = store(rules(), &[10, 10]);
+    [0, 1].into_iter().for_each(|partition| store.add(&commit(partition, 1, 0), 0));
+    store.forget_partition("g", &TopicPartition::new("orders", 0));
+    assert_eq!(store.report("g", 0).unwrap().summary.lag, 9);
+    store.forget_partition("g", &TopicPartition::new("orders", 1));
+    assert!(store.report("g", 0).is_none());
+    store.add(&commit(0, 1, 0), 0);
+    store.retain_topics(|_| false);
+    assert!(store.report("g", 0).is_none());
+}
+
+#[test]
+fn every_version_of_an_offset_record_is_read() {
+    let metadata = [b'm'; 200];
+    for version in 0..=5i16 {
+        let epoch = if version >= 3 { &[0; 4][..] } else { &[] };
+        let len = if version >= 4 { [0xc9, 0x01] } else { 200i16.to_be_bytes() };
+        let bytes =
+            [&version.to_be_bytes()[..], &7i64.to_be_bytes(), epoch, &len, &metadata, &9i64.to_be_bytes()].concat();
+        assert_eq!(offsets_topic::value(&bytes), Ok(Value { offset: 7, metadata: &metadata, time_ms: 9 }));
+        assert!((0..bytes.len()).all(|len| offsets_topic::value(&bytes[..len]).is_err()));
+    }
+    let read = offsets_topic::key(b"\0\x01\0\x01g\0\x01t\0\0\0\x03");
+    assert_eq!(read, Ok(Some((Arc::from("g"), TopicPartition::new("t", 3)))));
+    assert_eq!([b"\0\x02\0\x01g", b"\0\x63..."].map(|key| offsets_topic::key(&key[..])), [Ok(None), Ok(None)]);
+}

@@ -1,0 +1,93 @@
+//! The gauges. They are made afresh for each scrape, so a series goes when its subject does.
+
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+
+use super::{Gauges, Labels, labels, register};
+use crate::{
+    admin::Status,
+    lag::{Store, now_ms},
+    subscription::{PartitionSnapshot, PartitionState, age},
+};
+
+type Reading = fn(&PartitionSnapshot) -> Option<i64>;
+
+const OF_PARTITIONS: &[(&str, &str, Reading)] = &[
+    ("committed_offset", "The last confirmed commit", |p| p.report.as_ref()?.committed),
+    ("end_offset", "The high watermark", |p| p.end),
+    ("backlog_records", "Offsets up to the end that are not done", |p| Some(p.backlog()? as i64)),
+    ("held_records", "Records that clients hold", |p| Some(p.report.as_ref()?.held as i64)),
+    ("waiting_records", "Records that are fetched and wait for a client or a retry", |p| {
+        Some(p.report.as_ref()?.waiting as i64)
+    }),
+    ("rejected_records", "Records that are parked or wait for their dead letter", |p| {
+        Some(p.report.as_ref()?.rejected as i64)
+    }),
+    ("parked_records", "Rejected records that have no dead-letter topic", |p| Some(p.report.as_ref()?.parked as i64)),
+    ("blocking_age_seconds", "The age of the oldest fetched record that is not done", |p| {
+        Some(p.report.as_ref()?.blocking.as_ref().and_then(age).unwrap_or_default().as_secs() as i64)
+    }),
+    ("paused", "1 while an operator has it paused", |p| Some((p.state == PartitionState::Paused).into())),
+];
+
+fn partition_labels(group: &str, topic: &str, partition: i32) -> Labels {
+    labels(group, &[("topic", topic), ("partition", &partition.to_string())])
+}
+
+pub fn of_sidecar(registry: &mut Registry, status: &Status) {
+    let mut single = |name, help, value: usize| register::<Gauge>(registry, name, help).set(value as i64);
+    single("memory_budget_bytes", "The value of --memory-budget", status.memory_budget);
+    single("buffered_bytes", "What fetched records take of the memory budget", status.buffered_bytes);
+    single("subscriptions", "Running subscriptions", status.subscriptions.len());
+    single("streams", "Open Consume streams and waiting Pulls", status.streams);
+    if let Some(reachable) = status.brokers_reachable {
+        single("brokers_reachable", "0 while a subscription finds no broker", reachable.into());
+    }
+    for (name, help, read) in OF_PARTITIONS {
+        let gauges: Gauges = register(registry, name, help);
+        for subscription in &status.subscriptions {
+            for (partition, value) in subscription.partitions.iter().filter_map(|p| Some((&p.name, read(p)?))) {
+                gauges
+                    .get_or_create(&partition_labels(&subscription.spec.group, &partition.topic, partition.partition))
+                    .set(value);
+            }
+        }
+    }
+    let clients: Gauges = register(registry, "clients", "Attached clients");
+    let conditions: Gauges = register(registry, "condition", "Notices that hold now, by code");
+    for subscription in &status.subscriptions {
+        let group = &subscription.spec.group;
+        clients
+            .get_or_create(&labels(group, &[]))
+            .inc_by(subscription.clients.iter().filter(|c| c.attached).count() as i64);
+        for notice in &subscription.conditions {
+            conditions.get_or_create(&labels(group, &[("code", notice.code.as_str())])).inc();
+        }
+    }
+}
+
+pub fn of_lag(registry: &mut Registry, store: &Store) {
+    let [lag, backlog, status, partition_lag, partition_status]: [Gauges; 5] = [
+        ("group_lag_records", "The lag of the whole group"),
+        ("group_backlog_records", "That lag, less what checkpoints list as done"),
+        ("group_status", "The group's verdict: 1 OK, 2 WARN, 3 ERR"),
+        ("partition_lag_records", "The lag of each partition of the group, whoever has it"),
+        ("partition_status", "Its verdict: 1 OK, 2 WARN, 4 STOP, 5 STALL, 6 REWIND"),
+    ]
+    .map(|(name, help)| register(registry, name, help));
+    let now = now_ms();
+    for report in store.groups(now).filter_map(|group| store.report(group, now)) {
+        let group = labels(report.group, &[]);
+        lag.get_or_create(&group).set(report.summary.lag);
+        backlog.get_or_create(&group).set(report.summary.backlog);
+        if !report.summary.undecided {
+            status.get_or_create(&group).set(report.summary.status as i64);
+        }
+        for partition in &report.partitions {
+            let labels = partition_labels(report.group, partition.topic, partition.partition);
+            partition_lag.get_or_create(&labels).set(partition.lag);
+            if !partition.undecided {
+                partition_status.get_or_create(&labels).set(partition.status as i64);
+            }
+        }
+    }
+}

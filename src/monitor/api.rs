@@ -1,0 +1,173 @@
+//! The monitor's routes: Burrow's v3 API, its gauges, the probes and the page.
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    extract::{FromRequestParts, Path, Query, State},
+    http::{StatusCode, header::HOST, request::Parts},
+    response::{IntoResponse, Response},
+    routing::{delete, get},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tracing::level_filters::LevelFilter;
+
+use super::{Cluster, Clusters, gauges, shapes};
+use crate::{lag::now_ms, page};
+
+type Shared = Arc<Clusters>;
+
+pub fn routes(clusters: Clusters) -> Router {
+    const CLUSTER: &str = "/v3/kafka/{cluster}";
+    Router::new()
+        .route("/", get(show_page))
+        .route("/metrics", get(async |State(clusters): State<Shared>| gauges::response(&clusters)))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/burrow/admin", get("GOOD"))
+        .route("/burrow/admin/ready", get(readiness))
+        .route(
+            "/v3/admin/loglevel",
+            get(async |call: Call| call.answer("log level", "level", json!(LevelFilter::current().to_string()))),
+        )
+        .route(
+            "/v3/kafka",
+            get(async |call: Call| call.answer("cluster list", "clusters", call.clusters.keys().cloned().collect())),
+        )
+        .route(
+            "/v3/config/cluster",
+            get(async |call: Call| call.answer("module list", "modules", call.clusters.keys().cloned().collect())),
+        )
+        .route("/v3/config/cluster/{cluster}", get(cluster))
+        .route(CLUSTER, get(cluster))
+        .route(&format!("{CLUSTER}/topic"), get(topics))
+        .route(&format!("{CLUSTER}/topic/{{topic}}"), get(topic))
+        .route(&format!("{CLUSTER}/topic/{{topic}}/consumers"), get(topic_consumers))
+        .route(&format!("{CLUSTER}/consumer"), get(consumers))
+        .route(&format!("{CLUSTER}/consumer/{{group}}"), get(consumer).delete(forget))
+        .route(&format!("{CLUSTER}/consumer/{{group}}/topic/{{topic}}"), delete(forget))
+        .route(&format!("{CLUSTER}/consumer/{{group}}/status"), get(async |call: Call| status(&call, false)))
+        .route(&format!("{CLUSTER}/consumer/{{group}}/lag"), get(async |call: Call| status(&call, true)))
+        .fallback(async |call: Call| call.refuse("invalid request type"))
+        .with_state(Arc::new(clusters))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Names {
+    cluster: String,
+    group: String,
+    topic: String,
+}
+
+struct Call {
+    clusters: Shared,
+    names: Names,
+    /// What every answer repeats of its request.
+    echo: Value,
+}
+
+impl FromRequestParts<Shared> for Call {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, clusters: &Shared) -> Result<Self, Response> {
+        let names = Path::from_request_parts(parts, clusters).await.map(|Path(names)| names).unwrap_or_default();
+        let echo =
+            json!({"url": parts.uri.path(), "host": parts.headers.get(HOST).and_then(|host| host.to_str().ok())});
+        Ok(Self { clusters: clusters.clone(), names, echo })
+    }
+}
+
+type Answer = (StatusCode, Json<Value>);
+
+impl Call {
+    fn envelope(&self, error: bool, message: &str) -> Value {
+        json!({"error": error, "message": message, "request": self.echo})
+    }
+
+    fn answer(&self, what: &str, field: &str, value: Value) -> Answer {
+        let mut body = self.envelope(false, &format!("{what} returned"));
+        body[field] = value;
+        (StatusCode::OK, Json(body))
+    }
+
+    fn refuse(&self, message: &str) -> Answer {
+        (StatusCode::NOT_FOUND, Json(self.envelope(true, message)))
+    }
+
+    fn cluster(&self) -> Result<&Cluster, Answer> {
+        self.clusters.get(&self.names.cluster).map(|cluster| &**cluster).ok_or_else(|| self.refuse("cluster not found"))
+    }
+}
+
+fn list<'a>(names: impl Iterator<Item = &'a Arc<str>>) -> Value {
+    names.map(|name| &**name).collect()
+}
+
+async fn readiness(State(clusters): State<Shared>) -> (StatusCode, &'static str) {
+    let ready = clusters.values().all(|cluster| cluster.watch.is_ready());
+    if ready { (StatusCode::OK, "READY") } else { (StatusCode::SERVICE_UNAVAILABLE, "STARTING") }
+}
+
+async fn cluster(call: Call) -> Result<Answer, Answer> {
+    let watch = &call.cluster()?.watch;
+    let module = json!({
+        "class-name": "kafka",
+        "servers": watch.observer.cluster.brokers.split(',').collect::<Value>(),
+        "client-profile": {"name": "", "client-id": watch.observer.cluster.client_id(), "kafka-version": "", "tls": null, "sasl": null},
+        "topic-refresh": watch.rules().topic_refresh.as_secs(),
+        "offset-refresh": watch.rules().offset_refresh.as_secs(),
+    });
+    Ok(call.answer("cluster module detail", "module", module))
+}
+
+async fn topics(call: Call) -> Result<Answer, Answer> {
+    Ok(call.answer("topic list", "topics", list(call.cluster()?.watch.observer.store().topics())))
+}
+
+async fn topic(call: Call) -> Result<Answer, Answer> {
+    let ends =
+        call.cluster()?.watch.observer.store().ends(&call.names.topic).ok_or_else(|| call.refuse("topic not found"))?;
+    Ok(call.answer("topic offsets", "offsets", ends.into_iter().map(|end| end.unwrap_or(-1)).collect()))
+}
+
+async fn topic_consumers(call: Call) -> Result<Answer, Answer> {
+    let store = call.cluster()?.watch.observer.store();
+    store.ends(&call.names.topic).ok_or_else(|| call.refuse("topic not found"))?;
+    Ok(call.answer("consumers of topic", "consumers", list(store.consumers_of(&call.names.topic, now_ms()))))
+}
+
+async fn consumers(call: Call) -> Result<Answer, Answer> {
+    Ok(call.answer("consumer list", "consumers", list(call.cluster()?.groups().iter())))
+}
+
+async fn consumer(call: Call) -> Result<Answer, Answer> {
+    let store = call.cluster()?.watch.observer.store();
+    let report = store.report(&call.names.group, now_ms()).ok_or_else(|| call.refuse("consumer group not found"))?;
+    Ok(call.answer("consumer detail", "topics", shapes::windows(&report, store.rules.intervals)))
+}
+
+fn status(call: &Call, all: bool) -> Result<Answer, Answer> {
+    let (store, Names { cluster, group, .. }) = (call.cluster()?.watch.observer.store(), &call.names);
+    let report = store.report(group, now_ms());
+    let (found, body) =
+        call.answer("consumer status", "status", shapes::group_status(cluster, group, report.as_ref(), all));
+    Ok((if report.is_some() { found } else { StatusCode::NOT_FOUND }, body))
+}
+
+/// It forgets only our history. The group's next commit brings it back.
+async fn forget(call: Call) -> Json<Value> {
+    if let Ok(cluster) = call.cluster() {
+        let Names { group, topic, .. } = &call.names;
+        cluster.watch.observer.store().forget(group, |other, _, _| topic.is_empty() || other == topic);
+    }
+    Json(call.envelope(false, "consumer group removed"))
+}
+
+async fn show_page(State(clusters): State<Shared>, Query(names): Query<Names>) -> impl IntoResponse {
+    match clusters.get(&names.cluster).filter(|_| !names.group.is_empty()) {
+        Some(cluster) => page::group(&cluster.watch, &names.group),
+        None => page::groups(clusters.values().map(|cluster| (&cluster.watch, cluster.summaries()))),
+    }
+}

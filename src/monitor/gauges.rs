@@ -1,0 +1,112 @@
+//! Burrow's gauges, and ours. They are written a group at a time, since for a large cluster they are tens of megabytes.
+
+use std::{convert::Infallible, fmt::Write, sync::Arc};
+
+use axum::{body::Body, http::header::CONTENT_TYPE, response::IntoResponse};
+use futures_util::stream;
+
+use super::{Cluster, Clusters};
+use crate::lag::{PartitionReport, Summary, now_ms};
+
+enum Family {
+    OfGroups(fn(&Summary) -> i64),
+    OfPartitions(fn(&PartitionReport<'_>) -> Option<i64>),
+    Ends,
+    Dropped,
+    Up,
+}
+
+const FAMILIES: &[(&str, &str, Family)] = &[
+    ("burrow_kafka_consumer_lag_total", "The sum of a group's lags", Family::OfGroups(|group| group.lag)),
+    (
+        "burrow_kafka_consumer_status",
+        "A group's verdict: 1 OK, 2 WARN, 3 ERR",
+        Family::OfGroups(|group| group.status as i64),
+    ),
+    (
+        "burrow_kafka_consumer_partition_lag",
+        "The end offset less the committed one",
+        Family::OfPartitions(|p| Some(p.lag)),
+    ),
+    (
+        "burrow_kafka_consumer_current_offset",
+        "The committed offset, once the window is full",
+        Family::OfPartitions(|p| p.committed().filter(|_| p.complete >= 1.0)),
+    ),
+    (
+        "burrow_kafka_topic_partition_status",
+        "A partition's verdict, once the window is full: 1 OK, 2 WARN, 4 STOP, 5 STALL, 6 REWIND",
+        Family::OfPartitions(|p| (p.complete >= 1.0).then_some(p.status as i64)),
+    ),
+    ("burrow_kafka_topic_partition_offset", "The high watermark", Family::Ends),
+    (
+        "outrigger_monitor_backlog_records",
+        "A group's lag, less what checkpoints list as done",
+        Family::OfGroups(|group| group.backlog),
+    ),
+    ("outrigger_monitor_dropped_commits_total", "Commits that were not stored, by reason", Family::Dropped),
+    ("outrigger_monitor_up", "1 while the figures of a cluster are current", Family::Up),
+];
+
+pub fn response(clusters: &Clusters) -> impl IntoResponse + use<> {
+    let clusters: Arc<[_]> = clusters.values().cloned().collect();
+    let parts = FAMILIES.iter().flat_map(move |(name, help, family)| {
+        let kind = if matches!(family, Family::Dropped) { "counter" } else { "gauge" };
+        let of_cluster = move |cluster: Arc<Cluster>| {
+            let subjects = match family {
+                Family::OfGroups(_) | Family::OfPartitions(_) => cluster.groups(),
+                Family::Ends => cluster.watch.observer.store().topics().cloned().collect(),
+                Family::Dropped | Family::Up => vec!["".into()],
+            };
+            subjects.into_iter().map(move |subject| series(name, family, &cluster, &subject))
+        };
+        [format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")]
+            .into_iter()
+            .chain(clusters.to_vec().into_iter().flat_map(of_cluster))
+    });
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        Body::from_stream(stream::iter(parts.map(Ok::<_, Infallible>))),
+    )
+}
+
+fn label(value: &str) -> String {
+    value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
+}
+
+/// The lines of one family for one group or topic.
+fn series(name: &str, family: &Family, Cluster { watch, .. }: &Cluster, subject: &str) -> String {
+    let (store, escaped, mut text) = (watch.observer.store(), label(subject), String::new());
+    let mut line = |labels: std::fmt::Arguments<'_>, value: i64| {
+        writeln!(text, r#"{name}{{cluster="{}"{labels}}} {value}"#, watch.name)
+            .expect("writing to a string cannot fail");
+    };
+    match family {
+        Family::OfGroups(read) => {
+            store
+                .report(subject, now_ms())
+                .inspect(|report| line(format_args!(r#",consumer_group="{escaped}""#), read(&report.summary)));
+        }
+        Family::OfPartitions(read) => {
+            for found in store.report(subject, now_ms()).iter().flat_map(|report| &report.partitions) {
+                let PartitionReport { topic, partition, .. } = found;
+                read(found).inspect(|&value| {
+                    line(format_args!(r#",consumer_group="{escaped}",partition="{partition}",topic="{topic}""#), value)
+                });
+            }
+        }
+        Family::Ends => {
+            for (partition, end) in store.ends(subject).into_iter().flatten().enumerate() {
+                end.inspect(|&end| line(format_args!(r#",partition="{partition}",topic="{escaped}""#), end));
+            }
+        }
+        Family::Dropped => {
+            store
+                .dropped
+                .iter()
+                .for_each(|(reason, count)| line(format_args!(r#",reason="{}""#, reason.as_str()), *count as i64));
+        }
+        Family::Up => line(format_args!(""), (watch.is_ready() && watch.troubles().is_empty()).into()),
+    }
+    text
+}

@@ -1,0 +1,158 @@
+//! A sidecar's page.
+
+use std::time::Duration;
+
+use axum::response::Response;
+use bytesize::ByteSize;
+use maud::{Markup, html};
+
+use super::{count, document, foreign, lag};
+use crate::{
+    admin::Status,
+    delivery::{RecordReport, RecordState},
+    lag::{Store, now_ms},
+    model::{Notice, printable, quoted},
+    subscription::{PartitionSnapshot, Snapshot, age},
+};
+
+/// A record that is held for longer is worth pointing at.
+const LONG_HELD: Duration = Duration::from_secs(10);
+const MAX_CALLOUTS: usize = 5;
+
+/// Without `private`, it shows no key and no client's reason.
+pub fn sidecar(status: &Status, lags: &Store, private: bool) -> Response {
+    let facts = html! {
+        span {
+            "Brokers " (foreign(&status.brokers)) " "
+            @match status.brokers_reachable {
+                Some(true) => span .verdict .good { "✓ reachable" },
+                Some(false) => span .verdict .bad { "✕ unreachable" },
+                None => {},
+            }
+        }
+        span { (ByteSize(status.buffered_bytes as u64)) " of " (ByteSize(status.memory_budget as u64)) " buffered" }
+    };
+    let content = html! {
+        @for snapshot in &status.subscriptions { (subscription(snapshot, lags, private)) }
+        @if status.subscriptions.is_empty() { section { "No subscription runs. One starts when a client attaches." } }
+        @if !private { p .faint { "Keys and reasons are left out, since this port is open beyond this host. " code { "outrigger status" } " has them." } }
+    };
+    document("Outrigger", facts, content)
+}
+
+fn subscription(snapshot: &Snapshot, lags: &Store, private: bool) -> Markup {
+    let (group, report) = (&snapshot.spec.group, lags.report(&snapshot.spec.group, now_ms()));
+    let stuck = snapshot.partitions.iter().filter_map(|partition| Some((partition, blocking(partition)?)));
+    let stuck = stuck.filter(|(_, record)| match record.state {
+        RecordState::Held { since, .. } if since > LONG_HELD => true,
+        RecordState::Held { .. } | RecordState::Waiting => record.attempts > 0,
+        _ => true,
+    });
+    html! {
+        section {
+            header {
+                h2 { (foreign(group)) }
+                @match &report {
+                    Some(report) => (lag::verdict(report.summary.status, report.summary.undecided)),
+                    None => (lag::verdict(crate::lag::Status::Ok, true)),
+                }
+                @if snapshot.paused { span .verdict .warn { "‖ PAUSED" } }
+                span .faint { "reads " (foreign(&snapshot.spec.topics.to_string())) }
+            }
+            @for (partition, record) in stuck.take(MAX_CALLOUTS) { (callout(group, partition, record, private)) }
+            @if let Some(report) = &report { h3 { "The whole group" } (lag::table(report)) }
+            h3 { "In this sidecar" }
+            (partitions(&snapshot.partitions))
+            h3 { "Clients" }
+            ul {
+                @for client in &snapshot.clients {
+                    li { (foreign(&client.name)) " holds " (count(client.held as i64)) @if !client.attached { ", and is not attached" } }
+                }
+                @if snapshot.clients.is_empty() { li { "None is attached." } }
+            }
+            @if !snapshot.conditions.is_empty() {
+                h3 { "Conditions" }
+                ul { @for found in &snapshot.conditions { li { (notice(found, private)) } } }
+            }
+            @if !snapshot.recent.is_empty() {
+                h3 { "Recent notices" }
+                ul {
+                    @for (time, found) in snapshot.recent.iter().rev() {
+                        li { span .faint { (humantime::format_rfc3339_seconds(*time)) } " " (notice(found, private)) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn blocking(partition: &PartitionSnapshot) -> Option<&RecordReport> {
+    partition.report.as_ref()?.blocking.as_ref()
+}
+
+fn rough(duration: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_secs(duration.as_secs()))
+}
+
+fn state(partition: &PartitionSnapshot, record: &RecordReport) -> Markup {
+    html! {
+        @match record.state {
+            RecordState::Waiting => "waiting for a client",
+            RecordState::Held { since, .. } => { "held by " (foreign(partition.holder.as_deref().unwrap_or_default())) " for " (rough(since)) },
+            RecordState::Retrying { due_in } => { "to be tried again in " (rough(due_in)) },
+            RecordState::TooLarge => "too large for any client",
+            RecordState::Parked => "parked",
+            RecordState::DeadLettering => "waiting for its dead letter",
+        }
+    }
+}
+
+fn callout(group: &str, partition: &PartitionSnapshot, record: &RecordReport, private: bool) -> Markup {
+    let (name, offset) = (&partition.name, record.offset);
+    html! {
+        div .callout {
+            p {
+                strong { (foreign(&name.to_string())) " is held back by offset " (offset) ", which is " (state(partition, record)) "." }
+                " Failed attempts: " (record.attempts) "."
+                @if let Some(age) = age(record) { " Age: " (rough(age)) "." }
+                @if let Some(key) = record.key.as_ref().filter(|_| private) { " Key: " (foreign(key)) }
+            }
+            @if let Some(reason) = record.reason.as_ref().filter(|reason| private && !reason.is_empty()) { p { "Last reason: " (foreign(reason)) } }
+            @if !matches!(record.state, RecordState::Held { .. }) {
+                p {
+                    "To give it up: "
+                    (foreign(&format!("outrigger skip --group={} --topic={} --partition={} --offset={offset}", quoted(group), name.topic, name.partition)))
+                }
+            }
+        }
+    }
+}
+
+fn partitions(partitions: &[PartitionSnapshot]) -> Markup {
+    html! {
+        table {
+            tr {
+                th { "Partition" } th { "State" } th .n { "Committed" } th .n { "End" } th .n { "Not done" } th .n { "Held" }
+                th .n { "Waiting" } th .n { "Parked" } th { "Oldest not done" }
+            }
+            @for partition in partitions {
+                @let report = partition.report.as_ref();
+                tr {
+                    td { (foreign(&partition.name.to_string())) }
+                    td { (format!("{:?}", partition.state).to_lowercase()) }
+                    td .n { (count(report.and_then(|report| report.committed))) }
+                    td .n { (count(partition.end)) }
+                    td .n { (count(partition.backlog().map(|backlog| backlog as i64))) }
+                    @for records in [report.map(|r| r.held), report.map(|r| r.waiting), report.map(|r| r.rejected)] {
+                        td .n { (count(records.map(|records| records as i64))) }
+                    }
+                    td { @if let Some(record) = blocking(partition) { "offset " (record.offset) ", " (state(partition, record)) } }
+                }
+            }
+        }
+    }
+}
+
+fn notice(notice: &Notice, private: bool) -> Markup {
+    html! { strong { (notice.code.as_str()) } " " (printable(&notice.message)) @if private { (printable(&notice.private)) } }
+}

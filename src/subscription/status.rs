@@ -1,0 +1,68 @@
+//! A subscription at one moment, for status, metrics and the page.
+
+use std::time::{Duration, SystemTime};
+
+use super::Spec;
+use crate::{
+    delivery::{PartitionReport, RecordReport},
+    model::{Notice, TopicPartition},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartitionState {
+    Starting,
+    Flowing,
+    Paused,
+    Suspended,
+    Draining,
+    Stopped,
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub spec: Spec,
+    pub paused: bool,
+    pub clients: Vec<ClientSnapshot>,
+    pub partitions: Vec<PartitionSnapshot>,
+    pub conditions: Vec<Notice>,
+    pub recent: Vec<(SystemTime, Notice)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClientSnapshot {
+    pub name: String,
+    pub attached: bool,
+    pub held: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct PartitionSnapshot {
+    pub name: TopicPartition,
+    pub state: PartitionState,
+    /// None until it has a start.
+    pub report: Option<PartitionReport>,
+    /// The name of the client that holds the blocking record.
+    pub holder: Option<String>,
+    /// The subscription leaves it out, since it takes a question to the brokers.
+    pub end: Option<i64>,
+}
+
+impl PartitionSnapshot {
+    /// An end that is some seconds old may be below what has been fetched.
+    pub fn set_end(&mut self, end: Option<i64>) {
+        self.end = end.map(|end| self.report.as_ref().map_or(end, |report| end.max(report.fetched_to)));
+    }
+
+    /// The offsets up to the end that are not done.
+    pub fn backlog(&self) -> Option<u64> {
+        let report = self.report.as_ref()?;
+        let unfetched = (self.end? - report.fetched_to - report.done_ahead).max(0);
+        Some(unfetched as u64 + (report.held + report.waiting + report.rejected) as u64)
+    }
+}
+
+/// Since its timestamp.
+pub fn age(record: &RecordReport) -> Option<Duration> {
+    let written = Duration::from_millis(u64::try_from(record.timestamp_ms).ok()?);
+    Some(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(written))
+}

@@ -1,0 +1,177 @@
+//! What an operator may ask of a running subscription. Each runs within its task, between two events.
+
+use tokio::sync::oneshot;
+use tracing::info;
+
+use super::Task;
+use crate::{
+    delivery::{Absent, FlushId, RecordReport, RecordState, Scope, Start},
+    kafka::Handle,
+    model::{Code, Notice, PartitionId, TopicPartition},
+    subscription::{
+        Error,
+        assignment::Parts,
+        clients::Waiter,
+        status::{ClientSnapshot, PartitionSnapshot, Snapshot},
+    },
+};
+
+/// Says whether a commit has covered a change.
+pub type Confirmation = oneshot::Receiver<Result<(), Error>>;
+
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub name: TopicPartition,
+    /// Up to where all was done, if it had started.
+    pub from: Option<i64>,
+    pub to: i64,
+}
+
+impl Task {
+    pub fn snapshot(&mut self) -> Snapshot {
+        self.publish();
+        let partition = |(name, state, id): (&TopicPartition, _, Option<PartitionId>)| {
+            let report = id.map(|id| self.delivery.report(id, self.now));
+            let holder = report.as_ref().and_then(|report| self.holder(report.blocking.as_ref()?));
+            PartitionSnapshot { name: name.clone(), state, report, holder, end: None }
+        };
+        let clients = self.delivery.clients();
+        Snapshot {
+            spec: self.spec.clone(),
+            paused: self.delivery.pauses().any(),
+            clients: clients
+                .map(|c| ClientSnapshot { name: self.clients.name(c.id), attached: c.attached, held: c.held })
+                .collect(),
+            partitions: self
+                .link
+                .iter()
+                .flat_map(|link| link.assignment.states(&self.delivery))
+                .map(partition)
+                .collect(),
+            conditions: self.notices.standing().cloned().chain(self.delivery.conditions()).collect(),
+            recent: self.notices.recent(),
+        }
+    }
+
+    /// For questions to the brokers, which must be asked on another thread.
+    pub fn handle_for_lookups(&self) -> Option<Handle> {
+        Some(self.link.as_ref()?.assignment.pump.fetcher.handle().clone())
+    }
+
+    fn holder(&self, record: &RecordReport) -> Option<String> {
+        if let RecordState::Held { by, .. } = record.state { Some(self.clients.name(by)) } else { None }
+    }
+
+    pub fn set_paused(&mut self, scope: Scope, paused: bool) {
+        info!(
+            topic = scope.topic.as_deref(),
+            partition = scope.partition,
+            "an operator has {}",
+            if paused { "paused" } else { "resumed" }
+        );
+        self.delivery.set_paused(scope, paused);
+        self.show_pause();
+    }
+
+    pub(super) fn show_pause(&mut self) {
+        let (group, pauses) = (&self.spec.group, self.delivery.pauses());
+        let which = if pauses.all() { "this sidecar's" } else { "some of this sidecar's" };
+        self.notices.set(Code::Paused, pauses.any(), || {
+            format!("an operator has paused {which} partitions of the group {group:?}; `outrigger resume` ends that")
+        });
+    }
+
+    fn confirmation(&mut self, flush: FlushId) -> Confirmation {
+        let (reply, confirmation) = oneshot::channel();
+        self.clients.wait_for(flush, Waiter::Call(reply));
+        confirmation
+    }
+
+    /// Moves all of the partitions, or none if one has gone since the caller looked.
+    pub fn seek(&mut self, starts: Vec<Start>, dry_run: bool) -> Result<(Vec<Move>, Option<Confirmation>), Error> {
+        let link = self.link.as_mut().filter(|_| !self.leaving).ok_or(Error::ShuttingDown)?;
+        let mut moves = Vec::new();
+        for Start { log, position, .. } in &starts {
+            if !link.assignment.keeps(&log.name) {
+                return Err(Error::Unreachable(format!("{} is moving to another member; call again", log.name)));
+            }
+            let from = link.assignment.flowing(&log.name).and_then(|id| self.delivery.reached(id));
+            moves.push(Move { name: log.name.clone(), from, to: position.offset });
+        }
+        if dry_run {
+            return Ok((moves, None));
+        }
+        let ids = link.assignment.restart_at(starts, "an operator moved the partition", parts!(self));
+        for Move { name, from, to } in &moves {
+            let was = from.map(|from| format!(" from {from}, passing over {} offsets", (to - from).max(0)));
+            let message = format!("an operator moved {name} to offset {to}{}", was.unwrap_or_default());
+            self.notices.announce(Notice::new(Code::OffsetReset, message).record(name, *to));
+        }
+        self.shared.metrics.count_seek(&self.spec.group);
+        let flush = self.delivery.flush_partitions(&ids, self.now);
+        Ok((moves, Some(self.confirmation(flush))))
+    }
+
+    /// A record that no client holds.
+    fn idle_record(&self, name: &TopicPartition, offset: i64) -> Result<(PartitionId, RecordReport), Error> {
+        let id = self.link.as_ref().and_then(|link| link.assignment.flowing(name));
+        let id = id.ok_or_else(|| {
+            Error::Clash(format!("{name} is starting, stopped or moving away; see `outrigger status`"))
+        })?;
+        let record = self.delivery.record(id, offset, self.now).map_err(|absent| {
+            Error::NotFound(match absent {
+                Absent::Done => format!("offset {offset} of {name} is already done, or holds no record"),
+                Absent::NotFetched { fetched_to } => format!(
+                    "offset {offset} of {name} is not fetched yet, only those below {fetched_to} are; to pass over all \
+                     up to it, use `outrigger seek`"
+                ),
+            })
+        })?;
+        match self.holder(&record) {
+            Some(holder) => Err(Error::Clash(format!(
+                "the record at offset {offset} of {name} is held by the client {holder:?}; pause the partition, and \
+                 wait until the record comes back or stop that client"
+            ))),
+            None => Ok((id, record)),
+        }
+    }
+
+    pub fn retry(&mut self, name: &TopicPartition, offset: i64) -> Result<RecordReport, Error> {
+        let (id, record) = self.idle_record(name, offset)?;
+        info!(partition = %name, offset, "an operator has a record tried again");
+        if record.is_undecodable {
+            let start = self.delivery.restart_point(id);
+            let link = self.link.as_mut().expect("it has the partition");
+            link.assignment.restart_at(vec![start], "an operator has the partition decoded again", parts!(self));
+        } else {
+            self.delivery.retry_now(id, offset, self.now);
+        }
+        Ok(record)
+    }
+
+    pub fn skip(
+        &mut self,
+        name: &TopicPartition,
+        offset: i64,
+        dry_run: bool,
+    ) -> Result<(RecordReport, Option<Confirmation>), Error> {
+        let (id, record) = self.idle_record(name, offset)?;
+        let with_checkpoint = self.link.as_ref().is_some_and(|link| link.keeps_checkpoints());
+        if !self.delivery.could_commit(id, offset, with_checkpoint) {
+            let why =
+                if with_checkpoint { "the checkpoint is full" } else { "offsets in ZooKeeper have no checkpoint" };
+            return Err(Error::Clash(format!(
+                "a restart would undo a skip of offset {offset} of {name}, since {why}; deal with offset {} first",
+                self.delivery.reached(id).unwrap_or_default()
+            )));
+        }
+        if dry_run {
+            return Ok((record, None));
+        }
+        self.delivery.skip(id, offset, self.now);
+        let message = format!("an operator skipped the record at offset {offset} of {name}; it will not be processed");
+        self.notices.announce(Notice::new(Code::RecordSkipped, message).record(name, offset));
+        let flush = self.delivery.flush_partitions(&[id], self.now);
+        Ok((record, Some(self.confirmation(flush))))
+    }
+}
