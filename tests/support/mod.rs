@@ -2,8 +2,10 @@
 
 pub mod admin;
 pub mod apicurio;
+pub mod browser;
 pub mod checkpoint;
 pub mod client;
+pub mod http;
 // The benchmark uses parts that the tests do not.
 #[allow(dead_code)]
 pub mod kafka;
