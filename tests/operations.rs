@@ -23,6 +23,7 @@ mod stock;
 mod trial;
 
 mod burrow_api;
+mod deploy;
 mod page;
 mod pauses;
 mod seeks;

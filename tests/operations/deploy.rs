@@ -1,0 +1,122 @@
+//! The alert rules and the dashboard in `deploy/`, held against what a sidecar and a monitor really serve.
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::{monitor::Monitor, operator::Operator, park, quickly, stock};
+use crate::support::{http::Series, *};
+
+const ALERTS: &str = include_str!("../../deploy/alerts.yaml");
+const DASHBOARD: &str = include_str!("../../deploy/grafana-dashboard.json");
+const PROTO: &str = include_str!("../../proto/outrigger/v1/consumer.proto");
+
+/// Prometheus adds it to every series.
+const TARGET_LABEL: &str = "instance";
+
+struct Query {
+    expression: String,
+    /// A legend or annotations, which name labels too.
+    template: String,
+}
+
+fn captures<'a>(pattern: &str, text: &'a str) -> Vec<Vec<&'a str>> {
+    let groups = |found: regex::Captures<'a>| found.iter().skip(1).map(|it| it.map_or("", |it| it.as_str())).collect();
+    Regex::new(pattern).unwrap().captures_iter(text).map(groups).collect()
+}
+
+fn alert_queries() -> Vec<Query> {
+    let query = |rule: &str| {
+        let (expression, template) = rule.split_once("expr:").unwrap().1.split_once("labels:").unwrap();
+        Query { expression: expression.to_owned(), template: template.to_owned() }
+    };
+    ALERTS.split("- alert:").skip(1).map(query).collect()
+}
+
+fn dashboard_queries() -> Vec<Query> {
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let targets = dashboard["panels"].as_array().unwrap().iter().filter_map(|it| it["targets"].as_array()).flatten();
+    let mut queries: Vec<_> =
+        targets.map(|it| Query { expression: text(&it["expr"]), template: text(&it["legendFormat"]) }).collect();
+    for found in captures(r#""query": "label_values\((\w+), (\w+)\)""#, DASHBOARD) {
+        queries.push(Query { expression: found[0].to_owned(), template: format!("{{{{{}}}}}", found[1]) });
+    }
+    assert_eq!(queries.len(), DASHBOARD.matches(r#""expr""#).count() + DASHBOARD.matches("label_values").count());
+    queries
+}
+
+impl Query {
+    /// What it names and `scraped` does not have.
+    fn unknowns(&self, scraped: &[Series]) -> Vec<String> {
+        let groupings = captures(r"\b(?:by|on) \(([^)]*)\)", &self.expression);
+        let shown = captures(r"\{\{ ?(?:\$labels\.)?(\w+)", &self.template);
+        let labels: Vec<_> = groupings.iter().chain(&shown).flat_map(|found| found[0].split(", ")).collect();
+        let metrics = captures(r"\b((?:outrigger|burrow)_\w+)(?:\{([^}]*)\})?", &self.expression);
+        assert!(!metrics.is_empty(), "{} names no metric", self.expression);
+        let mut unknowns = Vec::new();
+        for metric in metrics {
+            let (name, matchers) = (metric[0], captures(r#"(\w+)(=~?)"([^"]*)""#, metric[1]));
+            let series: Vec<_> = scraped.iter().filter(|series| series.name == name).collect();
+            let values_of = |label| series.iter().filter_map(move |series| series.labels.get::<str>(label));
+            unknowns.extend(series.is_empty().then(|| name.to_owned()));
+            for label in labels.iter().copied().chain(matchers.iter().map(|matcher| matcher[0])) {
+                if label != TARGET_LABEL && values_of(label).next().is_none() {
+                    unknowns.push(format!("{name}{{{label}}}"));
+                }
+            }
+            for matcher in matchers.iter().filter(|matcher| matcher[1] == "=") {
+                let (label, value) = (matcher[0], matcher[2]);
+                let is_a_code = label == "code" && PROTO.contains(&format!("//   {value} "));
+                if !is_a_code && !values_of(label).any(|seen| seen == value) {
+                    unknowns.push(format!("{name}{{{label}={value}}}"));
+                }
+            }
+        }
+        unknowns
+    }
+}
+
+#[test]
+fn every_metric_and_label_of_the_alerts_and_the_dashboard_is_served() {
+    let (topic, recreated) = (Topic::filled(1, 3), Topic::filled(1, 1));
+    let mut sidecar = Sidecar::with(&quickly(&[]));
+    let operator = Operator::of(&topic.group, &[&sidecar]);
+    let mut stream = sidecar.attach(topic.subscribe().unordered());
+    park(&mut stream, 3, 1, "malformed");
+    operator.run("skip --partition 0 --offset 1");
+    operator.run("pause");
+    operator.run("seek --to 1");
+    let mut other = sidecar.attach(recreated.subscribe());
+    other.consume_to(&recreated, 1);
+    sidecar.freeze();
+    recreated.delete();
+    broker().create_topic(&recreated.name, 1, &[]);
+    sidecar.thaw();
+    let monitor = Monitor::of(&topic, &["--group-denylist", "denied"]);
+    for suffix in ["denied", "full", "full", "full", "full"] {
+        stock::commit_as(&format!("{}-{suffix}", topic.group), &topic, &[1]);
+    }
+
+    let queries: Vec<_> = alert_queries().into_iter().chain(dashboard_queries()).collect();
+    eventually_eq("what is used and not served", Vec::new(), || {
+        let scraped: Vec<_> =
+            [&sidecar.http_address, &monitor.address].into_iter().flat_map(|at| http::scrape(at)).collect();
+        queries.iter().flat_map(|query| query.unknowns(&scraped)).collect()
+    });
+}
+
+#[test]
+fn misspelt_metric_label_or_code_is_noticed() {
+    let labels = [("group", "g"), ("code", "PAUSED")].map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+    let scraped = [Series { name: "outrigger_condition".into(), labels, value: 1.0 }];
+
+    for (expression, template, unknown) in [
+        ("outrigger_conditions", "", "outrigger_conditions"),
+        ("sum by (group, topic) (outrigger_condition)", "", "outrigger_condition{topic}"),
+        (r#"outrigger_condition{grup=~"$group"}"#, "", "outrigger_condition{grup}"),
+        (r#"outrigger_condition{code="COMMIT_FAIL"}"#, "", "outrigger_condition{code=COMMIT_FAIL}"),
+        ("outrigger_condition", "{{ $labels.cause }} is {{ $value }}", "outrigger_condition{cause}"),
+    ] {
+        assert_eq!(Query { expression: expression.into(), template: template.into() }.unknowns(&scraped), [unknown]);
+    }
+}
