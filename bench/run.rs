@@ -74,12 +74,18 @@ pub fn drain(stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Ou
 
 /// As `drain`, for a contestant that uses the sidecar.
 pub fn drain_under(coordinator: Coordinator, stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
-    measure(coordinator, None, stage, contestant, topic, || Ok(()))
+    measure(coordinator, None, stage, contestant, topic, |_| Ok(()))
 }
 
 /// As `drain`. The URL goes to the contestant's sidecar, or, if it has none, into its setting `registry`.
 pub fn drain_decoded(registry: &str, stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
-    measure(Coordinator::Default, Some(registry), stage, contestant, topic, || Ok(()))
+    measure(Coordinator::Default, Some(registry), stage, contestant, topic, |_| Ok(()))
+}
+
+/// Drains the topic through a sidecar, which is handed to `visit` once the first record has arrived.
+pub fn drain_visited(stage: &Stage, topic: &Topic, visit: impl FnOnce(&Sidecar) -> Result) -> Result<Outcome> {
+    let on_first = |sidecar: Option<&Sidecar>| visit(sidecar.expect("the contestant uses a sidecar"));
+    measure(Coordinator::Default, None, stage, &Contestant::OUTRIGGER, topic, on_first)
 }
 
 /// Measures a contestant on a topic that `produce` completes. It is called once the first record has arrived.
@@ -89,7 +95,7 @@ pub fn follow(
     topic: &Topic,
     produce: impl FnOnce() -> Result,
 ) -> Result<Outcome> {
-    measure(Coordinator::Default, None, stage, contestant, topic, produce)
+    measure(Coordinator::Default, None, stage, contestant, topic, |_| produce())
 }
 
 fn measure(
@@ -98,7 +104,7 @@ fn measure(
     stage: &Stage,
     contestant: &Contestant,
     topic: &Topic,
-    produce: impl FnOnce() -> Result,
+    on_first: impl FnOnce(Option<&Sidecar>) -> Result,
 ) -> Result<Outcome> {
     let group = stage.fresh_name("group");
     let records = topic.shape.records;
@@ -113,7 +119,7 @@ fn measure(
     let cpu = || processes.iter().map(|process| process.cpu()).collect::<Result<Vec<Duration>>>();
     consumer.await_line("first")?;
     let before = cpu()?;
-    produce()?;
+    on_first(sidecar.as_ref())?;
     consumer.await_line("last")?;
     let after = cpu()?;
     let figures = serde_json::from_str(&consumer.await_line("figures")?)?;

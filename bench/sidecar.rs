@@ -1,37 +1,43 @@
 //! Starts and stops `outrigger serve`.
 
-use std::env;
+use std::{env, process::Command};
 
 use crate::{Result, kafka::Tethered, process::Process, stage::Stage};
 
 pub struct Sidecar {
     pub process: Process,
     pub address: String,
+    pub http_address: String,
+}
+
+/// `serve` or `monitor`, on the stage's broker.
+pub fn outrigger(stage: &Stage, subcommand: &str) -> Command {
+    let mut command = Tethered::command(&stage.options.sidecar);
+    command.args([subcommand, "--brokers", &stage.kafka.address(), "--http-listen", "127.0.0.1:0"]);
+    // A setting left in the shell would change the figures without showing in the report.
+    for (name, _) in env::vars_os() {
+        if name.to_string_lossy().starts_with("OUTRIGGER_") || name == "RUST_LOG" {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// Waits until the process listens, and returns the addresses that it logs under `names`.
+pub fn await_addresses<const N: usize>(process: &Process, names: [&str; N]) -> Result<[String; N]> {
+    let line = process.await_line("listening ")?;
+    let address = |name| line.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+    let addresses: Vec<_> = names.into_iter().filter_map(address).map(str::to_owned).collect();
+    addresses.try_into().map_err(|_| format!("an address is missing in the log: {line}").into())
 }
 
 impl Sidecar {
     pub fn start(stage: &Stage, args: &[&str]) -> Result<Self> {
-        let mut command = Tethered::command(&stage.options.sidecar);
-        command.args([
-            "serve",
-            "--brokers",
-            &stage.kafka.address(),
-            "--listen",
-            "127.0.0.1:0",
-            "--http-listen",
-            "127.0.0.1:0",
-        ]);
-        command.args(args).args(&stage.options.sidecar_args);
-        // A setting left in the shell would change the figures without showing in the report.
-        for (name, _) in env::vars_os() {
-            if name.to_string_lossy().starts_with("OUTRIGGER_") || name == "RUST_LOG" {
-                command.env_remove(name);
-            }
-        }
+        let mut command = outrigger(stage, "serve");
+        command.args(["--listen", "127.0.0.1:0"]).args(args).args(&stage.options.sidecar_args);
         let process = Process::logging("the sidecar", &mut command);
-        let listening = process.await_line("listening grpc=")?;
-        let address = listening.split_whitespace().next().ok_or("the sidecar logged no address")?.to_owned();
-        Ok(Self { process, address })
+        let [address, http_address] = await_addresses(&process, ["grpc", "http"])?;
+        Ok(Self { process, address, http_address })
     }
 
     pub fn stop(mut self) -> Result {

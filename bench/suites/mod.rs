@@ -2,6 +2,7 @@
 
 mod decode;
 mod latency;
+mod operations;
 mod parallel;
 mod rolling;
 mod rounds;
@@ -26,6 +27,8 @@ pub enum Suite {
     Zookeeper,
     /// Drain a backlog of Avro or Protobuf as JSON, and as dicts in Python.
     Decode,
+    /// Have the monitor follow many groups, and scrape a busy sidecar's metrics.
+    Operations,
 }
 
 impl Suite {
@@ -37,6 +40,7 @@ impl Suite {
             Self::Rolling => rolling::run(stage),
             Self::Zookeeper => zookeeper::run(stage),
             Self::Decode => decode::run(stage),
+            Self::Operations => operations::run(stage),
         }
     }
 
@@ -45,6 +49,7 @@ impl Suite {
         match self {
             Self::Throughput | Self::Latency | Self::Parallel | Self::Zookeeper | Self::Decode => &[],
             Self::Rolling => rolling::DEFAULT_GROUP_TIMINGS,
+            Self::Operations => operations::DEFAULT_OFFSETS_TOPIC,
         }
     }
 
@@ -53,6 +58,12 @@ impl Suite {
         let latency = latency::WORKLOADS.iter().map(|workload| workload.name);
         let parallel = parallel::WORKLOADS.iter().map(|workload| workload.name);
         let rolling = rolling::WORKLOADS.iter().map(|workload| workload.name);
-        throughput.chain(latency).chain(parallel).chain(rolling).chain(decode::WORKLOADS).collect()
+        throughput
+            .chain(latency)
+            .chain(parallel)
+            .chain(rolling)
+            .chain(decode::WORKLOADS)
+            .chain(operations::WORKLOADS)
+            .collect()
     }
 }
