@@ -7,7 +7,10 @@ use prost::Message;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let files = protox::compile(["outrigger/v1/consumer.proto", "outrigger/v1/admin.proto"], ["proto"])?;
+    let files = protox::compile(
+        ["outrigger/v1/consumer.proto", "outrigger/v1/admin.proto", "outrigger/v1/producer.proto"],
+        ["proto"],
+    )?;
     fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;
 
     // The messages and the client.

@@ -25,7 +25,7 @@ use axum::{
 use tokio::{runtime, time::timeout};
 use tracing::error;
 
-use crate::{admin::Admin, metrics::Metrics, page};
+use crate::{admin::Admin, grpc::Tokens, metrics::Metrics, page};
 
 /// How long the main thread may take to answer.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -37,16 +37,17 @@ struct Sidecar {
     metrics: Metrics,
     main: runtime::Handle,
     on_loopback: bool,
+    tokens: Option<Tokens>,
 }
 
 /// Call it on the main runtime.
-pub fn routes(admin: Arc<Admin>, metrics: Metrics, on_loopback: bool) -> Router {
+pub fn routes(admin: Arc<Admin>, metrics: Metrics, on_loopback: bool, tokens: Option<Tokens>) -> Router {
     Router::new()
         .route("/", get(show_page))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
-        .with_state(Sidecar { admin, metrics, main: runtime::Handle::current(), on_loopback })
+        .with_state(Sidecar { admin, metrics, main: runtime::Handle::current(), on_loopback, tokens })
 }
 
 /// Serves until the process ends.
@@ -91,7 +92,8 @@ async fn scrape(State(Sidecar { admin, metrics, .. }): State<Sidecar>) -> impl I
 }
 
 async fn show_page(State(sidecar): State<Sidecar>, headers: HeaderMap) -> Response {
-    let private = sidecar.on_loopback && names_this_host(&headers);
+    let private = sidecar.on_loopback && names_this_host(&headers)
+        || sidecar.tokens.is_some_and(|tokens| tokens.check(&headers).is_ok());
     match timeout(PATIENCE, sidecar.admin.status()).await {
         Ok(status) => page::sidecar(&status, &sidecar.admin.observer.store(), private),
         Err(_) => STUCK.into_response(),

@@ -16,6 +16,7 @@ mod metrics;
 mod model;
 mod monitor;
 mod page;
+mod publish;
 mod secret;
 mod subscription;
 mod web;

@@ -82,7 +82,7 @@ impl Admin {
         Status {
             brokers: settings.cluster.brokers.clone(),
             brokers_reachable: subscriptions.iter().map(reaches).min(),
-            buffered_bytes: self.registry.buffered_bytes(),
+            buffered_bytes: self.registry.budget().used(),
             memory_budget: settings.memory_budget,
             streams: self.registry.streams(),
             subscriptions,

@@ -1,16 +1,19 @@
 //! What the commands that call a sidecar share: the connection, and its errors and notices.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use tonic::{
-    Status,
-    transport::{Channel, Endpoint},
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
 
 use super::{Failure, table::warn};
 use crate::{
     config::DEFAULT_LISTEN,
     proto::{self, consumer_service_client::ConsumerServiceClient, event::Event},
+    secret::{Secret, read_file},
 };
 
 /// A shell has no reason to refuse a large record.
@@ -23,33 +26,108 @@ pub struct Sidecar {
     /// The sidecar: host:port or unix:PATH
     #[arg(long, env = "OUTRIGGER_ADDRESS", default_value = DEFAULT_LISTEN)]
     address: String,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
-/// A connection to a sidecar.
-pub type Door = Channel;
+/// In the sidecar's own container, its token is found by the same variables.
+#[derive(Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Credentials {
+    /// A file with the sidecar's token
+    #[arg(long, value_name = "FILE", env = "OUTRIGGER_AUTH_TOKEN_FILE")]
+    auth_token_file: Option<PathBuf>,
+    /// The token itself
+    #[arg(long, value_name = "TOKEN", env = "OUTRIGGER_AUTH_TOKEN", hide_env_values = true)]
+    auth_token: Option<String>,
+    /// Use TLS, and trust this CA (PEM)
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// A client certificate (PEM)
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
+    tls_cert: Option<PathBuf>,
+    /// Its key (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
 
-impl Sidecar {
-    pub async fn connect(&self) -> Result<ConsumerServiceClient<Door>, Failure> {
-        Ok(ConsumerServiceClient::new(connect(&self.address).await?)
-            .max_decoding_message_size(MAX_MESSAGE_BYTES as usize))
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        self.0.clone().map(|value| request.metadata_mut().insert("authorization", value));
+        Ok(request)
     }
 }
 
-pub async fn connect(address: &str) -> Result<Door, Failure> {
-    let has_scheme = address.starts_with("unix:") || address.starts_with("http://");
-    let endpoint =
-        Endpoint::new(if has_scheme { address.into() } else { format!("http://{address}") }).map_err(|_| {
-            Failure::Settings(vec![format!("--address: {address:?} will not do; give host:port or unix:PATH")])
+pub type Connection = InterceptedService<Channel, Bearer>;
+
+impl Sidecar {
+    pub async fn connection(&self) -> Result<Connection, Failure> {
+        self.credentials.connect(&self.address).await
+    }
+
+    pub async fn connect(&self) -> Result<ConsumerServiceClient<Connection>, Failure> {
+        Ok(ConsumerServiceClient::new(self.connection().await?).max_decoding_message_size(MAX_MESSAGE_BYTES as usize))
+    }
+}
+
+fn innermost(error: &tonic::transport::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+impl Credentials {
+    pub async fn connect(&self, address: &str) -> Result<Connection, Failure> {
+        let wrong = |problem| Failure::Settings(vec![problem]);
+        let (endpoint, bearer) = (self.endpoint(address).map_err(wrong)?, self.bearer().map_err(wrong)?);
+        let channel = endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| {
+            let fix = if self.tls_ca.is_some() {
+                "check it, and the certificates"
+            } else {
+                "start `outrigger serve` or `outrigger demo`"
+            };
+            Failure::Other(format!("no sidecar answers at {address}: {}; {fix}", innermost(&error)))
         })?;
-    endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        Failure::Other(format!("no sidecar answers at {address}: {cause}; start `outrigger serve` or `outrigger demo`"))
-    })
+        Ok(InterceptedService::new(channel, bearer))
+    }
+
+    fn endpoint(&self, address: &str) -> Result<Endpoint, String> {
+        let scheme = if self.tls_ca.is_some() { "https" } else { "http" };
+        let url = if address.starts_with("unix:") || address.contains("://") {
+            address.into()
+        } else {
+            format!("{scheme}://{address}")
+        };
+        let endpoint = Endpoint::from_shared(url)
+            .map_err(|_| format!("--address: {address:?} will not do; give host:port or unix:PATH"))?;
+        let Some(ca) = self.tls_ca.as_ref().filter(|_| !address.starts_with("unix:")) else { return Ok(endpoint) };
+        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_file(ca)?));
+        if let Some((certificate, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
+            tls = tls.identity(Identity::from_pem(read_file(certificate)?, read_file(key)?));
+        }
+        endpoint.tls_config(tls).map_err(|error| format!("the TLS files will not do: {}", innermost(&error)))
+    }
+
+    fn bearer(&self) -> Result<Bearer, String> {
+        let file = self.auth_token_file.clone().filter(|path| !path.as_os_str().is_empty()).map(Secret::File);
+        let tokens = file.or(self.auth_token.clone().map(Secret::Given)).map(|secret| secret.read()).transpose()?;
+        let first = tokens.iter().flat_map(|tokens| tokens.lines()).map(str::trim).find(|token| !token.is_empty());
+        let value = first.map(|token| format!("Bearer {token}").parse()).transpose();
+        value.map(Bearer).map_err(|_| "the token is not printable ASCII".into())
+    }
 }
 
 pub fn refused(status: Status) -> Failure {
-    Failure::Other(format!("{} ({:?})", status.message(), status.code()))
+    let fix = match status.code() {
+        tonic::Code::Unauthenticated => "; here that is --auth-token-file",
+        tonic::Code::Unknown | tonic::Code::Cancelled => {
+            "; if the sidecar uses TLS, check --tls-ca, --tls-cert and --tls-key"
+        }
+        _ => "",
+    };
+    Failure::Other(format!("{}{fix} ({:?})", status.message(), status.code()))
 }
 
 pub fn print_notices(events: &[proto::Event]) {

@@ -16,10 +16,13 @@ pub struct Options {
     #[command(flatten)]
     sidecar: Sidecar,
     /// The consumer group. Its offsets move; to only look, use `tail`
-    #[arg(long)]
-    group: String,
+    #[arg(long, required_unless_present = "subscription")]
+    group: Option<String>,
+    /// In place of the group, the topics and the formats: a subscription in the sidecar's configuration
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["group", "topic", "start", "key_format", "value_format"])]
+    subscription: Option<String>,
     /// A topic; may be repeated
-    #[arg(long, required = true, value_delimiter = ',')]
+    #[arg(long, required_unless_present = "subscription", value_delimiter = ',')]
     topic: Vec<String>,
     /// Where a partition with no committed offset starts
     #[arg(long, value_enum, default_value = "earliest", ignore_case = true)]
@@ -44,13 +47,16 @@ pub async fn run(options: Options) -> Result<(), Failure> {
         Start::Latest => proto::Start::Latest,
     };
     let subscription = proto::Subscription {
-        group: options.group,
+        group: options.group.unwrap_or_default(),
         topics: options.topic,
         start: start.into(),
         key_format: options.formats.key_format.into(),
         value_format: options.formats.value_format.into(),
         ..Default::default()
     };
+    let subscription =
+        options.subscription.map_or(subscription, |name| proto::Subscription { name, ..Default::default() });
+    let mut formats = options.formats;
     let subscribe = proto::Subscribe {
         subscription: Some(subscription),
         window: Some(proto::Window { max_message_bytes: Some(MAX_MESSAGE_BYTES), ..Default::default() }),
@@ -76,11 +82,12 @@ pub async fn run(options: Options) -> Result<(), Failure> {
         };
         let Some(response) = response else { return Ok(()) };
         print_notices(&response.events);
+        formats.adopt(&response.events);
         for batch in response.batches {
             let Some(sender) = &requests else { break };
             let records = &batch.records[..batch.records.len().min(wanted)];
             let printed = tokio::select! {
-                printed = options.formats.print(&batch, records) => printed?,
+                printed = formats.print(&batch, records) => printed?,
                 () = signals.next() => false,
             };
             if printed {

@@ -1,9 +1,9 @@
 //! `outrigger migrate-offsets`.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use clap::{ArgMatches, FromArgMatches};
-use tokio::{sync::Notify, task::spawn_blocking, time::timeout};
+use tokio::{sync::Notify, task::spawn_blocking};
 
 use super::{
     Failure,
@@ -16,7 +16,6 @@ use crate::{
     model::{Census, Committed, GroupMember, LEGAL_NAME, Notice, Position, TopicPartition, is_legal_name},
 };
 
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A commit is one batch in `__consumer_offsets`, by default of at most 1 MiB.
 const PARTITIONS_PER_COMMIT: usize = 1000;
 
@@ -80,9 +79,10 @@ impl From<Notice> for Failure {
 pub async fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let Options { group, to, apply, force } = Options::from_arg_matches(flags)?;
     let (cluster, ensemble) = config::for_migrate(flags).map_err(Failure::Settings)?;
+    cluster.keep_logged_in();
     let directory = Directory::open(&ensemble).await?;
     let wake = Arc::new(Notify::new());
-    let handle = Handle::open(&cluster.outsider(&group), wake.clone())?;
+    let handle = Handle::open(&cluster, cluster.outsider(&group), wake.clone())?;
     // Members first: one that leaves meanwhile commits as it goes.
     let mut members = directory.members(&group).await?;
     let in_kafka = ask_kafka(&handle, &cluster, &group).await?;
@@ -187,19 +187,7 @@ fn objections(members: &[GroupMember], rows: &[Row]) -> Vec<String> {
 async fn write_to_kafka(handle: &Handle, wake: &Notify, rows: &[Row]) -> usize {
     let bare = |row: &Row| (row.name.clone(), Committed { position: Position::at(row.offset), metadata: Vec::new() });
     for (index, some) in rows.chunks(PARTITIONS_PER_COMMIT).enumerate() {
-        handle.commit(&some.iter().map(bare).collect::<Vec<_>>());
-        let answer = async {
-            loop {
-                match handle.poll() {
-                    Some(kafka::Event::Committed(result)) => return result,
-                    Some(_) => {}
-                    None => wake.notified().await,
-                }
-            }
-        };
-        if let Err(error) =
-            timeout(COMMIT_TIMEOUT, answer).await.unwrap_or(Err(kafka::ErrorCode::RequestTimedOut.into()))
-        {
+        if let Err(error) = handle.commit_and_wait(&some.iter().map(bare).collect::<Vec<_>>(), wake).await {
             let hint = match error.code {
                 kafka::ErrorCode::UnknownMemberId => "; it takes no offsets from outside while it runs the group",
                 _ => "",

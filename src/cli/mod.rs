@@ -1,12 +1,15 @@
 //! The command line.
 
+mod check;
 mod client;
 mod consume;
 mod demo;
 mod migrate;
 mod monitor;
 mod operate;
+mod publish;
 mod records;
+mod redrive;
 mod serve;
 mod table;
 mod tail;
@@ -14,7 +17,8 @@ mod time;
 
 use std::io;
 
-use clap::{Args, Command, FromArgMatches, Subcommand};
+use clap::{Args, Command, FromArgMatches, Subcommand, arg, value_parser};
+use clap_complete::Shell;
 
 use crate::config::{self, Config};
 
@@ -42,23 +46,28 @@ impl<E: std::error::Error> From<E> for Failure {
 
 fn command() -> Command {
     let about = |name: &'static str, about: &'static str| Command::new(name).about(about);
+    let check = arg!(--check "Check the settings, try the brokers, the registry and ZooKeeper, and exit");
+    let shell = arg!(<SHELL> "The shell").value_parser(value_parser!(Shell)).ignore_case(true);
     let first = Command::new("outrigger")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .subcommand_required(true)
         .arg_required_else_help(true)
         .args_override_self(true)
-        .subcommand(about("serve", "Run the sidecar").args(Config::serve_args()))
+        .subcommand(about("serve", "Run the sidecar").args(Config::serve_args()).arg(check))
         .subcommand(
             about("demo", "Run the sidecar on an embedded broker with made-up orders").args(Config::demo_args()),
         )
         .subcommand(consume::Options::augment_args(Command::new("consume")))
-        .subcommand(tail::Options::augment_args(Command::new("tail")));
+        .subcommand(tail::Options::augment_args(Command::new("tail")))
+        .subcommand(publish::Options::augment_args(Command::new("publish")));
     operate::Operation::augment_subcommands(first)
         .subcommand(
             about("monitor", "Judge the lag of all groups, and serve Burrow's API").args(config::Monitor::args()),
         )
         .subcommand(migrate::Options::augment_args(Command::new("migrate-offsets")).args(config::migrate_args()))
+        .subcommand(redrive::Options::augment_args(Command::new("redrive")).args(config::redrive_args()))
+        .subcommand(about("completions", "Print a script that completes these commands").arg(shell))
 }
 
 /// Returns the exit status.
@@ -77,10 +86,16 @@ pub fn run() -> u8 {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the runtime starts");
     let result = runtime.block_on(async {
         match name {
+            "serve" if flags.get_flag("check") => {
+                check::run(Config::for_serve(flags).map_err(Failure::Settings)?).await
+            }
             "serve" => serve::run(Config::for_serve(flags).map_err(Failure::Settings)?, |_| {}).await,
             "demo" => demo::run(flags).await,
             "consume" => consume::run(consume::Options::from_arg_matches(flags)?).await,
             "migrate-offsets" => migrate::run(flags).await,
+            "publish" => publish::run(publish::Options::from_arg_matches(flags)?).await,
+            "redrive" => redrive::run(flags).await,
+            "completions" => complete(*flags.get_one("SHELL").expect("clap requires it")),
             "monitor" => monitor::run(flags).await,
             "tail" => tail::run(tail::Options::from_arg_matches(flags)?).await,
             _ => operate::run(operate::Operation::from_arg_matches(&matches)?).await,
@@ -92,6 +107,13 @@ pub fn run() -> u8 {
     let status = if matches!(failure, Failure::Settings(_)) { 2 } else { 1 };
     failure.problems().into_iter().for_each(|problem| table::warn(format!("error: {problem}")));
     status
+}
+
+fn complete(shell: Shell) -> Result<(), Failure> {
+    // The generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), "outrigger", &mut script);
+    Ok(io::Write::write_all(&mut io::stdout(), &script)?)
 }
 
 /// SIGTERM and SIGINT.

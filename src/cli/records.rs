@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use clap::ValueEnum;
 use serde_json::json;
 
 use crate::proto;
@@ -38,6 +39,20 @@ pub struct Formats {
 }
 
 impl Formats {
+    /// Takes the formats that are in force from the event that says them.
+    pub fn adopt(&mut self, events: &[proto::Event]) {
+        for event in events {
+            if let Some(proto::event::Event::Subscribed(proto::Subscribe { subscription: Some(spec), .. })) =
+                &event.event
+            {
+                let known =
+                    |number| Format::value_variants().iter().copied().find(|format| i32::from(*format) == number);
+                [self.key_format, self.value_format] =
+                    [spec.key_format, spec.value_format].map(|number| known(number).unwrap_or(Format::Bytes));
+            }
+        }
+    }
+
     /// Returns false if nobody reads our output any more, as after `| head`.
     pub async fn print(self, batch: &proto::Batch, records: &[proto::Record]) -> io::Result<bool> {
         let lines: String = records.iter().map(|record| self.line(batch, record)).collect();

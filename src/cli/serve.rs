@@ -16,14 +16,18 @@ use super::{Failure, Signals};
 use crate::{
     admin::Admin,
     config::{Address, Config},
-    grpc::{self, Listener},
+    grpc::{self, Door, Listener},
     http,
     metrics::Metrics,
+    publish::Publisher,
     subscription::Registry,
 };
 
 /// For the last responses to be written. A client that does not read, or watches our health, is then cut off.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// For records on their way to a broker that is well. A caller that is cut off must publish them again.
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The addresses that were bound.
 pub struct Bound {
@@ -40,7 +44,11 @@ pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Fa
 
     let mut listeners = Vec::new();
     for address in &config.listen {
-        listeners.push(Listener::bind(address).await.map_err(|error| cannot_bind("--listen", address, error))?);
+        listeners.push(
+            Listener::bind(address, config.door.socket_mode)
+                .await
+                .map_err(|error| cannot_bind("--listen", address, error))?,
+        );
     }
     let http_listener = bind_http(config.http_listen)?;
     let bound = Bound {
@@ -48,14 +56,19 @@ pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Fa
         http: http_listener.local_addr()?,
     };
 
-    let metrics = Metrics::new();
+    config.subscriptions.cluster.keep_logged_in();
+    let (metrics, door) = (Metrics::new(), Arc::new(config.door));
     let registry = Arc::new(Registry::new(config.subscriptions, metrics.clone()));
     let admin = Arc::new(Admin::new(registry.clone(), config.lag));
     tokio::spawn(admin.clone().keep_sampling());
-    http::spawn(http_listener, http::routes(admin.clone(), metrics, bound.http.ip().is_loopback()))?;
+    let publisher = Arc::new(Publisher::new(&registry, metrics.clone()));
+    http::spawn(
+        http_listener,
+        http::routes(admin.clone(), metrics, bound.http.ip().is_loopback(), door.tokens.clone()),
+    )?;
     let stop = CancellationToken::new();
-    let mut server = tokio::spawn(grpc::serve(listeners, admin, stop.clone()));
-    announce(&bound);
+    let mut server = tokio::spawn(grpc::serve(listeners, door.clone(), admin, publisher.clone(), stop.clone()));
+    announce(&bound, &door);
     on_ready(&bound);
 
     tokio::select! {
@@ -65,6 +78,7 @@ pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Fa
     // The server goes on meanwhile, since the batches that are out are settled through it.
     let drain = async {
         registry.shut_down().await;
+        let _ = timeout(PUBLISH_TIMEOUT, publisher.settled()).await;
         stop.cancel();
         let _ = timeout(CLOSE_TIMEOUT, server).await;
     };
@@ -88,10 +102,16 @@ pub fn bind_http(address: SocketAddr) -> Result<TcpListener, Failure> {
     TcpListener::bind(address).map_err(|error| cannot_bind("--http-listen", &address, error))
 }
 
-fn announce(bound: &Bound) {
+fn announce(bound: &Bound, door: &Door) {
     let grpc = bound.grpc.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
     info!("outrigger {} listening grpc={grpc} http={}", env!("CARGO_PKG_VERSION"), bound.http);
-    for address in bound.grpc.iter().filter(|address| matches!(address, Address::Tcp(tcp) if !tcp.ip().is_loopback())) {
-        warn!("{address} is open beyond this host, and whoever reaches it can read Kafka with this sidecar's rights");
+    for address in bound.grpc.iter().filter(|address| address.is_beyond_loopback()) {
+        if !door.is_guarded {
+            warn!(
+                "{address} is open beyond this host, and whoever reaches it can read Kafka with this sidecar's rights"
+            );
+        } else if door.tls.is_none() {
+            warn!("{address} is open beyond this host without TLS, so the token and the records travel in the clear");
+        }
     }
 }

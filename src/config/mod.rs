@@ -1,12 +1,14 @@
 //! The commands' settings. All are checked before a port is bound, and all mistakes are reported together.
 
 mod address;
+mod door;
 mod kafka;
 mod lag;
 mod logging;
 mod monitor;
 mod registry;
 mod sources;
+mod subscriptions;
 mod values;
 mod zookeeper;
 
@@ -24,6 +26,7 @@ use self::{
 use crate::{
     decode,
     group::{Coordination, zookeeper::Ensemble},
+    grpc::Door,
     kafka::{Cluster, GroupProtocol},
     lag::Rules,
     model::{LEGAL_NAME, is_legal_name},
@@ -59,14 +62,15 @@ const LINGER: Setting =
 const SHUTDOWN_TIMEOUT: Setting =
     Setting::one("shutdown-timeout", "DURATION", Some("10s"), "How long SIGTERM waits for batches that are out");
 
-const DOORS: &[Setting] = &[LISTEN, HTTP_LISTEN];
+const PORTS: &[Setting] = &[LISTEN, HTTP_LISTEN];
 const DELIVERY: &[Setting] =
     &[GROUP_PROTOCOL, INSTANCE_ID, ON_OUT_OF_RANGE, MEMORY_BUDGET, COMMIT_INTERVAL, LINGER, SHUTDOWN_TIMEOUT];
 
 const SERVE: Settings = &[
     kafka::SETTINGS,
     &[FILE],
-    DOORS,
+    PORTS,
+    door::SETTINGS,
     logging::SETTINGS,
     DELIVERY,
     lag::VERDICTS,
@@ -74,14 +78,15 @@ const SERVE: Settings = &[
     zookeeper::ENSEMBLE,
     zookeeper::MEMBERSHIP,
 ];
-const DEMO: Settings = &[DOORS, logging::SETTINGS];
+const DEMO: Settings = &[PORTS, door::OF_DEMO, logging::SETTINGS];
+const REDRIVE: Settings = &[kafka::SETTINGS, &[FILE]];
 const MIGRATE: Settings = &[kafka::SETTINGS, &[FILE], zookeeper::ENSEMBLE];
 
 /// Below this, a partition's share would not hold one chunk.
 const MIN_MEMORY_BUDGET: u64 = 1 << 20;
 
-#[derive(Clone, Debug)]
 pub struct Config {
+    pub door: Door,
     pub listen: Vec<Address>,
     pub http_listen: SocketAddr,
     pub logging: Logging,
@@ -144,6 +149,7 @@ impl Config {
         let linger = sources.one(&LINGER, |text| duration(text, Duration::ZERO));
         let shutdown_timeout = sources.one(&SHUTDOWN_TIMEOUT, |text| duration(text, Duration::ZERO));
         let (logging, lag) = (logging::read(&mut sources), lag::rules(&mut sources));
+        let door = door::read(&mut sources, &listen);
         let config = || {
             let subscriptions = subscription::Settings {
                 cluster,
@@ -155,9 +161,18 @@ impl Config {
                 linger: linger?,
                 shutdown_timeout: shutdown_timeout?,
             };
-            Some(Self { listen, http_listen: http_listen?, logging: logging?, lag: lag?, subscriptions })
+            Some(Self { door: door?, listen, http_listen: http_listen?, logging: logging?, lag: lag?, subscriptions })
         };
-        sources.conclude(config())
+        let config = config();
+        if let Some(Self { door, subscriptions, .. }) = &config {
+            let clashes = door
+                .scope
+                .named
+                .iter()
+                .filter_map(|(name, spec)| Some((name, spec.check_against(subscriptions).err()?)));
+            sources.problems.extend(clashes.map(|(name, error)| format!("[subscriptions.{name}]: {error}")));
+        }
+        sources.conclude(config)
     }
 }
 
@@ -170,6 +185,16 @@ pub fn for_migrate(flags: &ArgMatches) -> Result<(Cluster, Ensemble), Vec<String
     let cluster = kafka::cluster(&mut sources, GroupProtocol::Classic, None);
     let ensemble = zookeeper::ensemble(&mut sources);
     sources.conclude(Some(cluster).zip(ensemble))
+}
+
+pub fn redrive_args() -> Vec<Arg> {
+    sources::args(REDRIVE)
+}
+
+pub fn for_redrive(flags: &ArgMatches) -> Result<Cluster, Vec<String>> {
+    let mut sources = Sources::new(flags, REDRIVE, SERVE);
+    let cluster = kafka::cluster(&mut sources, GroupProtocol::Classic, None);
+    sources.conclude(Some(cluster))
 }
 
 fn instance_id(text: &str) -> Result<String, String> {

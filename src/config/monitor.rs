@@ -50,7 +50,7 @@ impl Monitor {
         let rules = lag::rules(&mut sources);
         let mut clusters =
             sources.sections(&CLUSTERS, OF_A_CLUSTER, |name, section| watch(name, section, rules.clone()));
-        if clusters.is_empty() || sources.is_given(&kafka::BROKERS) {
+        if clusters.is_empty() || sources.is_given(&kafka::BROKERS) || sources.is_given(&kafka::CONFIG) {
             let name = sources.one(&CLUSTER, |name| Ok(name.to_owned())).unwrap_or_default();
             if clusters.iter().flatten().any(|watch| watch.name == name) {
                 sources.problems.push(format!("two clusters are named {name:?}; change --cluster"));

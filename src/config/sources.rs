@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, env, fs, path::PathBuf};
 use clap::{Arg, ArgAction, ArgMatches};
 use toml::{Table, Value};
 
-use super::values::path;
+use super::values::{choice, path};
 use crate::secret::Secret;
 
 #[derive(PartialEq, Eq)]
@@ -16,8 +16,10 @@ enum Shape {
     One,
     /// The flag repeats, and commas or an array part the values.
     Many,
-    /// `key=value`. The flag, which has this short form, repeats; in the environment each is on a line of its own.
-    Table(char),
+    /// `key=value`. The flag, which may have a short form, repeats; in the environment each is on a line of its own.
+    Table(Option<char>),
+    /// A flag with no value. Elsewhere it is true or false.
+    Switch,
     /// In the file alone: named tables of other settings.
     Sections,
 }
@@ -51,8 +53,12 @@ impl Setting {
         Self { name, shape: Shape::Many, value_name, default, help }
     }
 
-    pub const fn table(name: &'static str, short: char, help: &'static str) -> Self {
-        Self { name, shape: Shape::Table(short), value_name: "KEY=VALUE", default: None, help }
+    pub const fn table(name: &'static str, short: Option<char>, value_name: &'static str, help: &'static str) -> Self {
+        Self { name, shape: Shape::Table(short), value_name, default: None, help }
+    }
+
+    pub const fn switch(name: &'static str, help: &'static str) -> Self {
+        Self { name, shape: Shape::Switch, value_name: "BOOL", default: None, help }
     }
 
     pub const fn sections(name: &'static str) -> Self {
@@ -74,6 +80,7 @@ impl Setting {
             Arg::new(self.name).long(self.name).value_name(self.value_name).help(help).allow_negative_numbers(true);
         match self.shape {
             Shape::One | Shape::Sections => arg,
+            Shape::Switch => arg.num_args(0..=1).require_equals(true).default_missing_value("true"),
             Shape::Many => arg.action(ArgAction::Append),
             Shape::Table(short) => arg.short(short).action(ArgAction::Append),
         }
@@ -201,6 +208,11 @@ impl<'a> Sources<'a> {
         self.parse(&origin, &text, parse)
     }
 
+    pub fn switch(&mut self, setting: &Setting) -> bool {
+        let words = [("1", true), ("0", false), ("yes", true), ("no", false), ("true", true), ("false", false)];
+        self.optional(setting, |text| choice(&words)(text).map_err(|_| "give true or false".into())).unwrap_or(false)
+    }
+
     pub fn is_given(&self, setting: &Setting) -> bool {
         self.given(setting).is_some_and(|(_, text)| !text.trim().is_empty())
     }
@@ -309,13 +321,17 @@ impl<'a> Sources<'a> {
         let layers = [
             (format!("{} in {}", setting.name, self.path), in_file),
             (setting.variable(), in_environment),
-            (format!("-{short}"), self.flag(setting).unwrap_or_default()),
+            (
+                short.map_or(format!("--{}", setting.name), |short| format!("-{short}")),
+                self.flag(setting).unwrap_or_default(),
+            ),
         ];
         let mut table = BTreeMap::new();
         for (origin, entries) in layers {
             for (index, entry) in entries.iter().enumerate() {
-                let Some((key, value)) = entry.split_once('=').map(|(key, value)| (key.trim(), value.trim())) else {
-                    self.problems.push(format!("{origin}: entry {} has no '='; give key=value", index + 1));
+                let pair = entry.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
+                let Some((key, value)) = pair.filter(|(key, _)| !key.contains([' ', ':'])) else {
+                    self.problems.push(format!("{origin}: entry {} is not key=value", index + 1));
                     continue;
                 };
                 match check(key, value) {

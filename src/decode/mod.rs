@@ -107,6 +107,11 @@ impl Decoder {
         Self { registry: registry.map(Registry::new).map(Arc::new), threads: Arc::new(Semaphore::new(cores)) }
     }
 
+    /// Whether the registry answers as one does. None if there is none.
+    pub async fn check(&self) -> Option<Result<String, String>> {
+        Some(self.registry.as_ref()?.check().await)
+    }
+
     /// Decodes the next records on another thread: at least one, and then until they take `max_bytes`. During an
     /// outage each call waits for the next try, so it may be repeated at once.
     pub async fn step(&self, formats: Formats, raw: &Raw, max_bytes: usize) -> Result<Chunk, Outage> {

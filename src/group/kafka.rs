@@ -45,7 +45,7 @@ impl KafkaMember {
     /// Blocks, as `Handle::open` does. It joins once it is given topics.
     pub fn open(cluster: &Cluster, group: &str, wake: Arc<Notify>) -> Result<Self, Error> {
         Ok(Self {
-            handle: Some(Handle::open(&cluster.member(group), wake.clone())?),
+            handle: Some(Handle::open(cluster, cluster.member(group), wake.clone())?),
             cluster: cluster.clone(),
             group: group.into(),
             wake,
@@ -266,7 +266,7 @@ impl Member for KafkaMember {
 
     fn poll(&mut self, now: Instant) -> Option<Event> {
         if self.reopen_at.take_if(|at| *at <= now).is_some() {
-            match Handle::open(&self.cluster.member(&self.group), self.wake.clone()) {
+            match Handle::open(&self.cluster, self.cluster.member(&self.group), self.wake.clone()) {
                 Ok(handle) => {
                     self.handle = Some(handle);
                     self.send_subscription();

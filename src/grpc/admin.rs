@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tonic::Request;
 
-use super::{generated::admin_service_server::AdminService, request, service::Answer, status};
+use super::{Door, generated::admin_service_server::AdminService, request, service::Answer, status};
 use crate::{
     admin::{Admin, Seek, Selector, Target},
     delivery::Scope,
@@ -16,6 +16,7 @@ use crate::{
 
 pub struct Service {
     pub admin: Arc<Admin>,
+    pub door: Arc<Door>,
 }
 
 fn scope(prefix: &str, topic: &str, partition: Option<i32>) -> Result<Scope, Error> {
@@ -29,18 +30,23 @@ fn scope(prefix: &str, topic: &str, partition: Option<i32>) -> Result<Scope, Err
     Ok(Scope { topic, partition })
 }
 
-fn selector(selector: Option<proto::Selector>) -> Result<Selector, Error> {
-    let proto::Selector { group, topic, partition } = selector.unwrap_or_default();
-    Ok(Selector { group: request::group("selector.group", &group)?, scope: scope("selector.", &topic, partition)? })
-}
+impl Service {
+    fn selector(&self, selector: Option<proto::Selector>) -> Result<Selector, Error> {
+        let proto::Selector { group, topic, partition } = selector.unwrap_or_default();
+        let (group, scope) = (request::group("selector.group", &group)?, scope("selector.", &topic, partition)?);
+        self.door.scope.group(&group)?;
+        scope.topic.iter().try_for_each(|topic| self.door.scope.topic(topic))?;
+        Ok(Selector { group, scope })
+    }
 
-fn record(wanted: Option<proto::Selector>, offset: Option<i64>) -> Result<(Selector, i64), Error> {
-    match (selector(wanted)?, offset) {
-        (selector, _) if selector.scope.partition.is_none() => {
-            request::invalid("selector.partition", "it is missing; give the record's")
+    fn record(&self, wanted: Option<proto::Selector>, offset: Option<i64>) -> Result<(Selector, i64), Error> {
+        match (self.selector(wanted)?, offset) {
+            (selector, _) if selector.scope.partition.is_none() => {
+                request::invalid("selector.partition", "it is missing; give the record's")
+            }
+            (selector, Some(offset @ 0..)) => Ok((selector, offset)),
+            _ => request::invalid("offset", "it is missing or negative; give the record's"),
         }
-        (selector, Some(offset @ 0..)) => Ok((selector, offset)),
-        _ => request::invalid("offset", "it is missing or negative; give the record's"),
     }
 }
 
@@ -59,43 +65,51 @@ impl AdminService for Service {
     async fn status(&self, call: Request<proto::StatusRequest>) -> Answer<proto::StatusResponse> {
         let proto::StatusRequest { group, topic, partition } = call.into_inner();
         let group = Some(&*group).filter(|group| !group.is_empty());
+        group.into_iter().try_for_each(|group| self.door.scope.group(group))?;
+        Some(&topic)
+            .into_iter()
+            .filter(|topic| !topic.is_empty())
+            .try_for_each(|topic| self.door.scope.topic(topic))?;
         Ok(status::sidecar(self.admin.fresh_status(group, &scope("", &topic, partition)?).await).into())
     }
 
     async fn lag(&self, call: Request<proto::LagRequest>) -> Answer<proto::LagResponse> {
         let group = request::group("group", &call.into_inner().group)?;
+        self.door.scope.group(&group)?;
         self.admin.sample(&group).await?;
         let store = self.admin.observer.store();
         let unknown = || Error::NotFound(format!("the group {group:?} has no committed offsets; check its name"));
-        Ok(status::lag(&store.report(&group, now_ms()).ok_or_else(unknown)?).into())
+        let mut report = store.report(&group, now_ms()).ok_or_else(unknown)?;
+        report.retain_topics(|topic| self.door.scope.topic(topic).is_ok());
+        Ok(status::lag(&report).into())
     }
 
     async fn pause(&self, call: Request<proto::PauseRequest>) -> Answer<proto::PauseResponse> {
-        let names = self.admin.set_paused(&selector(call.into_inner().selector)?, true).await?;
+        let names = self.admin.set_paused(&self.selector(call.into_inner().selector)?, true).await?;
         Ok(proto::PauseResponse { partitions: names.iter().map(Into::into).collect() }.into())
     }
 
     async fn resume(&self, call: Request<proto::ResumeRequest>) -> Answer<proto::ResumeResponse> {
-        let names = self.admin.set_paused(&selector(call.into_inner().selector)?, false).await?;
+        let names = self.admin.set_paused(&self.selector(call.into_inner().selector)?, false).await?;
         Ok(proto::ResumeResponse { partitions: names.iter().map(Into::into).collect() }.into())
     }
 
     async fn seek(&self, call: Request<proto::SeekRequest>) -> Answer<proto::SeekResponse> {
         let proto::SeekRequest { selector: wanted, to, dry_run } = call.into_inner();
-        let seek = Seek { selector: selector(wanted)?, target: target(to)?, dry_run };
+        let seek = Seek { selector: self.selector(wanted)?, target: target(to)?, dry_run };
         Ok(status::sought(self.admin.seek(seek).await?).into())
     }
 
     async fn retry(&self, call: Request<proto::RetryRequest>) -> Answer<proto::RetryResponse> {
         let proto::RetryRequest { selector, offset } = call.into_inner();
-        let (selector, offset) = record(selector, offset)?;
+        let (selector, offset) = self.record(selector, offset)?;
         let (name, record) = self.admin.retry(&selector, offset).await?;
         Ok(proto::RetryResponse { topic: name.topic.to_string(), record: Some(status::record(record, None)) }.into())
     }
 
     async fn skip(&self, call: Request<proto::SkipRequest>) -> Answer<proto::SkipResponse> {
         let proto::SkipRequest { selector, offset, dry_run } = call.into_inner();
-        let (selector, offset) = record(selector, offset)?;
+        let (selector, offset) = self.record(selector, offset)?;
         let (name, record) = self.admin.skip(&selector, offset, dry_run).await?;
         Ok(proto::SkipResponse { topic: name.topic.to_string(), record: Some(status::record(record, None)) }.into())
     }

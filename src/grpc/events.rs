@@ -102,6 +102,7 @@ pub fn subscription(spec: &Spec) -> proto::Subscription {
     };
     let retry = &spec.policy.retry;
     proto::Subscription {
+        name: spec.name.as_deref().unwrap_or_default().into(),
         group: spec.group.to_string(),
         topics,
         topic_pattern,

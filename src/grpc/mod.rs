@@ -2,12 +2,16 @@
 
 mod admin;
 pub mod codec;
+mod door;
 pub mod encode;
 mod events;
+mod gate;
 mod listener;
+mod producer;
 mod request;
 mod service;
 mod status;
+mod tls;
 
 #[allow(clippy::all, reason = "generated")]
 mod generated {
@@ -16,25 +20,27 @@ mod generated {
 
 use std::{io, sync::Arc, time::Duration};
 
-use axum::http;
+use axum::{http, middleware};
+pub use door::{Door, Scope, Tokens};
+use futures_util::{StreamExt, stream::select_all};
 use http_body_util::BodyExt;
 pub use listener::Listener;
-use tokio::time::sleep;
-use tokio_stream::{StreamExt, StreamMap};
+pub use request::spec as check_subscription;
+pub use tls::ServerTls;
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status, body::Body, transport::Server};
+use tonic::{Code, Status, body::Body, service::Routes, transport::Server};
 use tonic_health::ServingStatus;
 use tower::ServiceBuilder;
-use tracing::warn;
 
 use self::{
     generated::{
         admin_service_server::AdminServiceServer,
         consumer_service_server::{ConsumerServiceServer, SERVICE_NAME},
+        producer_service_server::ProducerServiceServer,
     },
     service::Service,
 };
-use crate::{admin::Admin, subscription::Error};
+use crate::{admin::Admin, publish::Publisher, subscription::Error};
 
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
@@ -48,8 +54,6 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 2048;
 /// Finds a peer that vanished without closing. The timeout outlasts a long pause of a client's runtime.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(300);
-
-const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
@@ -83,19 +87,12 @@ fn report_size_as_limit(response: http::Response<Body>) -> http::Response<Body> 
     }
 }
 
-/// With no file descriptor left, every accept fails at once, and tonic would try again in a tight loop.
-async fn pause_on_error<T>(accepted: io::Result<T>) -> io::Result<T> {
-    if let Err(error) = &accepted {
-        warn!(%error, "cannot accept a connection");
-        sleep(ACCEPT_RETRY).await;
-    }
-    accepted
-}
-
 /// Serves until `stop`, and then until the open calls have ended, which a health `Watch` never does.
 pub async fn serve(
     listeners: Vec<Listener>,
+    door: Arc<Door>,
     admin: Arc<Admin>,
+    publisher: Arc<Publisher>,
     stop: CancellationToken,
 ) -> Result<(), tonic::transport::Error> {
     let registry = admin.registry.clone();
@@ -113,7 +110,16 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let incoming: StreamMap<_, _> = listeners.into_iter().map(Listener::incoming).enumerate().collect();
+    let incoming = select_all(listeners.into_iter().map(|listener| listener.incoming(door.clone())));
+    let consumer = ConsumerServiceServer::new(Service { registry, door: door.clone() });
+    let producer = ProducerServiceServer::new(producer::Service { publisher: publisher.clone(), door: door.clone() });
+    let routes = Routes::new(consumer.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(producer.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(AdminServiceServer::new(admin::Service { admin, door: door.clone() }))
+        .add_service(health)
+        .add_service(reflection().build_v1().expect("the build checked the descriptors"))
+        .add_service(reflection().build_v1alpha().expect("the build checked the descriptors"));
+    let routes = routes.into_axum_router().layer(middleware::from_fn_with_state((door, publisher), gate::admit));
     Server::builder()
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -122,11 +128,7 @@ pub async fn serve(
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
         .layer(ServiceBuilder::new().map_request(expose_cancellation).map_response(report_size_as_limit))
-        .add_service(ConsumerServiceServer::new(Service { registry }).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(AdminServiceServer::new(admin::Service { admin }))
-        .add_service(health)
-        .add_service(reflection().build_v1().expect("the build checked the descriptors"))
-        .add_service(reflection().build_v1alpha().expect("the build checked the descriptors"))
-        .serve_with_incoming_shutdown(incoming.then(|(_, connection)| pause_on_error(connection)), stop.cancelled())
+        .add_routes(routes.into())
+        .serve_with_incoming_shutdown(incoming.map(io::Result::Ok), stop.cancelled())
         .await
 }

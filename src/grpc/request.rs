@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::Scope;
 use crate::{
     decode::{Format, Formats},
     delivery::{
@@ -131,8 +132,7 @@ fn selection(names: &[String], pattern: &str) -> Result<Selection, Error> {
     }
 }
 
-fn spec(subscription: Option<proto::Subscription>) -> Result<Spec, Error> {
-    let Some(wanted) = subscription else { return invalid("subscription", "it is missing; give a group and topics") };
+pub fn spec(wanted: proto::Subscription) -> Result<Spec, Error> {
     let group = group("subscription.group", &wanted.group)?;
     let topics = selection(&wanted.topics, &wanted.topic_pattern)?;
     let formats = formats("subscription.", wanted.key_format, wanted.value_format)?;
@@ -152,7 +152,7 @@ fn spec(subscription: Option<proto::Subscription>) -> Result<Spec, Error> {
     };
     let drain_timeout = duration_or("subscription.drain_timeout", wanted.drain_timeout, Duration::from_secs(10))?;
     let policy = Policy { ordering, retry: retry(wanted.retry.unwrap_or_default())?, drain_timeout };
-    let spec = Spec { group, topics, start, formats, policy };
+    let spec = Spec { name: None, group, topics, start, formats, policy };
     if let Some(topic) = spec.policy.retry.dead_letter_topic.as_ref().filter(|topic| spec.topics.includes(topic)) {
         let fix = format_args!(
             "the subscription reads {topic}, so a rejected record would go round for ever; name another topic"
@@ -178,8 +178,8 @@ pub fn window(window: proto::Window) -> Result<Window, Error> {
     Ok(Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes })
 }
 
-pub fn subscribe(request: proto::Subscribe) -> Result<Visitor, Error> {
-    let spec = spec(request.subscription)?;
+pub fn subscribe(request: proto::Subscribe, scope: &Scope) -> Result<Visitor, Error> {
+    let spec = scope.subscription(request.subscription)?;
     short("client_name", &request.client_name)?;
     let window = window(request.window.unwrap_or_default())?;
     let ack_deadline = duration_or("ack_deadline", request.ack_deadline, Duration::from_secs(300))?;
@@ -192,8 +192,8 @@ pub fn subscribe(request: proto::Subscribe) -> Result<Visitor, Error> {
 }
 
 /// Also returns how long to wait.
-pub fn pull(request: proto::PullRequest) -> Result<(Visitor, Duration), Error> {
-    let spec = spec(request.subscription)?;
+pub fn pull(request: proto::PullRequest, scope: &Scope) -> Result<(Visitor, Duration), Error> {
+    let spec = scope.subscription(request.subscription)?;
     let records = Some(if request.max_records == 0 { 10 } else { request.max_records });
     let max_message_bytes =
         message_bytes("max_message_bytes", Some(request.max_message_bytes).filter(|&bytes| bytes > 0))?;

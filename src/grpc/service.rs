@@ -15,6 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Request, Status, Streaming};
 
 use super::{
+    Door,
     encode::Response,
     events,
     generated::consumer_service_server::ConsumerService,
@@ -32,6 +33,7 @@ pub type Answer<T> = Result<tonic::Response<T>, Status>;
 
 pub struct Service {
     pub registry: Arc<Registry>,
+    pub door: Arc<Door>,
 }
 
 #[tonic::async_trait]
@@ -45,7 +47,7 @@ impl ConsumerService for Service {
         let Some(Kind::Subscribe(subscribe)) = first.and_then(|request| request.request) else {
             return Err(Error::Invalid("subscribe: the first request of a stream must be `subscribe`".into()).into());
         };
-        let visitor = request::subscribe(subscribe)?;
+        let visitor = request::subscribe(subscribe, &self.door.scope)?;
         let text = visitor.terms.text;
         let (attachment, inbox) = self.registry.attach(visitor).await?;
         let ended = CancellationToken::new();
@@ -56,7 +58,7 @@ impl ConsumerService for Service {
     }
 
     async fn pull(&self, call: Request<proto::PullRequest>) -> Answer<Response> {
-        let (visitor, max_wait) = request::pull(call.into_inner())?;
+        let (visitor, max_wait) = request::pull(call.into_inner(), &self.door.scope)?;
         let (text, max_bytes) = (visitor.terms.text, visitor.terms.window.message_bytes());
         let (attachment, mut inbox) = self.registry.attach(visitor).await?;
         let mut response = Response { token: Some(attachment.token()), text, ..Response::default() };
@@ -83,6 +85,7 @@ impl ConsumerService for Service {
 
     async fn tail(&self, call: Request<proto::TailRequest>) -> Answer<Responses> {
         let spec = request::tail(call.into_inner())?;
+        self.door.scope.topic(&spec.topic)?;
         let text = spec.text;
         Ok(Responses::new(Source::Tail(self.registry.tail(spec)?), None, text).into())
     }

@@ -1,10 +1,10 @@
 //! The librdkafka properties of each kind of handle: our defaults, then the user's, then those that safety fixes.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use rdkafka::{ClientConfig, consumer::BaseConsumer, producer::BaseProducer};
 
-use super::{Error, handle::Context};
+use super::{Error, handle::Context, login::Login};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum GroupProtocol {
@@ -15,14 +15,15 @@ pub enum GroupProtocol {
 }
 
 /// How to reach one Kafka cluster.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Cluster {
     pub brokers: String,
     pub protocol: GroupProtocol,
     /// Makes the member static.
     pub instance_id: Option<String>,
-    /// From `-X`.
+    /// From `-X` and the files, as they were at the start.
     pub properties: BTreeMap<String, String>,
+    pub login: Arc<Login>,
 }
 
 type Properties<'a> = &'a [(&'a str, &'a str)];
@@ -59,6 +60,8 @@ const PRODUCE: Properties = &[
     ("compression.type", "lz4"),
     ("partitioner", "murmur2_random"),
     ("linger.ms", "1"),
+    // The callers bound what is on its way.
+    ("queue.buffering.max.messages", "0"),
     // We retry, and tell the user why, so librdkafka should give up soon.
     ("message.timeout.ms", "15000"),
     ("topic.metadata.propagation.max.ms", "1000"),
@@ -72,33 +75,7 @@ const FIXED_FOR_CONSUMERS: Properties = &[
     ("enable.partition.eof", "true"),
 ];
 
-/// Why `-X` may not set a property, by each of librdkafka's names for it.
-fn reserved(key: &str) -> Option<&'static str> {
-    Some(match key.strip_prefix("topic.").unwrap_or(key) {
-        "bootstrap.servers" | "metadata.broker.list" => "use --brokers",
-        "group.protocol" => "use --group-protocol",
-        "group.instance.id" => "use --instance-id",
-        "group.id" => "clients name the group in their subscription",
-        "auto.offset.reset" => "clients choose with `start` in their subscription",
-        "enable.auto.commit" | "auto.commit.enable" | "enable.auto.offset.store" | "enable.partition.eof" => {
-            "commits follow acks, and this would break that"
-        }
-        "enable.idempotence" | "acks" | "request.required.acks" | "transactional.id" | "delivery.report.only.error" => {
-            "a dead letter is done only when all replicas confirm it, and this would break that"
-        }
-        _ => return None,
-    })
-}
-
 impl Cluster {
-    /// Whether `-X key=value` may stand, on its own.
-    pub fn check_property(key: &str, value: &str) -> Result<(), String> {
-        if let Some(reason) = reserved(key) {
-            return Err(format!("cannot be set; {reason}"));
-        }
-        ClientConfig::new().set(key, value).create_native_config().map(drop).map_err(|error| Error::from(error).text)
-    }
-
     /// Whether the properties stand together, and their files can be read. It connects to nothing.
     pub fn check(&self) -> Result<(), Error> {
         if self.properties.is_empty() {
@@ -117,7 +94,11 @@ impl Cluster {
         for &(key, value) in COMMON.iter().chain(defaults).filter(|(key, _)| !self.has_alias_of(key)) {
             config.set(key, value);
         }
-        config.extend(self.properties.clone());
+        config.extend(self.properties.clone().into_iter().chain(self.login.values()));
+        // People write these in any letter case, and librdkafka takes only one.
+        for (key, value) in self.properties.iter().filter(|(key, _)| key.starts_with("sasl.mechanism")) {
+            config.set(key, value.to_uppercase());
+        }
         for &(key, value) in fixed {
             config.set(key, value);
         }
@@ -235,12 +216,5 @@ mod tests {
         let config = Cluster { properties, ..Cluster::default() }.producer();
         assert_eq!(config.get("compression.type"), None);
         assert_eq!(config.create_native_config().unwrap().get("compression.codec").unwrap(), "zstd");
-    }
-
-    #[test]
-    fn no_name_turns_auto_commit_on() {
-        for key in ["enable.auto.commit", "auto.commit.enable", "topic.auto.commit.enable", "topic.auto.offset.reset"] {
-            assert!(Cluster::check_property(key, "true").unwrap_err().starts_with("cannot be set"), "{key}");
-        }
     }
 }

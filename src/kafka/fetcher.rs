@@ -91,7 +91,7 @@ impl Fetcher {
     /// Blocks, as `Handle::open` does.
     pub fn open(cluster: &Cluster, group: &str, wake: Arc<Notify>) -> Result<Self, Error> {
         Ok(Self {
-            handle: Handle::open(&cluster.fetcher(group), wake.clone())?,
+            handle: Handle::open(cluster, cluster.fetcher(group), wake.clone())?,
             wake,
             sources: BTreeMap::new(),
             arrivals: Arc::default(),

@@ -22,7 +22,11 @@ use rdkafka::{
 use tokio::sync::{Notify, oneshot};
 use tracing::{debug, info, warn};
 
-use super::{Error, ErrorCode, native};
+use super::{
+    Cluster, Error, ErrorCode,
+    login::{self, Login},
+    native,
+};
 use crate::model::{Committed, TopicPartition, is_legal_name};
 
 #[derive(Debug)]
@@ -43,6 +47,7 @@ pub(super) struct Context {
     events: Mutex<VecDeque<Event>>,
     /// Nobody is left to answer a rebalance, and closing waits until somebody does.
     closing: AtomicBool,
+    login: Arc<Login>,
 }
 
 impl Context {
@@ -72,7 +77,11 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.push(Event::Error(Error { text: reason.into(), ..error.into() }));
+        let error = Error { text: reason.into(), ..error.into() };
+        if error.code == ErrorCode::Authentication {
+            self.login.note_refusal();
+        }
+        self.push(Event::Error(error));
     }
 }
 
@@ -138,6 +147,12 @@ struct Inner {
     closed: Mutex<Option<oneshot::Sender<()>>>,
 }
 
+impl login::Client for Inner {
+    fn native(&self) -> &rdkafka::client::NativeClient {
+        self.consumer.as_ref().expect("it is taken only on drop").client().native_client()
+    }
+}
+
 impl Drop for Inner {
     fn drop(&mut self) {
         let parts = (self.consumer.take(), mem::take(&mut self.closed));
@@ -153,10 +168,13 @@ pub struct Handle(Arc<Inner>);
 
 impl Handle {
     /// Blocks while librdkafka starts its threads and reads certificates.
-    pub fn open(config: &ClientConfig, wake: Arc<Notify>) -> Result<Self, Error> {
-        let mut consumer: BaseConsumer<Context> = config.create_with_context(Context::default())?;
+    pub fn open(cluster: &Cluster, config: ClientConfig, wake: Arc<Notify>) -> Result<Self, Error> {
+        let mut consumer: BaseConsumer<Context> =
+            config.create_with_context(Context { login: cluster.login.clone(), ..Context::default() })?;
         consumer.set_nonempty_callback(move || wake.notify_one());
-        Ok(Self(Arc::new(Inner { consumer: Some(consumer), closed: Mutex::default() })))
+        let inner = Arc::new(Inner { consumer: Some(consumer), closed: Mutex::default() });
+        cluster.login.enrol(inner.clone());
+        Ok(Self(inner))
     }
 
     pub(super) fn consumer(&self) -> &BaseConsumer<Context> {
@@ -183,20 +201,17 @@ impl Handle {
 
     /// A request that cannot be sent only times out. This finds the error of the connection that lies behind it.
     pub fn cause_of(&self, error: Error) -> Error {
-        let telling = |event| match event {
-            Event::Error(cause)
-                if !matches!(cause.code, ErrorCode::AllBrokersDown | ErrorCode::GroupAuthorizationFailed) =>
-            {
-                Some(cause)
+        let mut cause = None;
+        while let Some(event) = self.poll() {
+            if let Event::Error(error) = event {
+                error.keep_if_telling(&mut cause);
             }
-            _ => None,
-        };
-        let cause = std::iter::from_fn(|| self.poll()).filter_map(telling).last();
+        }
         let timed_out = matches!(
             error.code,
             ErrorCode::OperationTimedOut | ErrorCode::BrokerTransportFailure | ErrorCode::AllBrokersDown
         );
-        cause.filter(|_| timed_out).unwrap_or(error)
+        cause.filter(|_| timed_out).map_or(error, |cause| Error { text: cause.with_advice(), ..cause })
     }
 
     /// The generation of a classic group, or a KIP-848 member's epoch. It is positive in a member.
@@ -251,6 +266,21 @@ impl Handle {
         if code != ErrorCode::NoError {
             self.consumer().context().push(Event::Committed(Err(code.into())));
         }
+    }
+
+    /// For a tool, which polls this handle for nothing else. `wake` is the one that it was opened with.
+    pub async fn commit_and_wait(&self, offsets: &[(TopicPartition, Committed)], wake: &Notify) -> Result<(), Error> {
+        self.commit(offsets);
+        let answer = async {
+            loop {
+                match self.poll() {
+                    Some(Event::Committed(result)) => return result,
+                    Some(_) => {}
+                    None => wake.notified().await,
+                }
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(30), answer).await.unwrap_or(Err(ErrorCode::RequestTimedOut.into()))
     }
 
     /// Leaves the group. The future ends once every clone is dropped and the consumer is closed.

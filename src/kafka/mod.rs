@@ -1,20 +1,24 @@
-//! librdkafka: fetching, lookups, dead letters and the demo's embedded broker.
+//! librdkafka: fetching, lookups, producing, logins and the demo's embedded broker.
 
 mod cluster;
 mod dead_letters;
 pub mod embedded;
 mod fetcher;
 mod handle;
+pub mod login;
 mod lookup;
 #[allow(unsafe_code)]
 mod native;
+mod producer;
+pub mod properties;
 
 pub use cluster::{Cluster, GroupProtocol};
-pub use dead_letters::{DeadLetterProducer, Letter};
+pub use dead_letters::{Letter, Returned};
 pub use fetcher::{Fetcher, Read, Trouble};
 pub use handle::{Event, Handle};
 pub use lookup::{Edge, Layout, Topic, Topics};
 pub use native::exit_now;
+pub use producer::{Cause, Failure, Outgoing, Producer};
 pub use rdkafka::types::RDKafkaErrorCode as ErrorCode;
 
 use crate::model::{Code, Notice, TopicPartition};
@@ -25,6 +29,38 @@ use crate::model::{Code, Notice, TopicPartition};
 pub struct Error {
     pub code: ErrorCode,
     pub text: String,
+}
+
+impl Error {
+    /// Of a connection's errors, those of a login or a certificate tell most. Others follow from them.
+    pub fn keep_if_telling(self, last: &mut Option<Self>) {
+        let weight = |error: &Self| match error.code {
+            ErrorCode::AllBrokersDown | ErrorCode::GroupAuthorizationFailed => 0,
+            ErrorCode::Authentication | ErrorCode::SSL => 2,
+            _ => 1,
+        };
+        if weight(&self) >= last.as_ref().map_or(1, weight) {
+            *last = Some(self);
+        }
+    }
+
+    /// For an error of a connection.
+    pub fn with_advice(&self) -> String {
+        let says = |words: &[&str]| words.iter().any(|word| self.text.contains(word));
+        let advice = match self.code {
+            _ if says(&["certificate verify failed"]) => {
+                "the broker's certificate is not of a CA in ssl.ca.location, or not for its name"
+            }
+            _ if says(&["certificate required", "bad certificate", "unknown ca", "certificate unknown"]) => {
+                "the broker refused this client's certificate; check ssl.certificate.location and ssl.key.location"
+            }
+            ErrorCode::Authentication => {
+                "the login failed; check the user name and password or the token, and sasl.mechanism"
+            }
+            _ => return self.text.clone(),
+        };
+        format!("{advice} ({})", self.text)
+    }
 }
 
 impl From<ErrorCode> for Error {

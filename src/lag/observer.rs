@@ -36,8 +36,8 @@ pub struct Observer {
     pub cluster: Cluster,
     pub ensemble: Option<Ensemble>,
     store: Mutex<Store>,
-    /// These two connect when they are first needed.
-    handle: tokio::sync::Mutex<Option<Handle>>,
+    /// These two connect when they are first needed. The handle has the generation of its certificates.
+    handle: tokio::sync::Mutex<Option<(Handle, u64)>>,
     directory: tokio::sync::Mutex<Option<Arc<Directory>>>,
 }
 
@@ -88,12 +88,13 @@ impl Observer {
             ErrorCode::UnsupportedFeature => Trouble::Unsupported(error.text),
             _ => Trouble::Unreachable(format!("asking {} failed: {error}", self.cluster.brokers)),
         };
+        let generation = self.cluster.login.generation();
         let handle = match &mut *self.handle.lock().await {
-            Some(handle) => handle.clone(),
-            none => {
-                let config = self.cluster.observer();
-                let opened = spawn_blocking(move || Handle::open(&config, Arc::default())).await;
-                none.insert(opened.expect("a panic ends the process").map_err(explain)?).clone()
+            Some((handle, opened_in)) if *opened_in == generation => handle.clone(),
+            outdated => {
+                let cluster = self.cluster.clone();
+                let opened = spawn_blocking(move || Handle::open(&cluster, cluster.observer(), Arc::default())).await;
+                outdated.insert((opened.expect("a panic ends the process").map_err(explain)?, generation)).0.clone()
             }
         };
         let answer = spawn_blocking(move || {

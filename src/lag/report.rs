@@ -103,6 +103,11 @@ impl Summary {
 }
 
 impl<'a> GroupReport<'a> {
+    pub fn retain_topics(&mut self, keep: impl Fn(&str) -> bool) {
+        self.partitions.retain(|partition| keep(partition.topic));
+        self.summary = Summary::of(&self.partitions);
+    }
+
     /// Of equals, the first.
     pub fn furthest_behind(&self) -> Option<&PartitionReport<'a>> {
         self.partitions.iter().rev().max_by_key(|partition| partition.lag)
@@ -137,10 +142,7 @@ impl PartitionReport<'_> {
     pub fn explanation(&self) -> String {
         match (self.status, self.held_back_by) {
             (Status::Stall, Some(offset)) => {
-                format!(
-                    "held back by one record, at offset {offset}; {} of {} are really not done",
-                    self.backlog, self.lag
-                )
+                format!("held back by one record, at offset {offset}; the true backlog is {}", self.backlog)
             }
             (Status::Stall, None) => "behind, and its offset does not move".into(),
             (Status::Stop, _) if self.owner.is_some() => "behind, and its owner has ceased to commit".into(),

@@ -125,7 +125,11 @@ fn a_report_covers_partitions_added_later_and_names_the_first_that_is_furthest_b
     let Summary { status, complete, partitions, troubled, lag, backlog, .. } = report.summary;
     assert_eq!((status, complete, partitions, troubled, lag, backlog), (Status::Err, 0.25, 4, 1, 80, 41));
     assert!(
-        report.furthest_behind().unwrap().explanation().starts_with("held back by one record, at offset 10; 1 of 40")
+        report
+            .furthest_behind()
+            .unwrap()
+            .explanation()
+            .starts_with("held back by one record, at offset 10; the true backlog is 1")
     );
     assert_eq!(report.partitions[2].explanation(), "no verdict yet");
 }

@@ -32,6 +32,7 @@ pub struct Metrics {
     notices: Counters,
     skipped: Counters,
     seeks: Counters,
+    published: Counters,
 }
 
 fn register<M: Metric + Default + Clone>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -63,6 +64,7 @@ impl Metrics {
             ),
             notices: register(r, "notices", "Notices raised, by code"),
             skipped: register(r, "records_skipped", "Records that an operator skipped"),
+            published: register(r, "records_published", "Records that clients published, by outcome"),
             seeks: register(r, "seeks", "Seeks by an operator"),
             registry: Arc::new(registry),
             series: Arc::default(),
@@ -98,6 +100,15 @@ impl Metrics {
 
     pub fn count_commit(&self, group: &str, confirmed: bool) {
         self.add(&self.commits, group, &[("outcome", if confirmed { "ok" } else { "failed" })], 1);
+    }
+
+    pub fn count_published(&self, topic: &str, confirmed: usize, failed: usize) {
+        for (outcome, records) in [("ok", confirmed), ("failed", failed)].into_iter().filter(|_| confirmed + failed > 0)
+        {
+            self.published
+                .get_or_create(&vec![("topic", topic.into()), ("outcome", outcome.into())])
+                .inc_by(records as u64);
+        }
     }
 
     pub fn count_seek(&self, group: &str) {

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, fmt::Write, sync::Arc};
 
 use axum::{body::Body, http::header::CONTENT_TYPE, response::IntoResponse};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 
 use super::{Cluster, Clusters};
 use crate::lag::{PartitionReport, Summary, now_ms};
@@ -49,7 +49,7 @@ const FAMILIES: &[(&str, &str, Family)] = &[
 ];
 
 pub fn response(clusters: &Clusters) -> impl IntoResponse + use<> {
-    let clusters: Arc<[_]> = clusters.values().cloned().collect();
+    let clusters: Vec<_> = clusters.values().cloned().collect();
     let parts = FAMILIES.iter().flat_map(move |(name, help, family)| {
         let kind = if matches!(family, Family::Dropped) { "counter" } else { "gauge" };
         let of_cluster = move |cluster: Arc<Cluster>| {
@@ -62,12 +62,14 @@ pub fn response(clusters: &Clusters) -> impl IntoResponse + use<> {
         };
         [format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")]
             .into_iter()
-            .chain(clusters.to_vec().into_iter().flat_map(of_cluster))
+            .chain(clusters.clone().into_iter().flat_map(of_cluster))
     });
-    (
-        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        Body::from_stream(stream::iter(parts.map(Ok::<_, Infallible>))),
-    )
+    // The other answers share this thread, and get their turn after each part.
+    let body = stream::iter(parts).then(async |part| {
+        tokio::task::yield_now().await;
+        Ok::<_, Infallible>(part)
+    });
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Body::from_stream(body))
 }
 
 fn label(value: &str) -> String {

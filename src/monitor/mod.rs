@@ -35,6 +35,7 @@ pub type Clusters = BTreeMap<String, Arc<Cluster>>;
 /// Call it on a runtime.
 pub fn start(watches: Vec<Watch>, webhook: Option<Secret>) -> Clusters {
     let start = |watch: Watch| {
+        watch.observer.cluster.keep_logged_in();
         let cluster = Arc::new(Cluster { watch, summaries: Mutex::default() });
         let (running, webhook) = (cluster.clone(), webhook.clone());
         tokio::spawn(async move {

@@ -28,6 +28,20 @@ impl Budget {
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
+
+    /// Takes bytes from the pool for something other than fetched records. The partitions keep their floors.
+    pub fn lend(self: &Arc<Self>, bytes: usize) -> Loan {
+        self.used.fetch_add(bytes, Relaxed);
+        Loan(self.clone(), bytes)
+    }
+}
+
+pub struct Loan(Arc<Budget>, usize);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.used.fetch_sub(self.1, Relaxed);
+    }
 }
 
 /// What one subscription's partitions have taken of the budget.

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     group::{self, Coordination, Member},
-    kafka::{self, DeadLetterProducer, ErrorCode, Fetcher, Letter, Topics},
+    kafka::{self, ErrorCode, Fetcher, Letter, Producer, Topics},
     model::{Code, CommitFailure, Notice, PartitionId, Selection},
 };
 
@@ -50,11 +50,13 @@ pub enum Finished {
 
 pub struct Link {
     shared: Arc<Shared>,
+    /// That of the certificates which its handles have.
+    generation: u64,
     member: Box<dyn Member>,
     pub assignment: Assignment,
     guard: Guard,
     pub jobs: JoinSet<Finished>,
-    producer: DeadLetterProducer,
+    producer: Producer,
     dead_letter_bytes: usize,
     /// None while one runs.
     next_survey: Option<Instant>,
@@ -79,6 +81,7 @@ impl Link {
     /// Blocks, as opening a handle does.
     pub fn open(shared: Arc<Shared>, spec: &Spec, wake: Arc<Notify>) -> Result<Self, kafka::Error> {
         let (cluster, group) = (&shared.settings.cluster, &spec.group);
+        let generation = cluster.login.generation();
         let decoding = Decoding::new(shared.decoder.clone(), spec.formats, wake.clone());
         let fetcher = Fetcher::open(cluster, group, wake.clone())?;
         let now = Instant::now();
@@ -90,9 +93,10 @@ impl Link {
                 matches!(shared.settings.coordination, Coordination::Zookeeper(_)),
             ),
             shared,
+            generation,
             guard: Guard::default(),
             jobs: JoinSet::new(),
-            producer: DeadLetterProducer::default(),
+            producer: Producer::default(),
             dead_letter_bytes: 0,
             next_survey: Some(now),
             next_probe: Some(now),
@@ -171,8 +175,19 @@ impl Link {
                 self.survey_outdated |= !parts.notices.holds(Code::BrokersUnreachable);
                 self.unreachable(&error, parts);
             }
-            ErrorCode::GroupAuthorizationFailed => {}
-            _ => self.connection_error = Some(error),
+            _ => {
+                let before = self.connection_error.as_ref().map(|error| error.code);
+                error.keep_if_telling(&mut self.connection_error);
+                // The brokers were down, and now it is the login that fails: that is news.
+                let refusal = self.connection_error.clone().filter(|now| {
+                    matches!(now.code, ErrorCode::Authentication | ErrorCode::SSL) && before != Some(now.code)
+                });
+                if let Some(refusal) = refusal {
+                    parts.notices.forget(Code::BrokersUnreachable);
+                    self.survey_outdated = true;
+                    self.unreachable(&refusal, parts);
+                }
+            }
         }
     }
 
@@ -265,7 +280,7 @@ impl Link {
             let (partition, offset, bytes) = (dead.partition, record.offset, record.size());
             let (topic, source, attempts, reason) = (&dead.topic, &dead.source, dead.attempts, &*dead.reason);
             let letter = Letter { topic, record, source, group: &spec.group, attempts, reason };
-            let written = self.producer.send(&self.shared.settings.cluster, letter);
+            let written = letter.send(&mut self.producer, &self.shared.settings.cluster);
             self.dead_letter_bytes += bytes;
             self.jobs.spawn(async move { Finished::DeadLetter { partition, offset, bytes, result: written.await } });
         }
@@ -331,6 +346,10 @@ impl Link {
         if std::mem::replace(&mut self.stuck, stuck) && stuck && parts.notices.is_cut_off() {
             self.assignment.lose(self.assignment.names(), parts);
         }
+    }
+
+    pub fn has_old_certificates(&self) -> bool {
+        self.generation != self.shared.settings.cluster.login.generation()
     }
 
     pub fn keeps_checkpoints(&self) -> bool {

@@ -23,6 +23,7 @@ use std::{
     time::Duration,
 };
 
+pub use budget::{Budget, Loan};
 pub use outbox::{Event, Inbox, Item};
 pub use spec::{Spec, StartAt};
 pub use status::{PartitionSnapshot, PartitionState, Snapshot, age};
@@ -30,10 +31,7 @@ pub use task::operate::{Confirmation, Move};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{
-    budget::Budget,
-    task::{Command, Task},
-};
+use self::task::{Command, Task};
 use crate::{
     decode::{self, Decoder, Formats},
     delivery::{ClientId, History, Settlement, Terms, Window},
@@ -77,7 +75,7 @@ pub enum OnOutOfRange {
     Stop,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
     pub cluster: Cluster,
     pub coordination: Coordination,
@@ -318,8 +316,8 @@ impl Registry {
         MAX_CLIENTS - self.clients.available_permits()
     }
 
-    pub fn buffered_bytes(&self) -> usize {
-        self.shared.budget.used()
+    pub fn budget(&self) -> Arc<Budget> {
+        self.shared.budget.clone()
     }
 
     pub fn is_shutting_down(&self) -> bool {

@@ -60,6 +60,11 @@ impl Notices {
         }
     }
 
+    /// So that it is announced again when it is next raised.
+    pub fn forget(&mut self, code: Code) {
+        self.standing.remove(&(code, None, None, None));
+    }
+
     /// Raises or clears a notice about the whole subscription.
     pub fn set(&mut self, code: Code, holds: bool, message: impl FnOnce() -> String) {
         if holds { self.raise(Notice::new(code, message())) } else { self.clear(code) }

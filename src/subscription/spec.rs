@@ -20,6 +20,8 @@ pub enum StartAt {
 
 #[derive(Clone, Debug)]
 pub struct Spec {
+    /// In the configuration file, if it is from there.
+    pub name: Option<Arc<str>>,
     pub group: Arc<str>,
     pub topics: Selection,
     pub start: StartAt,
@@ -44,7 +46,7 @@ impl Spec {
         Key { group: self.group.clone(), names, pattern }
     }
 
-    pub(super) fn check_against(&self, settings: &Settings) -> Result<(), Error> {
+    pub fn check_against(&self, settings: &Settings) -> Result<(), Error> {
         settings.check_formats(self.formats)?;
         if let Coordination::Zookeeper(_) = settings.coordination {
             let fix = format!("subscription.group: a group in ZooKeeper has a name of {LEGAL_NAME}");

@@ -119,7 +119,7 @@ fn was_there(baseline: &Topics, name: &TopicPartition, now: Topic) -> bool {
 }
 
 pub fn unreachable(cluster: &Cluster, cause: &Error) -> Notice {
-    Notice::new(Code::BrokersUnreachable, format!("no broker of {} answers: {cause}", cluster.brokers))
+    Notice::new(Code::BrokersUnreachable, format!("no broker of {} answers: {}", cluster.brokers, cause.with_advice()))
 }
 
 /// None for an error that passes, such as a topic that has no leader yet.

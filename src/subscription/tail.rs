@@ -102,6 +102,7 @@ async fn run(
     wake: &Notify,
     sender: &mpsc::Sender<Item>,
 ) -> Result<(), Error> {
+    let generation = shared.settings.cluster.login.generation();
     let (notices, reading) = (Notices::default(), BTreeMap::new());
     let mut tail = Tail { shared, spec, fetcher, sender, notices, reading, connection_error: None };
     tail.start(tail.spec.partitions.clone(), tail.spec.from).await?;
@@ -115,11 +116,17 @@ async fn run(
         }
         if tail.read_each().await? {
             heard_at = Instant::now();
+            tail.connection_error = None;
             tail.notices.clear(Code::BrokersUnreachable);
             continue;
         }
         let _ = timeout(RETRY, wake.notified()).await;
         let down = tail.poll_errors();
+        if down && shared.settings.cluster.login.generation() != generation {
+            return Err(Error::Unreachable(
+                "the connection broke, and the certificates have changed since; call again".into(),
+            ));
+        }
         if down || !tail.spec.follow && heard_at.elapsed() > PATIENCE {
             tail.report(tail.unreachable(&ErrorCode::OperationTimedOut.into())).await?;
         }
@@ -134,10 +141,7 @@ impl Tail<'_> {
         while let Some(event) = self.fetcher.handle().poll() {
             match event {
                 kafka::Event::Error(kafka::Error { code: ErrorCode::AllBrokersDown, .. }) => down = true,
-                // The group is only a name, and needs no ACL.
-                kafka::Event::Error(error) if error.code != ErrorCode::GroupAuthorizationFailed => {
-                    self.connection_error = Some(error);
-                }
+                kafka::Event::Error(error) => error.keep_if_telling(&mut self.connection_error),
                 _ => {}
             }
         }

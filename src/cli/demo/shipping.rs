@@ -9,7 +9,7 @@ use super::shop::{NOWHERE, ORDERS};
 use crate::{
     cli::{
         Failure,
-        client::{connect, refused},
+        client::{Credentials, refused},
     },
     proto::{self, consume_request::Request, consumer_service_client::ConsumerServiceClient},
 };
@@ -36,7 +36,7 @@ pub async fn run(address: String) -> Result<(), Failure> {
     let (requests, outgoing) = mpsc::channel(16);
     let wrap = |request| proto::ConsumeRequest { request: Some(request) };
     requests.send(wrap(Request::Subscribe(subscribe))).await?;
-    let mut client = ConsumerServiceClient::new(connect(&address).await?);
+    let mut client = ConsumerServiceClient::new(Credentials::default().connect(&address).await?);
     let mut responses = client.consume(ReceiverStream::new(outgoing)).await.map_err(refused)?.into_inner();
     while let Some(response) = responses.message().await.map_err(refused)? {
         let records =

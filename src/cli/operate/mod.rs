@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::{
     Failure,
-    client::{self, Door, MAX_MESSAGE_BYTES, refused},
+    client::{Connection, Credentials, MAX_MESSAGE_BYTES, refused},
     table::{say, warn},
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     proto::{self, admin_service_client::AdminServiceClient},
 };
 
-type Client = AdminServiceClient<Door>;
+type Client = AdminServiceClient<Connection>;
 
 #[derive(clap::Subcommand)]
 pub enum Operation {
@@ -66,6 +66,8 @@ pub struct Sidecars {
     /// Print each answer as a line of JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Sidecars {
@@ -78,7 +80,7 @@ impl Sidecars {
     }
 
     async fn connect(&self, address: &str) -> Result<Client, Failure> {
-        Ok(Client::new(client::connect(address).await?).max_decoding_message_size(MAX_MESSAGE_BYTES as usize))
+        Ok(Client::new(self.credentials.connect(address).await?).max_decoding_message_size(MAX_MESSAGE_BYTES as usize))
     }
 
     /// With the address, if there are several.

@@ -73,6 +73,13 @@ impl Registry {
         self.state.lock().expect("a panic ends the process")
     }
 
+    pub async fn check(&self) -> Result<String, String> {
+        match self.client.fetch(SchemaId::Number(i32::MAX)).await {
+            Err(Miss::Outage { cause, .. }) => Err(cause),
+            _ => Ok("it answers".into()),
+        }
+    }
+
     pub fn cached(&self, id: SchemaId, fetched_at: Instant) -> Option<Verdict> {
         self.state().cache.get(&id)?.verdict_for(fetched_at)
     }

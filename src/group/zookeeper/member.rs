@@ -75,7 +75,7 @@ impl ZookeeperMember {
     ) -> Result<Self, kafka::Error> {
         let committer = match settings.storage {
             OffsetStorage::Zookeeper => None,
-            _ => Some(Handle::open(&cluster.outsider(group), wake.clone())?),
+            _ => Some(Handle::open(cluster, cluster.outsider(group), wake.clone())?),
         };
         let ((commands, inbox), (outbox, reports)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let seat =

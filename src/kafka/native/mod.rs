@@ -3,6 +3,7 @@
 //! Every pointer here comes from a librdkafka object that the function borrows or a value of this module owns.
 
 mod admin;
+mod login;
 mod queue;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
 };
 
 pub use admin::{describe_groups, describe_topics, group_offsets, list_groups};
+pub use login::{property_names, set_password, set_token};
 pub use queue::{Message, PartitionQueue};
 use rdkafka::{
     TopicPartitionList, bindings as c,

@@ -49,7 +49,7 @@ impl Watch {
         }
         let mut reader = Reader::default();
         loop {
-            let error = reader.read(self).await;
+            let Err(error) = reader.read(self).await else { continue };
             if self.source() != Source::Polling {
                 info!(cluster = self.name, "polling the groups' offsets, since {TOPIC} cannot be read: {error}");
             }
@@ -67,21 +67,19 @@ impl Watch {
 }
 
 impl Reader {
-    /// Reads until that fails.
-    async fn read(&mut self, watch: &Watch) -> kafka::Error {
-        let wake = Arc::new(Notify::new());
-        let mut fetcher = match self.open(watch, wake.clone()).await {
-            Ok(fetcher) => fetcher,
-            Err(error) => return error,
-        };
-        loop {
+    /// Reads until that fails, or the certificates change.
+    async fn read(&mut self, watch: &Watch) -> Result<(), kafka::Error> {
+        let (wake, login) = (Arc::new(Notify::new()), &watch.observer.cluster.login);
+        let generation = login.generation();
+        let mut fetcher = self.open(watch, wake.clone()).await?;
+        while login.generation() == generation {
             fetcher.take_arrivals();
             while fetcher.handle().poll().is_some() {}
             let mut news = false;
             for (&id, cursor) in &mut self.cursors {
                 let Some(read) = fetcher.read(id, usize::MAX, Instant::now()) else { continue };
                 if let Some(Trouble::Failed(error) | Trouble::OutOfRange(error)) = read.troubles.into_iter().next() {
-                    return error;
+                    return Err(error);
                 }
                 read.chunks.iter().for_each(|chunk| take_in(chunk, cursor.history_end, &self.cluster_id, watch));
                 // An open transaction may keep the end that we saw out of reach.
@@ -101,6 +99,7 @@ impl Reader {
                 let _ = timeout(RETRY, wake.notified()).await;
             }
         }
+        Ok(())
     }
 
     async fn open(&mut self, watch: &Watch, wake: Arc<Notify>) -> Result<Fetcher, kafka::Error> {

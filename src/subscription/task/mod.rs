@@ -7,6 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture},
+};
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     time::{sleep_until, timeout},
@@ -23,7 +27,7 @@ use super::{
 };
 use crate::{
     delivery::{Action, ClientId, CommitTiming, Delivery, History, NeverHeld, Settlement, Terms},
-    model::Code,
+    model::{Code, CommitFailure},
 };
 
 /// Commands that may wait for the task. Beyond them a stream is no longer read, which pushes back on its client.
@@ -42,6 +46,7 @@ const FREEZE: Duration = Duration::from_secs(1);
 const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(4);
 const COMMIT_REFRESH: Duration = Duration::from_secs(10);
 
+type Opening = BoxFuture<'static, (Option<History>, Result<Link, crate::kafka::Error>)>;
 type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 pub enum Command {
@@ -76,6 +81,9 @@ pub struct Task {
     /// None until the task before this one has left the group, and our handles are open.
     link: Option<Link>,
     leaving: bool,
+    /// It drains in order to open its handles anew, with new certificates. Its clients stay.
+    renewing: bool,
+    /// Since when it has been leaving or renewing.
     leaving_since: Option<Instant>,
     read_deferred: bool,
     idle_since: Option<Instant>,
@@ -113,6 +121,7 @@ impl Task {
             notices: Notices::default(),
             link: None,
             leaving: false,
+            renewing: false,
             leaving_since: None,
             read_deferred: false,
             idle_since: None,
@@ -132,23 +141,40 @@ impl Task {
             self.serve(commands, predecessor).await;
             self.publish();
             self.clients = Clients::default();
-            if let Some(link) = self.link.take() {
-                let since = self.leaving_since.filter(|_| !self.notices.is_cut_off());
-                let patience = since.map_or(Duration::ZERO, |since| JOIN_TIMEOUT.saturating_sub(since.elapsed()));
-                match timeout(patience.max(LEAVE_TIMEOUT), link.leave()).await {
-                    Ok(()) => info!("left the group"),
-                    Err(_) => warn!("the coordinator did not confirm that we left the group"),
-                }
-            }
+            self.leave_group().await;
         }
         .instrument(span)
         .await;
         let _ = bequeath.send(self.delivery.into_history());
     }
 
+    /// The future needs nothing of the task, which may go on meanwhile.
+    fn leave_group(&mut self) -> impl Future<Output = ()> + use<> {
+        let since = self.leaving_since.take().filter(|_| !self.notices.is_cut_off());
+        let patience = since.map_or(Duration::ZERO, |since| JOIN_TIMEOUT.saturating_sub(since.elapsed()));
+        let link = self.link.take();
+        async move {
+            let Some(link) = link else { return };
+            match timeout(patience.max(LEAVE_TIMEOUT), link.leave()).await {
+                Ok(()) => info!("left the group"),
+                Err(_) => warn!("the coordinator did not confirm that we left the group"),
+            }
+        }
+    }
+
+    /// Gives up a link that has drained, and opens the next.
+    fn renew(&mut self) -> Opening {
+        let left = self.leave_group();
+        self.renewing = false;
+        self.delivery.commit_finished(Err(CommitFailure::Transient), self.now);
+        self.notices.replace(|notice| notice.code != Code::Paused, Vec::new());
+        let opening = open(self.shared.clone(), self.spec.clone(), self.wake.clone(), None);
+        Box::pin(left.then(|()| opening))
+    }
+
     async fn serve(&mut self, mut commands: mpsc::Receiver<Command>, predecessor: Option<oneshot::Receiver<History>>) {
         let (wake, shutdown) = (self.wake.clone(), self.shared.shutdown.clone());
-        let mut opening = Box::pin(open(self.shared.clone(), self.spec.clone(), wake.clone(), predecessor));
+        let mut opening: Opening = Box::pin(open(self.shared.clone(), self.spec.clone(), wake.clone(), predecessor));
         let mut shutdown = Box::pin(shutdown.cancelled());
         let mut timer = Box::pin(sleep_until(self.next_sweep.into()));
         let mut batch = Vec::new();
@@ -175,6 +201,9 @@ impl Task {
             if self.leaving && self.link.as_ref().is_none_or(|link| link.assignment.is_empty()) {
                 return;
             }
+            if self.renewing && self.link.as_ref().is_some_and(|link| link.assignment.is_empty()) {
+                (opening, opened) = (self.renew(), false);
+            }
             // An early timer costs an idle turn; resetting it for every batch would cost more.
             let due = self.link.as_ref().map(|_| self.delivery.next_deadline());
             let deadline = due.map_or(self.next_sweep, |due| due.min(self.next_sweep)).into();
@@ -186,8 +215,8 @@ impl Task {
         }
     }
 
-    fn opened(&mut self, history: History, link: Result<Link, crate::kafka::Error>) {
-        self.delivery.inherit(history);
+    fn opened(&mut self, history: Option<History>, link: Result<Link, crate::kafka::Error>) {
+        history.into_iter().for_each(|history| self.delivery.inherit(history));
         self.show_pause();
         self.shared.metrics.begin(&self.spec.group);
         match link {
@@ -207,10 +236,11 @@ impl Task {
         let before = std::mem::replace(&mut self.now, Instant::now());
 
         let Some(link) = &mut self.link else { return };
-        link.poll(&self.spec, self.leaving, parts!(self));
+        let draining = self.leaving || self.renewing;
+        link.poll(&self.spec, draining, parts!(self));
         let ready = std::iter::from_fn(|| link.jobs.try_join_next()).map(|job| job.expect("a panic ends the process"));
         for job in finished.into_iter().chain(ready).collect::<Vec<_>>() {
-            link.finish(job, &self.spec, self.leaving, parts!(self));
+            link.finish(job, &self.spec, draining, parts!(self));
         }
         // Last, so that it covers partitions that were looked up before the freeze.
         if self.now - before > FREEZE {
@@ -366,7 +396,13 @@ impl Task {
 
     fn sweep(&mut self) {
         self.next_sweep = self.now + SWEEP_INTERVAL;
-        if self.leaving {
+        if let Some(link) = self.link.as_mut().filter(|link| link.has_old_certificates())
+            && !(self.leaving || self.renewing || self.notices.holds(Code::Fenced))
+        {
+            (self.renewing, self.leaving_since) = (true, Some(self.now));
+            link.wind_down(self.now + self.spec.policy.drain_timeout, parts!(self));
+        }
+        if self.leaving || self.renewing {
             let overdue = self.leaving_since.is_some_and(|since| self.now >= since + CUT_OFF_TIMEOUT);
             return self.link.iter_mut().filter(|_| overdue).for_each(|link| link.give_up_if_cut_off(parts!(self)));
         }
@@ -398,11 +434,8 @@ async fn open(
     spec: Spec,
     wake: Arc<Notify>,
     predecessor: Option<oneshot::Receiver<History>>,
-) -> (History, Result<Link, crate::kafka::Error>) {
-    let history = match predecessor {
-        Some(predecessor) => predecessor.await.unwrap_or_default(),
-        None => History::default(),
-    };
+) -> (Option<History>, Result<Link, crate::kafka::Error>) {
+    let history = OptionFuture::from(predecessor).await.and_then(Result::ok);
     let link = tokio::task::spawn_blocking(move || Link::open(shared, &spec, wake));
     (history, link.await.expect("a panic ends the process"))
 }

@@ -1,0 +1,56 @@
+//! `outrigger serve --check`: tries each server that the settings name.
+
+use std::sync::Arc;
+
+use tokio::task::spawn_blocking;
+
+use super::{Failure, table::say};
+use crate::{
+    config::Config,
+    decode::Decoder,
+    group::{Coordination, zookeeper::Directory},
+    kafka::{Cluster, Handle},
+    subscription::Settings,
+};
+
+pub async fn run(config: Config) -> Result<(), Failure> {
+    let Settings { cluster, coordination, registry, .. } = config.subscriptions;
+    cluster.keep_logged_in();
+    let zookeeper = async {
+        let Coordination::Zookeeper(settings) = &coordination else { return None };
+        let count = async { Directory::open(&settings.ensemble).await?.groups().await }.await;
+        Some(
+            count
+                .map(|groups| format!("{} answers, and has {} groups", settings.ensemble.hosts, groups.len()))
+                .map_err(|notice| notice.message),
+        )
+    };
+    let decoder = Decoder::new(registry);
+    let (brokers, registry, zookeeper) = tokio::join!(spawn_blocking(|| brokers(cluster)), decoder.check(), zookeeper);
+    let results = [
+        ("settings", Some(Ok("they are valid".into()))),
+        ("brokers", Some(brokers?)),
+        ("schema registry", registry),
+        ("zookeeper", zookeeper),
+    ];
+    for (what, result) in &results {
+        say(match result {
+            None => format!("{what}: not configured"),
+            Some(Ok(found)) => format!("{what}: ok: {found}"),
+            Some(Err(problem)) => format!("{what}: FAILED: {problem}"),
+        });
+    }
+    match results.iter().filter(|(_, result)| matches!(result, Some(Err(_)))).count() {
+        0 => Ok(()),
+        failed => Err(Failure::Other(format!("{failed} of the checks failed"))),
+    }
+}
+
+/// Blocks.
+fn brokers(cluster: Cluster) -> Result<String, String> {
+    let handle = Handle::open(&cluster, cluster.observer(), Arc::default()).map_err(|error| error.text)?;
+    match handle.census() {
+        Ok(census) => Ok(format!("{} answers, and shows {} topics", cluster.brokers, census.len())),
+        Err(error) => Err(format!("no broker of {} answers: {}", cluster.brokers, handle.cause_of(error))),
+    }
+}

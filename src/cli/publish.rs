@@ -1,0 +1,183 @@
+//! `outrigger publish`.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, BufRead},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use prost::Message;
+use serde::Deserialize;
+use serde_json::{json, value::RawValue};
+use tokio::sync::mpsc;
+
+use super::{
+    Failure,
+    client::{Sidecar, refused},
+    table::say,
+};
+use crate::proto::{
+    self,
+    new_record::{KeyForm, ValueForm},
+    producer_service_client::ProducerServiceClient,
+};
+
+const BATCH_RECORDS: usize = 500;
+const BATCH_BYTES: usize = 1 << 20;
+/// What `tail` prints of a record's old place. It is passed over, so that its output can be piped here.
+const OF_THE_SOURCE: [&str; 4] = ["topic", "offset", "key_schema", "value_schema"];
+
+/// Publish one record given by flags, or else JSON lines from stdin in the form that `tail` prints
+#[derive(clap::Args)]
+pub struct Options {
+    /// The topic
+    #[arg(long)]
+    topic: String,
+    /// The key of a record that has none
+    #[arg(long)]
+    key: Option<String>,
+    /// Publish one record with this value
+    #[arg(long, group = "content", allow_hyphen_values = true)]
+    value: Option<String>,
+    /// Publish one record with a null value
+    #[arg(long, group = "content", requires = "key")]
+    tombstone: bool,
+    /// Take each line of stdin as a value, as it is
+    #[arg(long, group = "content")]
+    lines: bool,
+    /// A header for every record; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = header)]
+    header: Vec<proto::Header>,
+    /// The partition for every record [default: by the key]
+    #[arg(long)]
+    partition: Option<i32>,
+    #[command(flatten)]
+    sidecar: Sidecar,
+}
+
+fn header(text: &str) -> Result<proto::Header, String> {
+    let (name, value) = text.split_once('=').ok_or("give NAME=VALUE")?;
+    Ok(proto::Header { name: name.into(), value: Some(value.to_owned().into()) })
+}
+
+fn with_value(value: Option<Bytes>) -> proto::NewRecord {
+    proto::NewRecord {
+        value_form: Some(value.map_or(ValueForm::Tombstone(true), ValueForm::Value)),
+        ..Default::default()
+    }
+}
+
+/// Its numbers stay as they were written.
+struct Object(BTreeMap<String, Box<RawValue>>);
+
+impl Object {
+    fn take<T: for<'a> Deserialize<'a>>(&mut self, name: &str, form: &str) -> Result<Option<T>, String> {
+        let taken = self.0.remove(name).map(|raw| serde_json::from_str::<Option<T>>(raw.get())).transpose();
+        taken.map(Option::flatten).map_err(|_| format!("`{name}` is not {form}"))
+    }
+
+    /// None if it is absent, and Some(None) if it is null. Any JSON but a string stands for its own text.
+    fn bytes(&mut self, name: &str) -> Result<Option<Option<Bytes>>, String> {
+        if let Some(encoded) = self.take::<String>(&format!("{name}_base64"), "a string")? {
+            return Ok(Some(Some(
+                STANDARD.decode(encoded).map_err(|_| format!("`{name}_base64` is not Base64"))?.into(),
+            )));
+        }
+        let text =
+            |raw: Box<RawValue>| serde_json::from_str::<Option<String>>(raw.get()).unwrap_or(Some(raw.get().into()));
+        Ok(self.0.remove(name).map(|raw| text(raw).map(Bytes::from)))
+    }
+}
+
+fn record(line: &[u8]) -> Result<proto::NewRecord, String> {
+    const WRAP: &str = r#"write {"key": ..., "value": ...}, or give --lines"#;
+    let mut object = Object(serde_json::from_slice(line).map_err(|_| format!("it is no JSON object; {WRAP}"))?);
+    let header = |fields| {
+        let mut header = Object(fields);
+        let name = header.take("name", "a string")?.ok_or("a header has no `name`")?;
+        Ok::<_, String>(proto::Header { name, value: header.bytes("value")?.flatten() })
+    };
+    let headers: Vec<_> = object.take("headers", r#"a list of {"name": ..., "value": ...}"#)?.unwrap_or_default();
+    let record = proto::NewRecord {
+        key_form: object.bytes("key")?.flatten().map(KeyForm::Key),
+        headers: headers.into_iter().map(header).collect::<Result<_, _>>()?,
+        partition: object.take::<u16>("partition", "a partition's number")?.map(Into::into),
+        timestamp_ms: object.take("timestamp_ms", "a whole number")?.unwrap_or(0i64).max(0),
+        ..with_value(object.bytes("value")?.ok_or_else(|| format!("it has no `value`; {WRAP}"))?)
+    };
+    match object.0.keys().find(|name| !OF_THE_SOURCE.contains(&name.as_str())) {
+        Some(name) => Err(format!("{name:?} is not a field of a record, or is one too many; {WRAP}")),
+        None => Ok(record),
+    }
+}
+
+/// Blocks. It stops at the first line that is no record.
+fn read_stdin(as_values: bool, records: &mpsc::Sender<Result<proto::NewRecord, String>>) {
+    for (number, line) in (1..).zip(io::stdin().lock().split(b'\n')) {
+        let read = line.map_err(|error| error.to_string()).and_then(|line| {
+            let line = line.strip_prefix("\u{feff}".as_bytes()).filter(|_| number == 1).unwrap_or(&line);
+            match line.strip_suffix(b"\r").unwrap_or(line) {
+                line if line.trim_ascii().is_empty() => Ok(None),
+                line if as_values => Ok(Some(with_value(Some(line.to_vec().into())))),
+                line => record(line).map(Some),
+            }
+        });
+        let Some(read) = read.map_err(|problem| format!("line {number}: {problem}")).transpose() else { continue };
+        let is_last = read.is_err();
+        if records.blocking_send(read).is_err() || is_last {
+            return;
+        }
+    }
+}
+
+pub async fn run(options: Options) -> Result<(), Failure> {
+    let mut client =
+        ProducerServiceClient::new(options.sidecar.connection().await?).max_decoding_message_size(usize::MAX);
+    let (sender, mut incoming) = mpsc::channel(BATCH_RECORDS);
+    if options.value.is_some() || options.tombstone {
+        sender.send(Ok(with_value(options.value.map(Bytes::from)))).await?;
+        drop(sender);
+    } else {
+        std::thread::spawn(move || read_stdin(options.lines, &sender));
+    }
+    let (mut read, mut published, mut failed) = (Vec::new(), 0, 0);
+    while !read.is_empty() || incoming.recv_many(&mut read, BATCH_RECORDS).await > 0 {
+        if let Err(problem) = &read[0] {
+            return Err(Failure::Other(format!(
+                "{problem}; the {published} records before it are published, and none after"
+            )));
+        }
+        let mut bytes = 0;
+        let fits = |record: &&Result<proto::NewRecord, _>| {
+            record.as_ref().inspect(|record| bytes += record.encoded_len()).is_ok() && bytes <= BATCH_BYTES
+        };
+        let count = read.iter().take_while(fits).count().max(1);
+        let complete = |mut record: proto::NewRecord| {
+            record.key_form = record.key_form.or(options.key.clone().map(KeyForm::KeyText));
+            record.headers.extend(options.header.iter().cloned());
+            proto::NewRecord { partition: options.partition.or(record.partition), ..record }
+        };
+        let request = proto::PublishRequest {
+            topic: options.topic.clone(),
+            records: read.drain(..count).flatten().map(complete).collect(),
+        };
+        for result in client.publish(request).await.map_err(refused)?.into_inner().results {
+            *if result.error.is_some() { &mut failed } else { &mut published } += 1;
+            say(match result.error {
+                Some(error) => {
+                    json!({"topic": options.topic, "error": {"code": error.code, "message": error.message}}).to_string()
+                }
+                None => {
+                    json!({"topic": options.topic, "partition": result.partition, "offset": result.offset}).to_string()
+                }
+            });
+        }
+        if failed > 0 {
+            return Err(Failure::Other(format!(
+                "{failed} records failed and {published} are published; any later ones were not sent"
+            )));
+        }
+    }
+    Ok(())
+}

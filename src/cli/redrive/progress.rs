@@ -1,0 +1,103 @@
+//! Where a redrive stands. Users' clusters store this, so later releases must read it.
+
+use std::sync::Arc;
+
+use tokio::{sync::Notify, task::spawn_blocking};
+
+use super::Options;
+use crate::{
+    cli::Failure,
+    kafka::{self, Cluster, Edge, ErrorCode, Handle},
+    model::{Census, Committed, Position, TopicPartition},
+};
+
+/// A commit's metadata is this, and the end in decimal.
+const UNTIL: &str = "redrive-until:";
+
+/// What is left to read of one partition.
+pub struct Span {
+    pub name: TopicPartition,
+    pub start: i64,
+    pub end: i64,
+    /// The offsets before `start` that an earlier run has passed.
+    pub passed_before: i64,
+}
+
+pub struct Progress {
+    pub group: String,
+    handle: Handle,
+    wake: Arc<Notify>,
+}
+
+impl Progress {
+    pub fn open(
+        cluster: &Cluster,
+        Options { topic, group, reason, progress_group, .. }: &Options,
+    ) -> Result<Self, Failure> {
+        let selection = match (group, reason) {
+            (None, None) => String::new(),
+            _ => format!(".{:08x}", crc32fast::hash(serde_json::json!([group, reason]).to_string().as_bytes())),
+        };
+        let (group, wake) = (
+            progress_group.clone().unwrap_or(format!("outrigger-redrive.{topic}{selection}")),
+            Arc::new(Notify::new()),
+        );
+        Ok(Self { handle: Handle::open(cluster, cluster.outsider(&group), wake.clone())?, group, wake })
+    }
+
+    fn explain(&self, topic: &str, error: kafka::Error) -> Failure {
+        Failure::Other(match error.code {
+            ErrorCode::UnknownTopicOrPartition => format!("the topic {topic} does not exist, or an ACL hides it"),
+            ErrorCode::GroupAuthorizationFailed => format!(
+                "the group {:?}, which keeps the progress, is forbidden; grant Read on it, or give --progress-group",
+                self.group
+            ),
+            ErrorCode::TopicAuthorizationFailed => format!("the topic {topic} is forbidden; grant Read on it"),
+            _ => format!("the brokers did not answer about {topic}: {}", self.handle.cause_of(error)),
+        })
+    }
+
+    pub async fn survey(&self, options: &Options) -> Result<(Vec<Span>, Census), Failure> {
+        let (handle, topic, again) = (self.handle.clone(), Arc::<str>::from(&*options.topic), options.again);
+        let look = move || {
+            let census = handle.census()?;
+            let count = *census.get(&topic).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+            let names: Vec<_> = (0..count).map(|partition| TopicPartition::new(topic.clone(), partition)).collect();
+            let edge = |edge| handle.offsets(&names, edge).into_iter().collect::<Result<Vec<_>, _>>();
+            let logs = edge(Edge::Earliest)?.into_iter().zip(edge(Edge::Latest)?);
+            let stored = handle.committed(&names).into_iter().map(|stored| Ok(stored?.filter(|_| !again)));
+            Ok((spans(names.iter().cloned().zip(logs), stored.collect::<Result<_, kafka::Error>>()?), census))
+        };
+        spawn_blocking(look).await?.map_err(|error| self.explain(&options.topic, error))
+    }
+
+    pub async fn save(&self, reached: impl Iterator<Item = (&Span, i64)>) -> Result<(), Failure> {
+        let entry = |(span, offset): (&Span, i64)| {
+            (
+                span.name.clone(),
+                Committed { position: Position::at(offset), metadata: format!("{UNTIL}{}", span.end).into() },
+            )
+        };
+        let offsets: Vec<_> = reached.map(entry).collect();
+        let Some((name, _)) = offsets.first() else { return Ok(()) };
+        self.handle.commit_and_wait(&offsets, &self.wake).await.map_err(|error| self.explain(&name.topic, error))
+    }
+}
+
+fn spans(logs: impl Iterator<Item = (TopicPartition, (i64, i64))>, stored: Vec<Option<Committed>>) -> Vec<Span> {
+    let until = |stored: &Committed| str::from_utf8(&stored.metadata).ok()?.strip_prefix(UNTIL)?.parse::<i64>().ok();
+    // What has come since the interrupted run began may be its own records, rejected again.
+    let was_interrupted =
+        stored.iter().flatten().any(|stored| until(stored).is_some_and(|end| stored.position.offset < end));
+    let span = |((name, (first, last)), stored): ((TopicPartition, (i64, i64)), Option<Committed>)| {
+        let start = stored
+            .as_ref()
+            .map(|stored| stored.position.offset)
+            .filter(|offset| (first..=last).contains(offset))
+            .unwrap_or(first);
+        let end =
+            if was_interrupted { stored.as_ref().and_then(until).unwrap_or(start).clamp(start, last) } else { last };
+        Span { name, start, end, passed_before: start - first }
+    };
+    logs.zip(stored).map(span).collect()
+}

@@ -1,0 +1,97 @@
+//! Named subscriptions. They are held to the same rules as one that a client sends.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    sources::{Setting, Sources},
+    values::{choice, duration},
+};
+use crate::{
+    grpc,
+    proto::{self, Format, Ordering, Start},
+    subscription::Spec,
+};
+
+pub const SUBSCRIPTIONS: Setting = Setting::sections("subscriptions");
+
+const fn key(name: &'static str) -> Setting {
+    Setting::one(name, "", None, "")
+}
+
+const GROUP: Setting = key("group");
+const TOPICS: Setting = Setting::many("topics", "", Some(""), "");
+const TOPIC_PATTERN: Setting = key("topic-pattern");
+const START: Setting = key("start");
+const ORDERING: Setting = key("ordering");
+const MAX_PER_KEY: Setting = key("max-per-key");
+const KEY_FORMAT: Setting = key("key-format");
+const VALUE_FORMAT: Setting = key("value-format");
+const MAX_ATTEMPTS: Setting = key("max-attempts");
+const INITIAL_BACKOFF: Setting = key("initial-backoff");
+const MAX_BACKOFF: Setting = key("max-backoff");
+const DEAD_LETTER_TOPIC: Setting = key("dead-letter-topic");
+const DRAIN_TIMEOUT: Setting = key("drain-timeout");
+
+const KEYS: &[Setting] = &[
+    GROUP,
+    TOPICS,
+    TOPIC_PATTERN,
+    START,
+    ORDERING,
+    MAX_PER_KEY,
+    KEY_FORMAT,
+    VALUE_FORMAT,
+    MAX_ATTEMPTS,
+    INITIAL_BACKOFF,
+    MAX_BACKOFF,
+    DEAD_LETTER_TOPIC,
+    DRAIN_TIMEOUT,
+];
+
+pub fn named(sources: &mut Sources<'_>) -> BTreeMap<String, Spec> {
+    let read = |name: &str, section: &mut Sources<'_>| {
+        let wanted = subscription(section);
+        let checked = section.problems.is_empty().then(|| grpc::check_subscription(wanted))?;
+        let spec = checked.map_err(|error| section.problems.push(format!("[subscriptions.{name}]: {error}"))).ok()?;
+        Some((name.to_owned(), Spec { name: Some(name.into()), ..spec }))
+    };
+    sources.sections(&SUBSCRIPTIONS, &[KEYS], read).into_iter().flatten().collect()
+}
+
+/// An enum's value, with or without the prefix that the proto file gives it.
+fn value<T: Copy + Into<i32>>(
+    section: &mut Sources<'_>,
+    setting: &Setting,
+    prefix: &str,
+    choices: &[(&str, T)],
+) -> i32 {
+    section
+        .optional(setting, |text| choice(choices)(text.to_lowercase().trim_start_matches(prefix)))
+        .map_or(0, Into::into)
+}
+
+fn subscription(section: &mut Sources<'_>) -> proto::Subscription {
+    let text = |text: &str| Ok(text.to_owned());
+    let formats =
+        [("bytes", Format::Bytes), ("text", Format::Text), ("json", Format::Json), ("registry", Format::Registry)];
+    let orderings = [("partition", Ordering::Partition), ("key", Ordering::Key), ("none", Ordering::None)];
+    let [max_per_key, max_attempts] = [&MAX_PER_KEY, &MAX_ATTEMPTS].map(|setting| {
+        section.optional(setting, |text| text.parse().map_err(|_| "give a whole number".into())).unwrap_or(0)
+    });
+    let [initial_backoff, max_backoff, drain_timeout] = [&INITIAL_BACKOFF, &MAX_BACKOFF, &DRAIN_TIMEOUT]
+        .map(|setting| section.optional(setting, |text| duration(text, Duration::ZERO))?.try_into().ok());
+    let dead_letter_topic = section.optional(&DEAD_LETTER_TOPIC, text).unwrap_or_default();
+    proto::Subscription {
+        name: String::new(),
+        group: section.one(&GROUP, text).unwrap_or_default(),
+        topics: section.many(&TOPICS, text).into_iter().filter(|topic| !topic.is_empty()).collect(),
+        topic_pattern: section.optional(&TOPIC_PATTERN, text).unwrap_or_default(),
+        start: value(section, &START, "start_", &[("earliest", Start::Earliest), ("latest", Start::Latest)]),
+        ordering: value(section, &ORDERING, "ordering_", &orderings),
+        max_per_key,
+        key_format: value(section, &KEY_FORMAT, "format_", &formats),
+        value_format: value(section, &VALUE_FORMAT, "format_", &formats),
+        retry: Some(proto::RetryPolicy { max_attempts, initial_backoff, max_backoff, dead_letter_topic }),
+        drain_timeout,
+    }
+}

@@ -1,0 +1,107 @@
+//! Who may call, and which groups and topics they may reach.
+
+use std::collections::BTreeMap;
+
+use axum::http::{HeaderMap, header::AUTHORIZATION};
+use subtle::ConstantTimeEq;
+use tonic::Status;
+use tracing::warn;
+
+use super::{ServerTls, request};
+use crate::{
+    model::Selection,
+    proto,
+    secret::Secret,
+    subscription::{Error, Spec},
+};
+
+pub struct Door {
+    pub tokens: Option<Tokens>,
+    pub tls: Option<ServerTls>,
+    pub socket_mode: u32,
+    pub scope: Scope,
+    /// By a token or by client certificates.
+    pub is_guarded: bool,
+}
+
+/// One on each line, so that an old and a new one can both be valid for a while.
+#[derive(Clone)]
+pub struct Tokens(pub Secret);
+
+impl Tokens {
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), Status> {
+        let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, given)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+            return Err(Status::unauthenticated(
+                "this sidecar needs a token; send it as `authorization: Bearer TOKEN`",
+            ));
+        };
+        let valid = self.0.read().map_err(|cause| {
+            warn!(cause, "a call was refused, since the token cannot be read");
+            Status::unavailable("the sidecar cannot read its own token; call again")
+        })?;
+        let mut valid = valid.lines().map(str::trim).filter(|token| !token.is_empty());
+        match valid.any(|token| token.as_bytes().ct_eq(given.trim().as_bytes()).into()) {
+            true => Ok(()),
+            false => Err(Status::unauthenticated("the token is not this sidecar's")),
+        }
+    }
+}
+
+pub struct Scope {
+    pub named: BTreeMap<String, Spec>,
+    pub only_named: bool,
+    pub publish: Option<Selection>,
+}
+
+impl Scope {
+    pub fn subscription(&self, wanted: Option<proto::Subscription>) -> Result<Spec, Error> {
+        let Some(wanted) = wanted else {
+            return request::invalid("subscription", "it is missing; give a group and topics");
+        };
+        if wanted.name.is_empty() {
+            self.allow(false, "subscription: give only `name`")?;
+            return request::spec(wanted);
+        }
+        if wanted != (proto::Subscription { name: wanted.name.clone(), ..Default::default() }) {
+            return request::invalid(
+                "subscription.name",
+                "other fields are set too; give only the name, or leave it out",
+            );
+        }
+        self.named.get(&wanted.name).cloned().ok_or_else(|| {
+            Error::NotFound(format!(
+                "subscription.name: the sidecar has none of that name; it has {:?}",
+                self.named.keys()
+            ))
+        })
+    }
+
+    pub fn group(&self, group: &str) -> Result<(), Error> {
+        self.allow(self.named.values().any(|spec| *spec.group == *group), "none of them has that group")
+    }
+
+    pub fn topic(&self, topic: &str) -> Result<(), Error> {
+        self.allow(self.named.values().any(|spec| spec.topics.includes(topic)), "none of them reads that topic")
+    }
+
+    fn allow(&self, is_named: bool, fix: &str) -> Result<(), Error> {
+        if self.only_named && !is_named {
+            return Err(Error::Forbidden(format!(
+                "under --only-named the sidecar has only the subscriptions {:?}; {fix}",
+                self.named.keys()
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn publishing(&self, topic: &str) -> Result<(), Error> {
+        match &self.publish {
+            Some(allowed) if allowed.includes(topic) => Ok(()),
+            Some(allowed) => Err(Error::Forbidden(format!(
+                "the sidecar's --allow-publish, {allowed}, does not match the whole of {topic}"
+            ))),
+            None => Err(Error::Forbidden("publishing is off; start the sidecar with --allow-publish REGEX".into())),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Keeps every handle's credentials current.
+//!
+//! librdkafka takes a new password or token at any time, and uses it at its next login. It reads certificates only
+//! when a handle is made, so a change of those starts a new *generation*, and the handles' owners open them anew.
+
+mod token;
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::PathBuf,
+    sync::{
+        Arc, Mutex, MutexGuard, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+pub use token::{ClientCredentials, Token, TokenSource};
+use tokio::{task::spawn_blocking, time::sleep};
+use tracing::{info, warn};
+
+use super::{Cluster, native, properties};
+use crate::secret::{Secret, read_file};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// The properties that name a file which a handle reads once.
+const TLS_FILES: [&str; 5] =
+    ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.keystore.location", "ssl.crl.location"];
+
+/// Where the value of a property is kept.
+#[derive(Clone, Debug)]
+pub enum Kept {
+    Alone(Secret),
+    /// In a file of properties.
+    Among(PathBuf),
+}
+
+impl Kept {
+    pub fn read(&self, key: &str) -> Result<String, String> {
+        match self {
+            Self::Alone(secret) => secret.read(),
+            Self::Among(path) => {
+                let found = properties::parse(&read_file(path)?).into_iter().flatten().rfind(|(name, _)| name == key);
+                found.map(|(_, value)| value).ok_or_else(|| format!("{} has no {key}", path.display()))
+            }
+        }
+    }
+}
+
+/// A consumer or a producer.
+pub(super) trait Client: Send + Sync {
+    fn native(&self) -> &rdkafka::client::NativeClient;
+}
+
+#[derive(Default)]
+struct State {
+    /// Of the properties that are kept in files, as last read.
+    values: BTreeMap<String, String>,
+    token: Option<Result<Token, String>>,
+    clients: Vec<Weak<dyn Client>>,
+}
+
+#[derive(Default)]
+pub struct Login {
+    kept: BTreeMap<String, Kept>,
+    token_source: Option<TokenSource>,
+    /// Keys and values in turn.
+    extensions: Vec<String>,
+    state: Mutex<State>,
+    generation: AtomicU64,
+    /// A broker has refused a login.
+    refused: AtomicBool,
+}
+
+impl Login {
+    /// The properties must hold the values that `kept` has now.
+    pub fn new(kept: BTreeMap<String, Kept>, token_source: Option<TokenSource>, extensions: Vec<String>) -> Self {
+        Self { kept, token_source, extensions, ..Self::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("a panic ends the process")
+    }
+
+    pub(super) fn values(&self) -> BTreeMap<String, String> {
+        self.state().values.clone()
+    }
+
+    /// A handle that was opened in an earlier one has old certificates.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Relaxed)
+    }
+
+    pub(super) fn note_refusal(&self) {
+        self.refused.store(true, Relaxed);
+    }
+
+    /// Gives the client the token, now and whenever that or the password changes.
+    pub(super) fn enrol(&self, client: Arc<dyn Client>) {
+        let mut state = self.state();
+        state.token.iter().for_each(|token| native::set_token(client.native(), token, &self.extensions));
+        state.clients.retain(|client| client.strong_count() > 0);
+        state.clients.push(Arc::downgrade(&client));
+    }
+
+    fn set_token(&self, token: Result<Token, String>) {
+        let mut state = self.state();
+        state
+            .clients
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|client| native::set_token(client.native(), &token, &self.extensions));
+        state.token = Some(token);
+    }
+}
+
+impl Cluster {
+    /// Starts the tasks that watch the files and fetch tokens. Call it once, on the runtime.
+    pub fn keep_logged_in(&self) {
+        if self.login.token_source.is_some() {
+            tokio::spawn(token::keep_fresh(self.login.clone()));
+        }
+        if !self.login.kept.is_empty() || TLS_FILES.iter().any(|key| self.properties.contains_key(*key)) {
+            tokio::spawn(self.clone().watch_files());
+        }
+    }
+
+    async fn watch_files(self) {
+        let mut watcher = Watcher { certificates: self.certificates(&self.properties), complaint: None, cluster: self };
+        loop {
+            sleep(INTERVAL).await;
+            watcher = spawn_blocking(|| watcher.look()).await.expect("a panic ends the process");
+        }
+    }
+
+    /// A hash of all that a handle's TLS depends on.
+    fn certificates(&self, properties: &BTreeMap<String, String>) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for (key, value) in properties.iter().filter(|(key, _)| key.starts_with("ssl.")) {
+            value.hash(&mut hasher);
+            TLS_FILES.contains(&&**key).then(|| std::fs::read(value).ok()).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+}
+
+struct Watcher {
+    cluster: Cluster,
+    certificates: u64,
+    complaint: Option<String>,
+}
+
+impl Watcher {
+    /// Blocks.
+    fn look(mut self) -> Self {
+        let complaint = self.take_up_changes().err();
+        if complaint.is_some() && complaint != self.complaint {
+            warn!(cause = complaint, "a changed credential cannot be used, so the old one stays");
+        }
+        Self { complaint, ..self }
+    }
+
+    fn take_up_changes(&mut self) -> Result<(), String> {
+        let (cluster, login) = (&self.cluster, &self.cluster.login);
+        let values = login.kept.iter().map(|(key, kept)| Ok((key.clone(), kept.read(key)?)));
+        let values = values.collect::<Result<BTreeMap<_, _>, String>>()?;
+        let [before, now] = [login.values(), values.clone()]
+            .map(|values| cluster.properties.clone().into_iter().chain(values).collect::<BTreeMap<_, _>>());
+
+        let pair =
+            |all: &BTreeMap<String, String>| all.get("sasl.username").cloned().zip(all.get("sasl.password").cloned());
+        if let Some((user, password)) = pair(&now).filter(|new| pair(&before).as_ref() != Some(new)) {
+            info!("the Kafka password has changed");
+            let mut state = login.state();
+            state.values.extend(values.clone().into_iter().filter(|(key, _)| key.starts_with("sasl.")));
+            state
+                .clients
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|client| native::set_password(client.native(), &user, &password));
+        }
+
+        let certificates = cluster.certificates(&now);
+        if certificates != self.certificates {
+            // A certificate and its key may be replaced one after the other.
+            Cluster { properties: now, login: Arc::default(), ..cluster.clone() }
+                .check()
+                .map_err(|error| error.text)?;
+            info!("the Kafka certificates have changed");
+            login.state().values = values;
+            login.generation.fetch_add(1, Relaxed);
+            self.certificates = certificates;
+        }
+        Ok(())
+    }
+}

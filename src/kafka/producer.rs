@@ -1,0 +1,169 @@
+//! Writes records, idempotently and with acks=all.
+
+use std::sync::{Arc, Mutex};
+
+use rdkafka::{
+    ClientContext,
+    config::RDKafkaLogLevel,
+    error::KafkaError,
+    message::OwnedHeaders,
+    producer::{FutureProducer, FutureRecord, Producer as _},
+};
+use tracing::debug;
+
+use super::{Cluster, Error, ErrorCode, handle, login, native};
+use crate::model::Header;
+
+pub struct Outgoing<'a> {
+    pub topic: &'a str,
+    /// None leaves it to the key.
+    pub partition: Option<i32>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// 0 is now.
+    pub timestamp_ms: i64,
+    pub headers: Vec<Header<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    NotFound,
+    Forbidden,
+    TooLarge,
+    Invalid,
+    /// It may have been written.
+    Unconfirmed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub cause: Cause,
+    /// It goes on from "the topic orders".
+    pub text: String,
+}
+
+/// The last error of a connection, since a record that could not be sent only times out.
+type LastError = Arc<Mutex<Option<Error>>>;
+
+struct Context(Arc<login::Login>, LastError);
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        handle::log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        // Each record that it affects reports it.
+        debug!(%error, reason, "the producer met an error");
+        let error = Error { text: reason.into(), ..error.into() };
+        if error.code == ErrorCode::Authentication {
+            self.0.note_refusal();
+        }
+        error.keep_if_telling(&mut self.1.lock().expect("a panic ends the process"));
+    }
+}
+
+struct Client {
+    /// None once it is dropped.
+    producer: Option<FutureProducer<Context>>,
+    last_error: LastError,
+    generation: u64,
+}
+
+impl Client {
+    fn producer(&self) -> &FutureProducer<Context> {
+        self.producer.as_ref().expect("it is taken only on drop")
+    }
+}
+
+impl login::Client for Client {
+    fn native(&self) -> &rdkafka::client::NativeClient {
+        self.producer().client().native_client()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // Dropping a producer waits for its threads.
+        let producer = self.producer.take();
+        std::thread::spawn(move || drop(producer));
+    }
+}
+
+/// It connects only when the first record comes.
+#[derive(Default)]
+pub struct Producer(Option<Arc<Client>>);
+
+impl Producer {
+    /// The future ends well only once all in-sync replicas have the record, and then gives its partition and offset.
+    pub fn send(
+        &mut self,
+        cluster: &Cluster,
+        record: Outgoing<'_>,
+    ) -> impl Future<Output = Result<(i32, i64), Failure>> + use<> {
+        let Outgoing { topic, partition, key, value: payload, timestamp_ms, .. } = record;
+        let mut headers = None;
+        record
+            .headers
+            .into_iter()
+            .for_each(|header| native::add_header(headers.get_or_insert_with(OwnedHeaders::new), header));
+        let sent = self.client(cluster).and_then(|client| {
+            let record = FutureRecord { topic, partition, key, payload, timestamp: Some(timestamp_ms), headers };
+            Ok((client.producer().send_result(record).map_err(|(error, _)| error)?, client))
+        });
+        confirm(sent)
+    }
+
+    fn client(&mut self, cluster: &Cluster) -> Result<Arc<Client>, Error> {
+        let generation = cluster.login.generation();
+        // While records are on their way, those of a new client could overtake them.
+        let is_outdated =
+            |client: &Arc<Client>| client.generation != generation && client.producer().in_flight_count() == 0;
+        self.0.take_if(|client| is_outdated(client) || client.producer().client().fatal_error().is_some());
+        if let Some(client) = &self.0 {
+            return Ok(client.clone());
+        }
+        let last_error = LastError::default();
+        let producer = cluster.producer().create_with_context(Context(cluster.login.clone(), last_error.clone()))?;
+        let client = Arc::new(Client { producer: Some(producer), last_error, generation });
+        cluster.login.enrol(client.clone());
+        Ok(self.0.insert(client).clone())
+    }
+}
+
+async fn confirm(sent: Result<(rdkafka::producer::DeliveryFuture, Arc<Client>), Error>) -> Result<(i32, i64), Failure> {
+    let (delivery, client) = sent.map_err(explain)?;
+    let error = match delivery.await {
+        Ok(Ok(written)) => {
+            *client.last_error.lock().expect("a panic ends the process") = None;
+            return Ok((written.partition, written.offset));
+        }
+        Ok(Err((error, _))) => Error::from(error),
+        Err(_) => ErrorCode::BrokerDestroy.into(),
+    };
+    let last = client.last_error.lock().expect("a panic ends the process").clone();
+    Err(explain(last.filter(|_| error.code == ErrorCode::MessageTimedOut).unwrap_or(error)))
+}
+
+fn explain(error: Error) -> Failure {
+    let (cause, text) = match error.code {
+        ErrorCode::UnknownTopic | ErrorCode::UnknownTopicOrPartition => (Cause::NotFound, "does not exist; create it"),
+        ErrorCode::UnknownPartition => (Cause::NotFound, "does not exist, or has no such partition"),
+        ErrorCode::TopicAuthorizationFailed | ErrorCode::ClusterAuthorizationFailed => {
+            (Cause::Forbidden, "is forbidden; grant this sidecar's principal Write on it")
+        }
+        ErrorCode::MessageSizeTooLarge | ErrorCode::MessageBatchTooLarge => {
+            (Cause::TooLarge, "refuses a record of this size; raise its max.message.bytes")
+        }
+        ErrorCode::InvalidRecord => {
+            (Cause::Invalid, "refuses the record as invalid; a compacted topic takes none without a key")
+        }
+        ErrorCode::InvalidTimestamp => {
+            (Cause::Invalid, "refuses the record's timestamp; raise its message.timestamp.before.max.ms")
+        }
+        _ => {
+            return Failure { cause: Cause::Unconfirmed, text: format!("did not confirm it: {}", error.with_advice()) };
+        }
+    };
+    Failure { cause, text: text.into() }
+}
