@@ -88,11 +88,19 @@ impl Process {
         Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
     }
 
+    pub fn rss_bytes(&self) -> Result<u64> {
+        self.memory_bytes("VmRSS:")
+    }
+
     pub fn peak_rss_bytes(&self) -> Result<u64> {
+        self.memory_bytes("VmHWM:")
+    }
+
+    fn memory_bytes(&self, field: &str) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.tethered.child.id()))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let peak = peak.ok_or_else(|| format!("{} ended before it was measured", self.name))?;
-        Ok(peak.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+        let size = status.lines().find_map(|line| line.strip_prefix(field));
+        let size = size.ok_or_else(|| format!("{} ended before it was measured", self.name))?;
+        Ok(size.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
     }
 
     /// Sends SIGTERM, and fails unless the process then ends with status 0.

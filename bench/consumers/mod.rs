@@ -11,6 +11,7 @@ use std::thread;
 
 use clap::{Parser, ValueEnum};
 
+pub use self::stream::proto;
 use self::tally::Tally;
 use crate::Result;
 

@@ -1,6 +1,7 @@
 //! The suites. Each has its workloads, its contestants, its tables and its targets.
 
 mod decode;
+mod footprint;
 mod latency;
 mod operations;
 mod parallel;
@@ -29,6 +30,8 @@ pub enum Suite {
     Decode,
     /// Have the monitor follow many groups, and scrape a busy sidecar's metrics.
     Operations,
+    /// Weigh the binary, time its start, and watch it idle.
+    Footprint,
 }
 
 impl Suite {
@@ -41,13 +44,14 @@ impl Suite {
             Self::Zookeeper => zookeeper::run(stage),
             Self::Decode => decode::run(stage),
             Self::Operations => operations::run(stage),
+            Self::Footprint => footprint::run(stage),
         }
     }
 
     /// What the suite's broker sets beyond the properties of the tests' broker.
     pub fn broker_properties(self) -> &'static [&'static str] {
         match self {
-            Self::Throughput | Self::Latency | Self::Parallel | Self::Zookeeper | Self::Decode => &[],
+            Self::Throughput | Self::Latency | Self::Parallel | Self::Zookeeper | Self::Decode | Self::Footprint => &[],
             Self::Rolling => rolling::DEFAULT_GROUP_TIMINGS,
             Self::Operations => operations::DEFAULT_OFFSETS_TOPIC,
         }
