@@ -19,6 +19,7 @@ mod faults;
 mod limits;
 mod log_shapes;
 mod malformed;
+mod migrations;
 mod operations;
 mod ordering;
 mod outages;
