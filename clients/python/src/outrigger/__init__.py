@@ -1,0 +1,26 @@
+"""Consumes and publishes Kafka records through the Outrigger sidecar.
+
+    with outrigger.Client() as client:
+        orders = outrigger.Subscription(group="billing", topics=["orders"], ordering="key")
+        client.consumer(orders, handle, concurrency=32).run()
+
+`outrigger.aio` has the same for asyncio, and `outrigger.v1` the generated stubs.
+"""
+
+from ._publish import NewRecord, Published, PublishError, PublishFailure
+from ._record import Record, Reject, Retry
+from ._subscription import Subscription
+from ._threads import Client, Consumer
+
+__all__ = [
+    "Client",
+    "Consumer",
+    "NewRecord",
+    "PublishError",
+    "PublishFailure",
+    "Published",
+    "Record",
+    "Reject",
+    "Retry",
+    "Subscription",
+]

@@ -1,0 +1,48 @@
+"""Requests that wait for the stream. What gathers while one is being written goes into the next."""
+
+from collections import deque
+from collections.abc import Callable
+
+from .v1 import consumer_pb2 as pb
+
+# Well below the 4 MiB that the sidecar takes in one request.
+_REQUEST_BYTES = 1 << 20
+
+
+class Outbox:
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self.closed = False
+        self._wake = wake
+        self._requests: deque[pb.ConsumeRequest] = deque()
+        self._settlements: deque[pb.Settlement] = deque()
+        self._acks: dict[str, pb.Settlement] = {}
+
+    def send(self, request: pb.ConsumeRequest) -> None:
+        """Goes ahead of any settlements, so that a window is shut before a release would fill it again."""
+        self._requests.append(request)
+        self._wake()
+
+    def settle(self, settlement: pb.Settlement) -> None:
+        self._settlements.append(settlement)
+        self._wake()
+
+    def ack(self, batch: str, offsets: list[int]) -> None:
+        if batch not in self._acks:
+            self._acks[batch] = pb.Settlement(batch=batch, outcome=pb.OUTCOME_ACK)
+            self.settle(self._acks[batch])
+        self._acks[batch].offsets.extend(offsets)
+
+    def close(self) -> None:
+        """The request side ends after what is waiting."""
+        self.closed = True
+        self._wake()
+
+    def take(self) -> pb.ConsumeRequest | None:
+        if self._requests:
+            return self._requests.popleft()
+        self._acks.clear()
+        taken, size = [], 0
+        while self._settlements and size < _REQUEST_BYTES:
+            taken.append(self._settlements.popleft())
+            size += taken[-1].ByteSize()
+        return pb.ConsumeRequest(settle=pb.SettleRequest(settlements=taken)) if taken else None

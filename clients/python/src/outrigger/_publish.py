@@ -1,0 +1,89 @@
+"""Records to write, and what became of them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from .v1 import consumer_pb2
+from .v1 import producer_pb2 as pb
+
+Headers = Sequence[tuple[str, bytes | str | None]]
+
+
+@dataclass(frozen=True)
+class NewRecord:
+    """A record to publish. Text is written as UTF-8, and a value of None is a tombstone."""
+
+    value: bytes | str | None
+    _: KW_ONLY
+    key: bytes | str | None = None
+    headers: Headers = ()
+    partition: int | None = None
+    """By default, the one that Kafka's Java producer picks for the key."""
+    timestamp_ms: int | None = None
+
+    @classmethod
+    def json(cls, value: Any, *, key: bytes | str | None = None, headers: Headers = ()) -> "NewRecord":
+        """A record whose value is `value` as JSON."""
+        return cls(json.dumps(value, separators=(",", ":"), allow_nan=False), key=key, headers=headers)
+
+
+@dataclass(frozen=True)
+class Published:
+    """Where a record was written."""
+
+    partition: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class PublishFailure:
+    """Why a record was not confirmed. producer.proto lists the codes; with UNCONFIRMED it may have been written."""
+
+    code: str
+    message: str
+
+
+class PublishError(Exception):
+    """Some records were not confirmed. `results` has an entry for each record of the call, in their order."""
+
+    def __init__(self, results: Sequence[Published | PublishFailure]) -> None:
+        super().__init__(results)
+        self.results = results
+
+    def __str__(self) -> str:
+        failures = [result for result in self.results if isinstance(result, PublishFailure)]
+        first = "".join(f"; the first with {failure.code}: {failure.message}" for failure in failures[:1])
+        return f"{len(failures)} of {len(self.results)} records failed{first}"
+
+
+def _encode(data: bytes | str | None) -> bytes | None:
+    return data.encode() if isinstance(data, str) else data
+
+
+def request(topic: str, records: Iterable[NewRecord]) -> pb.PublishRequest:
+    message = pb.PublishRequest(topic=topic)
+    for record in records:
+        message.records.add(
+            key=_encode(record.key),
+            value=_encode(record.value),
+            tombstone=record.value is None or None,
+            headers=[consumer_pb2.Header(name=name, value=_encode(value)) for name, value in record.headers],
+            partition=record.partition,
+            timestamp_ms=record.timestamp_ms,
+        )
+    return message
+
+
+def confirmed(response: pb.PublishResponse) -> list[Published]:
+    results = [
+        PublishFailure(result.error.code, result.error.message)
+        if result.HasField("error")
+        else Published(result.partition, result.offset)
+        for result in response.results
+    ]
+    published = [result for result in results if isinstance(result, Published)]
+    if len(published) < len(results):
+        raise PublishError(results)
+    return published

@@ -1,0 +1,48 @@
+"""What a handler gets, and what it may raise."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(kw_only=True, slots=True)
+class Record:
+    """A Kafka record. Topic, partition and offset identify it. A null key or value is None."""
+
+    topic: str = ""
+    partition: int = 0
+    offset: int = 0
+    key: bytes | None = None
+    value: bytes | None = None
+    headers: Sequence[tuple[str, bytes | None]] = ()
+    timestamp_ms: int = -1
+    """Since 1970; -1 if the record has none."""
+    redeliveries: int = 0
+    """How often this sidecar sent the record before."""
+    failed_attempts: int = 0
+    key_schema: str = ""
+    """With the format "registry": the writer's schema id."""
+    value_schema: str = ""
+    _cancelled: Callable[[], bool] = field(default=bool, repr=False, compare=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the record was taken back. A thread cannot be interrupted, so long work should look at this."""
+        return self._cancelled()
+
+    def json(self) -> Any:
+        """The value, parsed as JSON. None for a tombstone."""
+        return None if self.value is None else json.loads(self.value)
+
+
+class Reject(Exception):
+    """Raised by a handler for a record that can never succeed. It is dead-lettered, or else parked."""
+
+
+class Retry(Exception):
+    """Raised by a handler to retry with no traceback in the log, after `delay` seconds or the usual back-off."""
+
+    def __init__(self, reason: str = "", *, delay: float | None = None) -> None:
+        super().__init__(reason)
+        self.delay = delay

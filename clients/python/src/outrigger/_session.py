@@ -1,0 +1,229 @@
+"""The protocol of one Consume stream, with no IO. Threads and asyncio drive the same code."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from ._lanes import Lanes
+from ._outbox import Outbox
+from ._record import Record, Reject, Retry
+from ._subscription import duration
+from .v1 import consumer_pb2 as pb
+
+log = logging.getLogger("outrigger")
+
+_NO_LIMIT = 2**31 - 1
+_MAX_DELAY = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Terms:
+    subscription: pb.Subscription
+    concurrency: int
+    batch_size: int | None
+    """None for a handler of single records."""
+    ack_deadline: float
+    shutdown_timeout: float
+    client_name: str
+    max_message_bytes: int
+
+    def __post_init__(self) -> None:
+        for name in ("concurrency", "batch_size", "ack_deadline"):
+            if (value := getattr(self, name)) is not None and value <= 0:
+                raise ValueError(f"{name} must be positive, not {value}")
+
+
+@dataclass(eq=False)
+class Batch:
+    id: str
+    partition: tuple[str, int]
+    unsettled: int
+    jobs: "list[Job]" = field(default_factory=list)
+    cancelled: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """Records of one batch that run one after another, or all at once in a batch handler."""
+
+    session: "Session"
+    batch: Batch
+    waiting: deque[Record]
+    interrupt: Callable[[], object] | None = None
+
+
+class Session:
+    def __init__(self, terms: Terms, lanes: Lanes[Job], outbox: Outbox) -> None:
+        self.outbox = outbox
+        self.attached = False
+        self._terms, self._lanes = terms, lanes
+        self._in_force = terms.subscription
+        self._held: dict[str, Batch] = {}
+        self._draining = False
+        self._extended_at = time.monotonic()
+        # The sidecar sizes the window of partition ordering itself. Any other opens once the ordering is known.
+        self._sized_by_sidecar = not self._in_force.name and self._in_force.ordering <= pb.ORDERING_PARTITION
+        window = pb.Window(
+            max_records=None if self._sized_by_sidecar else 0,
+            max_batch_records=terms.batch_size,
+            max_message_bytes=terms.max_message_bytes,
+        )
+        subscribe = pb.Subscribe(
+            subscription=terms.subscription,
+            window=window,
+            ack_deadline=duration(terms.ack_deadline),
+            client_name=terms.client_name,
+        )
+        outbox.send(pb.ConsumeRequest(subscribe=subscribe))
+
+    def receive(self, response: pb.ConsumeResponse) -> None:
+        for event in response.events:
+            match event.WhichOneof("event"):
+                case "subscribed":
+                    self._attach(event.subscribed.subscription)
+                case "revoking":
+                    moving = {(each.topic, each.partition) for each in event.revoking.partitions}
+                    self._release([batch for batch in self._held.values() if batch.partition in moving])
+                case "withdrawn":
+                    log.info("work was withdrawn: %s", event.withdrawn.reason)
+                    self._cancel([self._held[each] for each in event.withdrawn.batches if each in self._held])
+                case "notice":
+                    log.warning("%s: %s", event.notice.code, event.notice.message)
+        for batch in response.batches:
+            self._hold(batch)
+
+    def take(self, job: Job) -> list[Record]:
+        """The records for the job's next call of the handler. Empty once the job is over."""
+        count = len(job.waiting) if self._terms.batch_size else min(len(job.waiting), 1)
+        return [job.waiting.popleft() for _ in range(count)]
+
+    def settle(self, job: Job, offsets: list[int], error: BaseException | None) -> None:
+        batch = job.batch
+        if batch.cancelled:
+            return
+        if error is None:
+            self.outbox.ack(batch.id, offsets)
+        else:
+            self.outbox.settle(_failure(batch, offsets, error))
+            if self._in_force.ordering == pb.ORDERING_KEY and self._in_force.key_format == pb.FORMAT_REGISTRY:
+                # Keys that decode alike can differ in bytes. Then they are other lanes, which were not taken back.
+                self._release_job(job)
+            # The sidecar takes back the rest of the lane. No later batch has any of it: we hold one per partition, and
+            # a key is in one batch at a time.
+            self._forget(batch, len(job.waiting))
+            job.waiting.clear()
+        self._forget(batch, len(offsets))
+
+    def keep_alive(self) -> float:
+        """Extends what is held, three times in each ack deadline. Returns the seconds until it is due again."""
+        interval, now = self._terms.ack_deadline / 3, time.monotonic()
+        if now >= self._extended_at + interval:
+            self._extended_at = now
+            for batch in self._held:
+                self.outbox.settle(pb.Settlement(batch=batch, all=True, outcome=pb.OUTCOME_EXTEND))
+        return self._extended_at + interval - now
+
+    def drain(self) -> None:
+        """Starts nothing more."""
+        self._draining = True
+        self._set_window(0)
+        self._release(list(self._held.values()))
+
+    def cancel(self) -> None:
+        """Gives up all work, with no settlement."""
+        self._draining = True
+        self._cancel(list(self._held.values()))
+
+    def _attach(self, in_force: pb.Subscription) -> None:
+        self.attached, self._in_force = True, in_force
+        if self._draining or self._sized_by_sidecar:
+            return
+        # Twice what can run, so that no slot is idle while an ack and the next record are on their way.
+        size = 2 * self._terms.concurrency * (self._terms.batch_size or in_force.max_per_key or 1)
+        self._set_window(_NO_LIMIT if in_force.ordering == pb.ORDERING_PARTITION else min(size, _NO_LIMIT))
+
+    def _set_window(self, max_records: int) -> None:
+        self.outbox.send(pb.ConsumeRequest(window=pb.Window(max_records=max_records)))
+
+    def _hold(self, message: pb.Batch) -> None:
+        if self._draining:
+            self.outbox.settle(pb.Settlement(batch=message.id, all=True, outcome=pb.OUTCOME_RELEASE))
+            return
+        batch = self._held[message.id] = Batch(message.id, (message.topic, message.partition), len(message.records))
+        by_lane: dict[Hashable, deque[Record]] = {}
+        records = [_record(batch, each) for each in message.records]
+        for record in records:
+            by_lane.setdefault(self._lane(batch, record), deque()).append(record)
+        if self._terms.batch_size:
+            self._queue(batch, deque(records), set(by_lane))
+        else:
+            for lane, waiting in by_lane.items():
+                self._queue(batch, waiting, {lane})
+
+    def _lane(self, batch: Batch, record: Record) -> Hashable:
+        if self._in_force.ordering == pb.ORDERING_PARTITION:
+            return batch.partition
+        by_key = self._in_force.ordering == pb.ORDERING_KEY and record.key is not None
+        return batch.partition, record.key if by_key else record.offset
+
+    def _queue(self, batch: Batch, records: deque[Record], lanes: set[Hashable]) -> None:
+        batch.jobs.append(Job(self, batch, records))
+        self._lanes.add(batch.jobs[-1], lanes)
+
+    def _release(self, batches: list[Batch]) -> None:
+        for job in [job for batch in batches for job in batch.jobs]:
+            self._release_job(job)
+
+    def _release_job(self, job: Job) -> None:
+        if offsets := [record.offset for record in job.waiting]:
+            job.waiting.clear()
+            self.outbox.settle(pb.Settlement(batch=job.batch.id, offsets=offsets, outcome=pb.OUTCOME_RELEASE))
+            self._forget(job.batch, len(offsets))
+
+    def _forget(self, batch: Batch, count: int) -> None:
+        batch.unsettled -= count
+        if not batch.unsettled:
+            del self._held[batch.id]
+            batch.jobs.clear()
+
+    def _cancel(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            batch.cancelled = True
+            del self._held[batch.id]
+            for job in batch.jobs:
+                job.waiting.clear()
+                if job.interrupt:
+                    job.interrupt()
+
+
+def _record(batch: Batch, record: pb.Record) -> Record:
+    return Record(
+        topic=batch.partition[0],
+        partition=batch.partition[1],
+        offset=record.offset,
+        key=record.key if record.HasField("key") else None,
+        value=None if record.tombstone else record.value,
+        headers=[(each.name, each.value if each.HasField("value") else None) for each in record.headers],
+        timestamp_ms=record.timestamp_ms,
+        redeliveries=record.redeliveries,
+        failed_attempts=record.failed_attempts,
+        key_schema=record.key_schema,
+        value_schema=record.value_schema,
+        _cancelled=lambda: batch.cancelled,
+    )
+
+
+def _failure(batch: Batch, offsets: list[int], error: BaseException) -> pb.Settlement:
+    named = isinstance(error, Reject | Retry)
+    try:
+        reason = str(error) if named else f"{type(error).__name__}: {error}"
+    except Exception:
+        reason = type(error).__name__
+    outcome, verb = (pb.OUTCOME_REJECT, "rejecting") if isinstance(error, Reject) else (pb.OUTCOME_RETRY, "retrying")
+    log.warning("%s %s/%d@%d: %s", verb, *batch.partition, offsets[0], reason, exc_info=None if named else error)
+    # A delay out of range, or a reason that is not UTF-8, would end the stream.
+    delay = min(max(0, error.delay), _MAX_DELAY) if isinstance(error, Retry) and error.delay is not None else None
+    reason = reason[:1024].encode(errors="replace").decode()
+    return pb.Settlement(batch=batch.id, offsets=offsets, outcome=outcome, delay=duration(delay), reason=reason)

@@ -1,0 +1,73 @@
+"""What to read, and on what terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from google.protobuf.duration_pb2 import Duration
+
+from .v1 import consumer_pb2 as pb
+
+Format = Literal["bytes", "text", "json", "registry"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subscription:
+    """A `group` with `topics` or a `topic_pattern`; or only the `name` of a subscription in the sidecar's settings.
+
+    The fields are those of `Subscription` and `RetryPolicy` in consumer.proto, which gives their defaults. Times are in
+    seconds.
+    """
+
+    name: str | None = None
+    group: str | None = None
+    topics: Sequence[str] = ()
+    topic_pattern: str | None = None
+    start: Literal["earliest", "latest"] | None = None
+    ordering: Literal["partition", "key", "none"] | None = None
+    max_per_key: int | None = None
+    key_format: Format | None = None
+    value_format: Format | None = None
+    max_attempts: int | None = None
+    initial_backoff: float | None = None
+    max_backoff: float | None = None
+    dead_letter_topic: str | None = None
+    drain_timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.topics, str):
+            raise TypeError(f"topics must be a list: write [{self.topics!r}]")
+
+
+def duration(seconds: float | None) -> Duration | None:
+    if seconds is None:
+        return None
+    message = Duration()
+    message.FromTimedelta(timedelta(seconds=seconds))
+    return message
+
+
+def to_proto(subscription: Subscription) -> pb.Subscription:
+    def enum(prefix: str, name: str | None) -> str:
+        return f"{prefix}_{(name or 'unspecified').upper()}"
+
+    retry = pb.RetryPolicy(
+        max_attempts=subscription.max_attempts,
+        initial_backoff=duration(subscription.initial_backoff),
+        max_backoff=duration(subscription.max_backoff),
+        dead_letter_topic=subscription.dead_letter_topic,
+    )
+    return pb.Subscription(
+        name=subscription.name,
+        group=subscription.group,
+        topics=subscription.topics,
+        topic_pattern=subscription.topic_pattern,
+        start=enum("START", subscription.start),
+        ordering=enum("ORDERING", subscription.ordering),
+        max_per_key=subscription.max_per_key,
+        key_format=enum("FORMAT", subscription.key_format),
+        value_format=enum("FORMAT", subscription.value_format),
+        retry=retry if retry.ByteSize() else None,
+        drain_timeout=duration(subscription.drain_timeout),
+    )

@@ -1,0 +1,260 @@
+"""The client for handlers that block, which run in threads."""
+
+import contextlib
+import inspect
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+import grpc
+
+from . import _publish
+from ._endpoint import DEFAULT_MESSAGE_BYTES, Endpoint, StrPath
+from ._lanes import Lanes, Turn
+from ._outbox import Outbox
+from ._publish import NewRecord, Published
+from ._reconnect import CANCEL_GRACE, COMMIT_TIMEOUT, Backoff
+from ._record import Record
+from ._session import Job, Session, Terms, log
+from ._subscription import Subscription, to_proto
+from .v1 import consumer_pb2 as pb
+from .v1.consumer_pb2_grpc import ConsumerServiceStub
+from .v1.producer_pb2_grpc import ProducerServiceStub
+
+
+class Client:
+    """A connection to the sidecar, which need not be up yet. Threads may share it.
+
+    Args:
+        address: `host:port` or `unix:PATH`. Default: $OUTRIGGER_ADDRESS, or else 127.0.0.1:9470.
+        token: The sidecar's token. Default: $OUTRIGGER_AUTH_TOKEN.
+        token_file: A file with the token, read for each call. Default: $OUTRIGGER_AUTH_TOKEN_FILE.
+        credentials: For TLS, from `grpc.ssl_channel_credentials`.
+        max_message_bytes: The largest response to take. Raise it for records over 4 MiB.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        token_file: StrPath | None = None,
+        credentials: grpc.ChannelCredentials | None = None,
+        max_message_bytes: int = DEFAULT_MESSAGE_BYTES,
+    ) -> None:
+        self._endpoint = endpoint = Endpoint(address, token, token_file, max_message_bytes)
+        if credentials is None:
+            self._channel = grpc.insecure_channel(endpoint.address, endpoint.options)
+        else:
+            self._channel = grpc.secure_channel(endpoint.address, credentials, endpoint.options)
+
+    def consumer(
+        self,
+        subscription: Subscription,
+        handler: Callable[[Record], object],
+        *,
+        concurrency: int = 1,
+        ack_deadline: float = 300,
+        shutdown_timeout: float = 10,
+        client_name: str = "",
+    ) -> "Consumer":
+        """A consumer that calls `handler` for each record, in up to `concurrency` threads, and in order within a lane.
+
+        A record is acked when the handler returns, rejected if it raises `Reject`, and retried if it raises anything
+        else. Work is extended for as long as it runs, so `ack_deadline` bounds only how long a frozen process keeps its
+        records. `shutdown_timeout` is how long running handlers get after `stop`. Both are in seconds. `client_name`
+        shows in the sidecar's logs and status.
+        """
+        limit = self._endpoint.max_message_bytes
+        terms = Terms(to_proto(subscription), concurrency, None, ack_deadline, shutdown_timeout, client_name, limit)
+        return Consumer(self, terms, lambda records: handler(records[0]))
+
+    def batch_consumer(
+        self,
+        subscription: Subscription,
+        handler: Callable[[list[Record]], object],
+        *,
+        batch_size: int = 500,
+        concurrency: int = 1,
+        ack_deadline: float = 300,
+        shutdown_timeout: float = 10,
+        client_name: str = "",
+    ) -> "Consumer":
+        """Like `consumer`, but `handler` gets up to `batch_size` records of one partition, which share its outcome."""
+        limit = self._endpoint.max_message_bytes
+        wanted = to_proto(subscription)
+        terms = Terms(wanted, concurrency, batch_size, ack_deadline, shutdown_timeout, client_name, limit)
+        return Consumer(self, terms, handler)
+
+    def publish(self, topic: str, records: Iterable[NewRecord], *, timeout: float | None = 60) -> list[Published]:
+        """Writes `records`, and returns where each is. `timeout` includes the wait for a sidecar that is not up.
+
+        Raises `PublishError` if any record was not confirmed, and `grpc.RpcError` if the call failed as a whole.
+        """
+        call = ProducerServiceStub(self._channel).Publish
+        request, metadata = _publish.request(topic, records), self._endpoint.metadata()
+        return _publish.confirmed(call(request, metadata=metadata, timeout=timeout, wait_for_ready=True))
+
+    def close(self) -> None:
+        """Closes the connection. Let consumers finish first."""
+        self._channel.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Consumer:
+    """Comes from `Client.consumer` or `Client.batch_consumer`, and runs once."""
+
+    def __init__(self, client: Client, terms: Terms, handler: Callable[[list[Record]], object]) -> None:
+        self._client, self._terms, self._handler = client, terms, handler
+        # Guards the lanes and every session.
+        self._lock = threading.Lock()
+        self._lanes = Lanes[Job](terms.concurrency)
+        self._turns: queue.SimpleQueue[Turn[Job] | None] = queue.SimpleQueue()
+        self._workers = 0
+        # Wakes `run`. Unlike an Event, a SimpleQueue is safe to use from a signal handler.
+        self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._started = self._stopping = False
+        self._committed = True
+
+    def run(self) -> bool:
+        """Consumes until `stop`, drains, and returns whether the sidecar confirmed that the last acks are committed.
+
+        KeyboardInterrupt drains too, and is then raised. No signal handler is installed. A status that needs a change
+        to the request or to the sidecar is raised as `grpc.RpcError`; after any other, the consumer reconnects.
+        """
+        if self._started:
+            raise RuntimeError("a consumer runs only once")
+        self._started = True
+        backoff, stream = Backoff(), _Stream(self)
+        try:
+            while True:
+                self._wait(stream, lambda stream: self._stopping or stream.ended)
+                if not self._stopping:
+                    self._wait(stream, lambda _: self._stopping, backoff.after(stream.error, stream.session.attached))
+                if self._stopping:
+                    break
+                stream = _Stream(self)
+        finally:
+            self._finish(stream)
+        return self._committed
+
+    def stop(self) -> None:
+        """Makes `run` drain and return. Does not wait, and may be called from any thread or a signal handler."""
+        self._stopping = True
+        self._changes.put(None)
+
+    def _finish(self, stream: "_Stream") -> None:
+        self._stopping = True
+        try:
+            with self._lock:
+                stream.session.drain()
+            if not self._wait(stream, lambda _: not self._lanes.running, self._terms.shutdown_timeout):
+                log.warning("cancelling the handlers that outlasted shutdown_timeout")
+                with self._lock:
+                    stream.session.cancel()
+                self._wait(stream, lambda _: not self._lanes.running, CANCEL_GRACE)
+            with self._lock:
+                stream.session.outbox.close()
+            self._wait(stream, lambda stream: stream.ended, COMMIT_TIMEOUT if stream.session.attached else CANCEL_GRACE)
+        finally:
+            stream.abort()
+            for _ in range(self._workers):
+                self._turns.put(None)
+        if not self._committed:
+            log.warning("the last commit was not confirmed, so records that were acked may come again")
+
+    def _wait(self, stream: "_Stream", done: Callable[["_Stream"], bool], timeout: float = math.inf) -> bool:
+        deadline = time.monotonic() + timeout
+        while True:
+            with self._lock:
+                if done(stream):
+                    return True
+                pause = min(stream.session.keep_alive(), deadline - time.monotonic())
+            if pause <= 0:
+                return False
+            with contextlib.suppress(queue.Empty):
+                self._changes.get(timeout=pause)
+
+    def _dispatch(self) -> None:
+        for turn in self._lanes.start():
+            self._turns.put(turn)
+            if self._workers < self._lanes.running:
+                self._workers += 1
+                # A daemon, so that a handler that hangs cannot keep the process from ending.
+                threading.Thread(target=self._work, name=f"outrigger-{self._workers}", daemon=True).start()
+
+    def _work(self) -> None:
+        for turn in iter(self._turns.get, None):
+            self._run_job(turn.work)
+            with self._lock:
+                self._lanes.finish(turn)
+                self._dispatch()
+            if self._stopping:
+                self._changes.put(None)
+
+    def _run_job(self, job: Job) -> None:
+        while True:
+            with self._lock:
+                records = job.session.take(job)
+            if not records:
+                return
+            offsets, failure = [record.offset for record in records], None
+            try:
+                if inspect.iscoroutine(result := self._handler(records)):
+                    result.close()
+                    raise TypeError("the handler is async, so it did not run: use outrigger.aio")
+            except BaseException as error:  # Even SystemExit would end only this thread, and leave its lane stuck.
+                failure = error
+            with self._lock:
+                job.session.settle(job, offsets, failure)
+
+
+class _Stream:
+    """One Consume call. gRPC writes it in a thread of its own, and ours reads it."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        self.ended = False
+        self.error: Exception | None = None
+        self._consumer = consumer
+        self._writable = threading.Condition(consumer._lock)
+        with consumer._lock:
+            self.session = Session(consumer._terms, consumer._lanes, Outbox(self._writable.notify))
+        client = consumer._client
+        call = ConsumerServiceStub(client._channel).Consume
+        self._call = call(iter(self._next_request, None), metadata=client._endpoint.metadata())
+        self._reader = threading.Thread(target=self._read, name="outrigger-stream", daemon=True)
+        self._reader.start()
+
+    def abort(self) -> None:
+        self._call.cancel()
+        self._reader.join()
+
+    def _next_request(self) -> pb.ConsumeRequest | None:
+        with self._writable:
+            while (request := self.session.outbox.take()) is None and not self.session.outbox.closed:
+                self._writable.wait()
+            return request
+
+    def _read(self) -> None:
+        consumer = self._consumer
+        try:
+            for response in self._call:
+                with consumer._lock:
+                    self.session.receive(response)
+                    consumer._dispatch()
+        except Exception as error:
+            self.error = error
+        with consumer._lock:
+            self.session.cancel()
+            self.session.outbox.close()
+            self.ended = True
+            if self.session.attached:
+                consumer._committed = self.error is None
+        consumer._changes.put(None)

@@ -1,0 +1,250 @@
+"""The client for asyncio. Handlers run as tasks, which are cancelled when their records are taken back."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+import grpc
+
+from . import _publish
+from ._endpoint import DEFAULT_MESSAGE_BYTES, Endpoint, StrPath
+from ._lanes import Lanes, Turn
+from ._outbox import Outbox
+from ._publish import NewRecord, Published
+from ._reconnect import CANCEL_GRACE, COMMIT_TIMEOUT, Backoff
+from ._record import Record
+from ._session import Job, Session, Terms, log
+from ._subscription import Subscription, to_proto
+from .v1 import consumer_pb2 as pb
+from .v1.consumer_pb2_grpc import ConsumerServiceStub
+from .v1.producer_pb2_grpc import ProducerServiceStub
+
+__all__ = ["Client", "Consumer"]
+
+
+class Client:
+    """A connection to the sidecar, which need not be up yet. Create it in the event loop that uses it.
+
+    Args:
+        address: `host:port` or `unix:PATH`. Default: $OUTRIGGER_ADDRESS, or else 127.0.0.1:9470.
+        token: The sidecar's token. Default: $OUTRIGGER_AUTH_TOKEN.
+        token_file: A file with the token, read for each call. Default: $OUTRIGGER_AUTH_TOKEN_FILE.
+        credentials: For TLS, from `grpc.ssl_channel_credentials`.
+        max_message_bytes: The largest response to take. Raise it for records over 4 MiB.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        token_file: StrPath | None = None,
+        credentials: grpc.ChannelCredentials | None = None,
+        max_message_bytes: int = DEFAULT_MESSAGE_BYTES,
+    ) -> None:
+        self._endpoint = endpoint = Endpoint(address, token, token_file, max_message_bytes)
+        if credentials is None:
+            self._channel = grpc.aio.insecure_channel(endpoint.address, endpoint.options)
+        else:
+            self._channel = grpc.aio.secure_channel(endpoint.address, credentials, endpoint.options)
+
+    def consumer(
+        self,
+        subscription: Subscription,
+        handler: Callable[[Record], Awaitable[object]],
+        *,
+        concurrency: int = 1,
+        ack_deadline: float = 300,
+        shutdown_timeout: float = 10,
+        client_name: str = "",
+    ) -> "Consumer":
+        """A consumer that calls `handler` for each record, in up to `concurrency` tasks, and in order within a lane.
+
+        A record is acked when the handler returns, rejected if it raises `Reject`, and retried if it raises anything
+        else. Work is extended for as long as it runs, so `ack_deadline` bounds only how long a frozen process keeps its
+        records. `shutdown_timeout` is how long running handlers get after `stop`. Both are in seconds. `client_name`
+        shows in the sidecar's logs and status.
+        """
+        limit = self._endpoint.max_message_bytes
+        terms = Terms(to_proto(subscription), concurrency, None, ack_deadline, shutdown_timeout, client_name, limit)
+        return Consumer(self, terms, lambda records: handler(records[0]))
+
+    def batch_consumer(
+        self,
+        subscription: Subscription,
+        handler: Callable[[list[Record]], Awaitable[object]],
+        *,
+        batch_size: int = 500,
+        concurrency: int = 1,
+        ack_deadline: float = 300,
+        shutdown_timeout: float = 10,
+        client_name: str = "",
+    ) -> "Consumer":
+        """Like `consumer`, but `handler` gets up to `batch_size` records of one partition, which share its outcome."""
+        limit = self._endpoint.max_message_bytes
+        wanted = to_proto(subscription)
+        terms = Terms(wanted, concurrency, batch_size, ack_deadline, shutdown_timeout, client_name, limit)
+        return Consumer(self, terms, handler)
+
+    async def publish(self, topic: str, records: Iterable[NewRecord], *, timeout: float | None = 60) -> list[Published]:
+        """Writes `records`, and returns where each is. `timeout` includes the wait for a sidecar that is not up.
+
+        Raises `PublishError` if any record was not confirmed, and `grpc.RpcError` if the call failed as a whole.
+        """
+        call = ProducerServiceStub(self._channel).Publish
+        request, metadata = _publish.request(topic, records), self._endpoint.metadata()
+        return _publish.confirmed(await call(request, metadata=metadata, timeout=timeout, wait_for_ready=True))
+
+    async def close(self) -> None:
+        """Closes the connection. Let consumers finish first."""
+        await self._channel.close()
+
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Consumer:
+    """Comes from `Client.consumer` or `Client.batch_consumer`, and runs once."""
+
+    def __init__(self, client: Client, terms: Terms, handler: Callable[[list[Record]], Awaitable[object]]) -> None:
+        self._client, self._terms, self._handler = client, terms, handler
+        self._lanes = Lanes[Job](terms.concurrency)
+        # The event loop keeps only weak references to tasks.
+        self._tasks: dict[asyncio.Task[None], Turn[Job]] = {}
+        self._changed = asyncio.Event()
+        self._started = self._stopping = False
+        self._committed = True
+
+    async def run(self) -> bool:
+        """Consumes until `stop`, drains, and returns whether the sidecar confirmed that the last acks are committed.
+
+        Cancelling it drains too; a second cancellation cuts that short. A status that needs a change to the request or
+        to the sidecar is raised as `grpc.RpcError`; after any other, the consumer reconnects.
+        """
+        if self._started:
+            raise RuntimeError("a consumer runs only once")
+        self._started = True
+        backoff, stream = Backoff(), _Stream(self)
+        try:
+            while True:
+                await self._wait(stream, lambda stream: self._stopping or stream.ended)
+                if not self._stopping:
+                    delay = backoff.after(stream.error, stream.session.attached)
+                    await self._wait(stream, lambda _: self._stopping, delay)
+                if self._stopping:
+                    break
+                stream = _Stream(self)
+        finally:
+            await self._finish(stream)
+        return self._committed
+
+    def stop(self) -> None:
+        """Makes `run` drain and return. Does not wait. Call it in the event loop, as `add_signal_handler` does."""
+        self._stopping = True
+        self._changed.set()
+
+    async def _finish(self, stream: "_Stream") -> None:
+        self._stopping = True
+        try:
+            stream.session.drain()
+            if not await self._wait(stream, lambda _: not self._lanes.running, self._terms.shutdown_timeout):
+                log.warning("cancelling the handlers that outlasted shutdown_timeout")
+                stream.session.cancel()
+                await self._wait(stream, lambda _: not self._lanes.running, CANCEL_GRACE)
+            stream.session.outbox.close()
+            patience = COMMIT_TIMEOUT if stream.session.attached else CANCEL_GRACE
+            await self._wait(stream, lambda stream: stream.ended, patience)
+        finally:
+            await stream.abort()
+        if not self._committed:
+            log.warning("the last commit was not confirmed, so records that were acked may come again")
+
+    async def _wait(self, stream: "_Stream", done: Callable[["_Stream"], bool], timeout: float = math.inf) -> bool:
+        deadline = time.monotonic() + timeout
+        while not done(stream):
+            pause = min(stream.session.keep_alive(), deadline - time.monotonic())
+            if pause <= 0:
+                return False
+            self._changed.clear()
+            timer = asyncio.get_running_loop().call_later(pause, self._changed.set)
+            try:
+                await self._changed.wait()
+            finally:
+                timer.cancel()
+        return True
+
+    def _dispatch(self) -> None:
+        for turn in self._lanes.start():
+            task = asyncio.create_task(self._run_job(turn.work))
+            self._tasks[task], turn.work.interrupt = turn, task.cancel
+            # A callback, since a task that is cancelled before its first step never enters its `finally`.
+            task.add_done_callback(self._job_ended)
+
+    def _job_ended(self, task: asyncio.Task[None]) -> None:
+        self._lanes.finish(self._tasks.pop(task))
+        self._dispatch()
+        if self._stopping:
+            self._changed.set()
+
+    async def _run_job(self, job: Job) -> None:
+        while records := job.session.take(job):
+            offsets, failure = [record.offset for record in records], None
+            try:
+                await self._handler(records)
+            except (Exception, asyncio.CancelledError) as error:
+                # If we cancelled it, nothing is settled. Any other cancellation is a failure like the rest.
+                failure = error
+            job.session.settle(job, offsets, failure)
+            if job.waiting:
+                # A handler that never suspends would hold up acks and events for the whole batch.
+                await asyncio.sleep(0)
+
+
+class _Stream:
+    """One Consume call, and the task that reads it."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        self.ended = False
+        self.error: Exception | None = None
+        self._consumer = consumer
+        self._writable = asyncio.Event()
+        self.session = Session(consumer._terms, consumer._lanes, Outbox(self._writable.set))
+        client = consumer._client
+        metadata = client._endpoint.metadata()
+        self._call = ConsumerServiceStub(client._channel).Consume(self._requests(), metadata=metadata)
+        self._reader = asyncio.create_task(self._read())
+
+    async def abort(self) -> None:
+        self._call.cancel()
+        await asyncio.wait([self._reader])
+
+    async def _requests(self) -> AsyncIterator[pb.ConsumeRequest]:
+        while True:
+            if (request := self.session.outbox.take()) is not None:
+                yield request
+            elif self.session.outbox.closed:
+                return
+            else:
+                self._writable.clear()
+                await self._writable.wait()
+
+    async def _read(self) -> None:
+        consumer, confirmed = self._consumer, False
+        try:
+            async for response in self._call:
+                self.session.receive(response)
+                consumer._dispatch()
+            confirmed = True
+        except Exception as error:
+            self.error = error
+        finally:
+            self.session.cancel()
+            self.session.outbox.close()
+            self.ended = True
+            if self.session.attached:
+                consumer._committed = confirmed
+            consumer._changed.set()
