@@ -1,0 +1,222 @@
+package outrigger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+
+	pb "outrigger.example/outrigger/outriggerv1"
+)
+
+const (
+	firstDelay, maxDelay = 100 * time.Millisecond, 5 * time.Second // Between streams.
+	cancelGrace          = time.Second                             // For cancelled handlers to return.
+	commitTimeout        = 15 * time.Second                        // For the sidecar to confirm the last commit.
+)
+
+// ErrUnconfirmed means that a consumer has stopped, but the sidecar did not confirm that its last acks are committed.
+// Nothing is lost; those records may come again.
+var ErrUnconfirmed = errors.New("outrigger: the last commit was not confirmed")
+
+// Options says how a consumer runs its handler. The zero value is ready to use.
+type Options struct {
+	// Concurrency is how many calls of the handler may run at once. Default 1.
+	Concurrency int
+	// BatchSize is the most records that a BatchHandler gets. Default 500.
+	BatchSize int
+	// AckDeadline bounds how long a frozen process keeps its records. Work is extended for as long as it runs, so this
+	// is no timeout for the handler. Default 5 min.
+	AckDeadline time.Duration
+	// ShutdownTimeout is how long running handlers get once the consumer's context is done. Default 10 s.
+	ShutdownTimeout time.Duration
+	// ClientName shows in the sidecar's logs and status.
+	ClientName string
+}
+
+// Consume calls handler for each record, in order within a lane, until ctx is done. Then it drains: running handlers,
+// whose context has the values of ctx but not its end, get ShutdownTimeout to finish. It returns nil if the sidecar
+// confirmed the last commit, and else [ErrUnconfirmed].
+//
+// It waits for a sidecar that is not up, and reconnects. It returns early only for an error that needs a change to the
+// request or to the sidecar, whose code [status.Code] gives.
+func (c *Client) Consume(ctx context.Context, subscription Subscription, options Options, handler Handler) error {
+	return c.consume(ctx, subscription, options, false, func(ctx context.Context, records []*Record) error {
+		return handler(ctx, records[0])
+	})
+}
+
+// ConsumeBatches is like [Client.Consume], with one call of handler for each batch.
+func (c *Client) ConsumeBatches(ctx context.Context, subscription Subscription, options Options, handler BatchHandler) error {
+	return c.consume(ctx, subscription, options, true, handler)
+}
+
+// A consumer is what the streams of one Consume call share.
+type consumer struct {
+	client       *Client
+	subscription *pb.Subscription
+	options      Options
+	batched      bool
+	handler      BatchHandler
+	values       context.Context // The caller's, without its end.
+	log          *slog.Logger
+	lanes        *lanes
+}
+
+func (c *Client) consume(ctx context.Context, sub Subscription, options Options, batched bool, handler BatchHandler) error {
+	if min(options.Concurrency, options.BatchSize, sub.MaxPerKey, sub.MaxAttempts) < 0 ||
+		min(options.AckDeadline, options.ShutdownTimeout) < 0 {
+		return errors.New("outrigger: no number in Subscription or Options may be negative")
+	}
+	options.Concurrency = cmp.Or(options.Concurrency, 1)
+	options.BatchSize = cmp.Or(options.BatchSize, 500)
+	options.AckDeadline = cmp.Or(options.AckDeadline, 5*time.Minute)
+	options.ShutdownTimeout = cmp.Or(options.ShutdownTimeout, 10*time.Second)
+	consumer := &consumer{
+		client:       c,
+		subscription: sub.proto(),
+		options:      options,
+		batched:      batched,
+		handler:      handler,
+		values:       context.WithoutCancel(ctx),
+		log:          c.config.Logger,
+		lanes:        newLanes(options.Concurrency),
+	}
+	return consumer.loop(ctx)
+}
+
+func (c *consumer) loop(ctx context.Context) (unconfirmed error) {
+	for delay := firstDelay; ; {
+		s := c.open()
+		select {
+		case <-ctx.Done():
+		case <-s.ended:
+			if !c.passing(s.err) {
+				s.finish()
+				return fmt.Errorf("outrigger: consuming: %w", s.err)
+			}
+			if delay = min(2*delay, maxDelay); s.attached() {
+				delay = firstDelay
+			}
+			c.log.Warn("outrigger: waiting for the sidecar", "error", s.err)
+			await(ctx.Done(), delay/2+rand.N(delay/2))
+		}
+		stopping := ctx.Err() != nil
+		if stopping {
+			s.finish()
+		}
+		if s.attached() {
+			if unconfirmed = nil; s.err != nil {
+				unconfirmed = fmt.Errorf("%w: %w", ErrUnconfirmed, s.err)
+			}
+		}
+		if stopping {
+			return unconfirmed
+		}
+	}
+}
+
+// passing reports whether to call again after err. The first two codes are the sidecar's, and gRPC itself gives any of
+// them for a connection that broke.
+func (c *consumer) passing(err error) bool {
+	s, ok := status.FromError(err)
+	switch s.Code() {
+	case codes.Unavailable, codes.Aborted, codes.Canceled, codes.Internal, codes.Unknown, codes.OK:
+		return ok && c.client.conn.GetState() != connectivity.Shutdown
+	default:
+		return false
+	}
+}
+
+// A stream is one Consume call.
+type stream struct {
+	*session
+	abort context.CancelFunc
+	ended chan struct{}
+	err   error // Set before ended is closed.
+}
+
+func (c *consumer) open() *stream {
+	ctx, abort := context.WithCancel(c.values)
+	s := &stream{session: newSession(c), abort: abort, ended: make(chan struct{})}
+	go func() {
+		s.err = s.read(ctx)
+		s.cancel()
+		s.outbox.close()
+		abort()
+		close(s.ended)
+	}()
+	return s
+}
+
+func (s *stream) read(ctx context.Context) error {
+	ctx, err := s.client.authorize(ctx)
+	if err != nil {
+		return err
+	}
+	call, err := pb.NewConsumerServiceClient(s.client.conn).Consume(ctx)
+	if err != nil {
+		return err
+	}
+	go s.write(call)
+	go s.keepAlive()
+	for {
+		response, err := call.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		s.receive(response)
+	}
+}
+
+// write leaves errors to read, to which gRPC gives the stream's status.
+func (s *stream) write(call pb.ConsumerService_ConsumeClient) {
+	for request := s.outbox.take(); request != nil; request = s.outbox.take() {
+		if call.Send(request) != nil {
+			return
+		}
+	}
+	_ = call.CloseSend()
+}
+
+func (s *stream) keepAlive() {
+	for !await(s.ended, s.options.AckDeadline/3) {
+		s.extend()
+	}
+}
+
+// finish drains the stream, and returns once it has ended.
+func (s *stream) finish() {
+	s.drain()
+	if !await(s.lanes.done(), s.options.ShutdownTimeout) {
+		s.log.Warn("outrigger: cancelling the handlers that outlasted ShutdownTimeout")
+		s.cancel()
+		await(s.lanes.done(), cancelGrace)
+	}
+	s.outbox.close()
+	if !await(s.ended, cancelGrace) && s.attached() {
+		await(s.ended, commitTimeout)
+	}
+	s.abort()
+	<-s.ended
+}
+
+// await reports whether done was closed within timeout.
+func await(done <-chan struct{}, timeout time.Duration) bool {
+	select {
+	case <-done:
+		return true
+	case <-time.After(timeout):
+		return false
+	}
+}

@@ -1,0 +1,83 @@
+package outrigger
+
+import (
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "outrigger.example/outrigger/outriggerv1"
+)
+
+// Well below the 4 MiB that the sidecar takes in one request.
+const requestBytes = 1 << 20
+
+// An outbox holds requests that wait for the stream. What gathers while one is being written goes into the next.
+type outbox struct {
+	mu          sync.Mutex
+	changed     sync.Cond
+	requests    []*pb.ConsumeRequest
+	settlements []*pb.Settlement
+	acks        map[string]*pb.Settlement // Those in settlements that can take more offsets, by batch.
+	closed      bool
+}
+
+func newOutbox() *outbox {
+	o := &outbox{acks: map[string]*pb.Settlement{}}
+	o.changed.L = &o.mu
+	return o
+}
+
+func (o *outbox) change(change func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	change()
+	o.changed.Signal()
+}
+
+// send goes ahead of any settlements, so that a window is shut before a release would fill it again.
+func (o *outbox) send(request *pb.ConsumeRequest) {
+	o.change(func() { o.requests = append(o.requests, request) })
+}
+
+func (o *outbox) settle(s *pb.Settlement) {
+	o.change(func() {
+		if s.Outcome == pb.Outcome_OUTCOME_ACK {
+			if earlier := o.acks[s.Batch]; earlier != nil {
+				earlier.Offsets = append(earlier.Offsets, s.Offsets...)
+				return
+			}
+			o.acks[s.Batch] = s
+		}
+		o.settlements = append(o.settlements, s)
+	})
+}
+
+// close ends the request side after what is waiting.
+func (o *outbox) close() {
+	o.change(func() { o.closed = true })
+}
+
+// take waits for the next request. It returns nil at the end.
+func (o *outbox) take() *pb.ConsumeRequest {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for len(o.requests)+len(o.settlements) == 0 {
+		if o.closed {
+			return nil
+		}
+		o.changed.Wait()
+	}
+	if len(o.requests) > 0 {
+		request := o.requests[0]
+		o.requests = o.requests[1:]
+		return request
+	}
+	clear(o.acks)
+	count := 0
+	for size := 0; count < len(o.settlements) && size < requestBytes; count++ {
+		size += proto.Size(o.settlements[count])
+	}
+	settle := &pb.SettleRequest{Settlements: o.settlements[:count:count]}
+	o.settlements = o.settlements[count:]
+	return &pb.ConsumeRequest{Request: &pb.ConsumeRequest_Settle{Settle: settle}}
+}

@@ -1,0 +1,101 @@
+package outrigger
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+
+	pb "outrigger.example/outrigger/outriggerv1"
+)
+
+// A NewRecord is a record to publish.
+type NewRecord struct {
+	// Key is null if nil.
+	Key []byte
+	// Value must be nil for a tombstone, and for nothing else, so that a forgotten value deletes nothing.
+	Value     []byte
+	Tombstone bool
+	Headers   []Header
+	// Partition defaults to the one that Kafka's Java producer picks for the key.
+	Partition *int32
+	// Timestamp defaults to now.
+	Timestamp time.Time
+}
+
+// A PublishResult says where a record was written, unless Err is set. Err is a [*PublishError].
+type PublishResult struct {
+	Partition int32
+	Offset    int64
+	Err       error
+}
+
+// A PublishError says why a record was not confirmed.
+type PublishError struct {
+	// Code is one of those in producer.proto. With UNCONFIRMED, the record may have been written.
+	Code    string
+	Message string
+}
+
+func (e *PublishError) Error() string { return e.Code + ": " + e.Message }
+
+// Publish writes records to topic. It waits for a sidecar that is not up, for as long as ctx allows.
+//
+// The error is nil only if every record was confirmed. If some were not, it wraps the first [*PublishError], and there
+// is still a result for each record, in their order. If the call failed as a whole, there are no results.
+func (c *Client) Publish(ctx context.Context, topic string, records ...NewRecord) ([]PublishResult, error) {
+	results, err := c.publish(ctx, topic, records)
+	if err != nil {
+		err = fmt.Errorf("outrigger: publishing to %s: %w", topic, err)
+	}
+	return results, err
+}
+
+func (c *Client) publish(ctx context.Context, topic string, records []NewRecord) ([]PublishResult, error) {
+	request := &pb.PublishRequest{Topic: topic}
+	for i, record := range records {
+		if record.Tombstone != (record.Value == nil) {
+			return nil, fmt.Errorf("record %d needs either a Value or Tombstone", i)
+		}
+		request.Records = append(request.Records, record.proto())
+	}
+	ctx, err := c.authorize(ctx)
+	if err != nil {
+		return nil, err
+	}
+	response, err := pb.NewProducerServiceClient(c.conn).Publish(ctx, request, grpc.WaitForReady(true))
+	if err != nil {
+		return nil, err
+	}
+	results := make([]PublishResult, len(response.GetResults()))
+	var failures []error
+	for i, result := range response.GetResults() {
+		results[i] = PublishResult{Partition: result.GetPartition(), Offset: result.GetOffset()}
+		if failure := result.GetError(); failure != nil {
+			results[i].Err = &PublishError{Code: failure.GetCode(), Message: failure.GetMessage()}
+			failures = append(failures, results[i].Err)
+		}
+	}
+	if len(failures) > 0 {
+		return results, fmt.Errorf("%d of %d records failed; the first with %w", len(failures), len(results), failures[0])
+	}
+	return results, nil
+}
+
+func (r NewRecord) proto() *pb.NewRecord {
+	record := &pb.NewRecord{Partition: r.Partition, ValueForm: &pb.NewRecord_Value{Value: r.Value}}
+	if r.Tombstone {
+		record.ValueForm = &pb.NewRecord_Tombstone{Tombstone: true}
+	}
+	if r.Key != nil {
+		record.KeyForm = &pb.NewRecord_Key{Key: r.Key}
+	}
+	if !r.Timestamp.IsZero() {
+		record.TimestampMs = r.Timestamp.UnixMilli()
+	}
+	for _, header := range r.Headers {
+		record.Headers = append(record.Headers, &pb.Header{Name: header.Name, Value: header.Value})
+	}
+	return record
+}

@@ -1,0 +1,101 @@
+package outrigger
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	pb "outrigger.example/outrigger/outriggerv1"
+)
+
+// A Record is a Kafka record. Topic, Partition and Offset identify it.
+type Record struct {
+	Topic     string
+	Partition int32
+	Offset    int64
+	// Key and Value are nil when null, and not when merely empty.
+	Key, Value []byte
+	Headers    []Header
+	// Timestamp is zero if the record has none.
+	Timestamp time.Time
+	// Redeliveries is how often this sidecar sent the record before, and FailedAttempts how many of those failed.
+	Redeliveries, FailedAttempts int
+	// KeySchema and ValueSchema are the writer's schema ids, with FormatRegistry.
+	KeySchema, ValueSchema string
+}
+
+// A Header is a record's header. Value is nil when null.
+type Header struct {
+	Name  string
+	Value []byte
+}
+
+// A Handler processes a record. A nil error acks it, one from [Reject] rejects it, and any other error or a panic
+// retries it. The context is cancelled when the record is taken back; the result then counts for nothing.
+type Handler func(ctx context.Context, record *Record) error
+
+// A BatchHandler is a [Handler] for records of one partition, in offset order, which share its outcome.
+type BatchHandler func(ctx context.Context, records []*Record) error
+
+// JSON returns a Handler that unmarshals each value for handle. A value that does not fit T is rejected, and a
+// tombstone gives the zero T.
+func JSON[T any](handle func(ctx context.Context, record *Record, value T) error) Handler {
+	return func(ctx context.Context, record *Record) error {
+		var value T
+		if record.Value != nil {
+			if err := json.Unmarshal(record.Value, &value); err != nil {
+				return Reject(err)
+			}
+		}
+		return handle(ctx, record, value)
+	}
+}
+
+// Reject marks err as one that no retry would mend, so the record is dead-lettered, or else parked. The result may be
+// wrapped further. It is a reject even if err is nil.
+func Reject(err error) error {
+	return &verdict{error: orText(err, "rejected"), reject: true}
+}
+
+// RetryAfter marks err so that the record comes again after delay, and not after the subscription's back-off. The
+// result may be wrapped further. It is a retry even if err is nil.
+func RetryAfter(err error, delay time.Duration) error {
+	return &verdict{error: orText(err, "to be retried"), delay: delay}
+}
+
+type verdict struct {
+	error
+	reject bool
+	delay  time.Duration
+}
+
+func (v *verdict) Unwrap() error { return v.error }
+
+func orText(err error, text string) error {
+	if err == nil {
+		return errors.New(text)
+	}
+	return err
+}
+
+func newRecord(from *pb.Batch, r *pb.Record) *Record {
+	record := &Record{
+		Topic:          from.GetTopic(),
+		Partition:      from.GetPartition(),
+		Offset:         r.GetOffset(),
+		Key:            r.GetKey(),
+		Value:          r.GetValue(),
+		Redeliveries:   int(r.GetRedeliveries()),
+		FailedAttempts: int(r.GetFailedAttempts()),
+		KeySchema:      r.GetKeySchema(),
+		ValueSchema:    r.GetValueSchema(),
+	}
+	if ms := r.GetTimestampMs(); ms != -1 {
+		record.Timestamp = time.UnixMilli(ms)
+	}
+	for _, header := range r.GetHeaders() {
+		record.Headers = append(record.Headers, Header{header.GetName(), header.GetValue()})
+	}
+	return record
+}

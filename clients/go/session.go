@@ -1,0 +1,296 @@
+package outrigger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "outrigger.example/outrigger/outriggerv1"
+)
+
+// A session is the protocol of one Consume stream, with no IO.
+type session struct {
+	*consumer
+	outbox *outbox
+
+	mu       sync.Mutex       // Guards what follows, and every batch and job.
+	inForce  *pb.Subscription // Nil until the sidecar has answered.
+	held     map[string]*batch
+	draining bool
+}
+
+type batch struct {
+	id        string
+	partition partition
+	unsettled int
+	jobs      []*job
+	ctx       context.Context
+	cancel    context.CancelFunc
+}
+
+// A job is records of one batch that run one after another, or all at once in a batch handler.
+type job struct {
+	batch   *batch
+	waiting []*Record
+}
+
+func newSession(c *consumer) *session {
+	s := &session{consumer: c, outbox: newOutbox(), held: map[string]*batch{}}
+	window := &pb.Window{MaxMessageBytes: new(uint32(c.client.config.MaxMessageBytes))}
+	if !c.sizedBySidecar() {
+		window.MaxRecords = new(uint32(0))
+	}
+	if c.batched {
+		window.MaxBatchRecords = new(uint32(c.options.BatchSize))
+	}
+	s.outbox.send(&pb.ConsumeRequest{Request: &pb.ConsumeRequest_Subscribe{Subscribe: &pb.Subscribe{
+		Subscription: c.subscription,
+		Window:       window,
+		AckDeadline:  durationpb.New(c.options.AckDeadline),
+		ClientName:   c.options.ClientName,
+	}}})
+	return s
+}
+
+// The sidecar sizes the window of partition ordering itself. Any other opens once the ordering is known.
+func (c *consumer) sizedBySidecar() bool {
+	return c.subscription.Name == "" && c.subscription.Ordering <= pb.Ordering_ORDERING_PARTITION
+}
+
+func (s *session) receive(response *pb.ConsumeResponse) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, event := range response.GetEvents() {
+		switch event := event.GetEvent().(type) {
+		case *pb.Event_Subscribed:
+			s.attach(event.Subscribed.GetSubscription())
+		case *pb.Event_Revoking:
+			moving := map[partition]bool{}
+			for _, each := range event.Revoking.GetPartitions() {
+				moving[partition{each.GetTopic(), each.GetPartition()}] = true
+			}
+			for _, b := range s.held {
+				if moving[b.partition] {
+					s.release(b.jobs...)
+				}
+			}
+		case *pb.Event_Withdrawn:
+			s.log.Info("outrigger: work was withdrawn", "reason", event.Withdrawn.GetReason())
+			for _, id := range event.Withdrawn.GetBatches() {
+				if b := s.held[id]; b != nil {
+					s.drop(b)
+				}
+			}
+		case *pb.Event_Notice:
+			s.log.Warn("outrigger: "+event.Notice.GetMessage(), "code", event.Notice.GetCode())
+		}
+	}
+	for _, b := range response.GetBatches() {
+		s.hold(b)
+	}
+}
+
+func (s *session) attached() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.inForce != nil
+}
+
+// extend moves the deadline of all that is held, whether it runs or waits.
+func (s *session) extend() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id := range s.held {
+		s.outbox.settle(&pb.Settlement{Batch: id, All: true, Outcome: pb.Outcome_OUTCOME_EXTEND})
+	}
+}
+
+// drain starts nothing more.
+func (s *session) drain() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.draining = true
+	s.setWindow(0)
+	for _, b := range s.held {
+		s.release(b.jobs...)
+	}
+}
+
+// cancel gives up all work, with no settlement.
+func (s *session) cancel() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.draining = true
+	for _, b := range s.held {
+		s.drop(b)
+	}
+}
+
+func (s *session) attach(inForce *pb.Subscription) {
+	s.inForce = inForce
+	if s.draining || s.sizedBySidecar() {
+		return
+	}
+	perSlot := int64(max(inForce.GetMaxPerKey(), 1))
+	if s.batched {
+		perSlot = int64(s.options.BatchSize)
+	}
+	// Twice what can run, so that no slot is idle while an ack and the next record are on their way.
+	size := min(2*int64(s.options.Concurrency)*perSlot, math.MaxInt32)
+	if inForce.GetOrdering() == pb.Ordering_ORDERING_PARTITION {
+		size = math.MaxInt32
+	}
+	s.setWindow(uint32(size))
+}
+
+func (s *session) setWindow(records uint32) {
+	s.outbox.send(&pb.ConsumeRequest{Request: &pb.ConsumeRequest_Window{Window: &pb.Window{MaxRecords: &records}}})
+}
+
+func (s *session) hold(message *pb.Batch) {
+	if s.draining {
+		s.outbox.settle(&pb.Settlement{Batch: message.GetId(), All: true, Outcome: pb.Outcome_OUTCOME_RELEASE})
+		return
+	}
+	b := &batch{id: message.GetId(), partition: partition{message.GetTopic(), message.GetPartition()}}
+	b.ctx, b.cancel = context.WithCancel(s.values)
+	b.unsettled, s.held[b.id] = len(message.GetRecords()), b
+
+	var inOrder []lane
+	byLane := map[lane]*job{}
+	for _, each := range message.GetRecords() {
+		record := newRecord(message, each)
+		lane := s.laneOf(b, record)
+		if byLane[lane] == nil {
+			if !s.batched || len(b.jobs) == 0 {
+				b.jobs = append(b.jobs, &job{batch: b})
+			}
+			inOrder, byLane[lane] = append(inOrder, lane), b.jobs[len(b.jobs)-1]
+		}
+		byLane[lane].waiting = append(byLane[lane].waiting, record)
+	}
+	for i, j := range b.jobs {
+		in := inOrder[i : i+1]
+		if s.batched {
+			in = inOrder
+		}
+		s.lanes.add(in, func() { s.run(j) })
+	}
+}
+
+func (s *session) laneOf(b *batch, record *Record) lane {
+	switch ordering := s.inForce.GetOrdering(); {
+	case ordering == pb.Ordering_ORDERING_PARTITION:
+		return lane{partition: b.partition, offset: -1}
+	case ordering == pb.Ordering_ORDERING_KEY && record.Key != nil:
+		return lane{partition: b.partition, key: string(record.Key), offset: -1}
+	default:
+		return lane{partition: b.partition, offset: record.Offset}
+	}
+}
+
+func (s *session) run(j *job) {
+	for records := s.take(j); len(records) > 0; records = s.take(j) {
+		settlement := &pb.Settlement{Batch: j.batch.id, Offsets: offsets(records), Outcome: pb.Outcome_OUTCOME_ACK}
+		if err := s.call(j.batch.ctx, records); err != nil && j.batch.ctx.Err() == nil {
+			fail(settlement, err)
+			s.log.Warn("outrigger: the handler failed", "topic", j.batch.partition.topic,
+				"partition", j.batch.partition.number, "offset", settlement.Offsets[0],
+				"outcome", settlement.Outcome.String(), "error", err)
+		}
+		s.settle(j, settlement)
+	}
+}
+
+func (s *session) call(ctx context.Context, records []*Record) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return s.handler(ctx, records)
+}
+
+// take returns the records for the job's next call of the handler, and none once the job is over.
+func (s *session) take(j *job) (records []*Record) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	count := len(j.waiting)
+	if !s.batched {
+		count = min(count, 1)
+	}
+	records, j.waiting = j.waiting[:count], j.waiting[count:]
+	return records
+}
+
+func (s *session) settle(j *job, settlement *pb.Settlement) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if j.batch.ctx.Err() != nil {
+		return
+	}
+	count, failed := len(settlement.Offsets), settlement.Outcome != pb.Outcome_OUTCOME_ACK
+	s.outbox.settle(settlement)
+	if failed {
+		if s.inForce.GetOrdering() == pb.Ordering_ORDERING_KEY && s.inForce.GetKeyFormat() == pb.Format_FORMAT_REGISTRY {
+			// Keys that decode alike can differ in bytes. Then they are other lanes, which were not taken back.
+			s.release(j)
+		}
+		// The sidecar takes back the rest of the lane. No later batch has any of it: we hold one per partition, and a
+		// key is in one batch at a time.
+		count, j.waiting = count+len(j.waiting), nil
+	}
+	s.forget(j.batch, count)
+}
+
+func (s *session) release(jobs ...*job) {
+	for _, j := range jobs {
+		if unstarted := offsets(j.waiting); len(unstarted) > 0 {
+			j.waiting = nil
+			s.outbox.settle(&pb.Settlement{Batch: j.batch.id, Offsets: unstarted, Outcome: pb.Outcome_OUTCOME_RELEASE})
+			s.forget(j.batch, len(unstarted))
+		}
+	}
+}
+
+func (s *session) forget(b *batch, count int) {
+	if b.unsettled -= count; b.unsettled == 0 {
+		s.drop(b)
+	}
+}
+
+func (s *session) drop(b *batch) {
+	delete(s.held, b.id)
+	b.cancel()
+	for _, j := range b.jobs {
+		j.waiting = nil
+	}
+}
+
+func offsets(records []*Record) []int64 {
+	offsets := make([]int64, len(records))
+	for i, record := range records {
+		offsets[i] = record.Offset
+	}
+	return offsets
+}
+
+// fail turns a settlement into the retry or reject for err. A delay out of range, or a reason that is not UTF-8, would
+// end the stream.
+func fail(settlement *pb.Settlement, err error) {
+	reason := fmt.Sprint(err) // Unlike err.Error, it survives a nil pointer.
+	settlement.Reason = strings.ToValidUTF8(reason[:min(len(reason), 1024)], "\uFFFD")
+	settlement.Outcome = pb.Outcome_OUTCOME_RETRY
+	if v, ok := errors.AsType[*verdict](err); ok && v.reject {
+		settlement.Outcome = pb.Outcome_OUTCOME_REJECT
+	} else if ok {
+		settlement.Delay = durationpb.New(min(max(v.delay, 0), 24*time.Hour))
+	}
+}

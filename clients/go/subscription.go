@@ -1,0 +1,92 @@
+package outrigger
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "outrigger.example/outrigger/outriggerv1"
+)
+
+// A Subscription is a Group with Topics or a TopicPattern; or only the Name of a subscription in the sidecar's
+// settings. The fields are those of Subscription and RetryPolicy in consumer.proto, and zero means the default there.
+type Subscription struct {
+	Name         string
+	Group        string
+	Topics       []string
+	TopicPattern string
+	Start        Start
+	Ordering     Ordering
+	// MaxPerKey is how many records of one key a batch may hold, with OrderingKey.
+	MaxPerKey   int
+	KeyFormat   Format
+	ValueFormat Format
+	// MaxAttempts is the number of failed attempts at which a record is rejected. Default: no limit.
+	MaxAttempts    int
+	InitialBackoff time.Duration
+	MaxBackoff     time.Duration
+	// DeadLetterTopic takes rejected records. Without it they are parked, and hold up their lane.
+	DeadLetterTopic string
+	// DrainTimeout is how long a partition that is moving away waits for running handlers.
+	DrainTimeout time.Duration
+}
+
+// Start is where a partition with no committed offset starts.
+type Start int32
+
+const (
+	StartEarliest = Start(pb.Start_START_EARLIEST) // The default.
+	StartLatest   = Start(pb.Start_START_LATEST)
+)
+
+// Ordering says which records form a lane, and so are handled one after another.
+type Ordering int32
+
+const (
+	OrderingPartition = Ordering(pb.Ordering_ORDERING_PARTITION) // A partition. The default.
+	OrderingKey       = Ordering(pb.Ordering_ORDERING_KEY)       // One key in one partition.
+	OrderingNone      = Ordering(pb.Ordering_ORDERING_NONE)      // Each record by itself.
+)
+
+// Format says what a key or value holds. The sidecar rejects a record that cannot be given in it.
+type Format int32
+
+const (
+	FormatBytes    = Format(pb.Format_FORMAT_BYTES)    // Anything. The default.
+	FormatText     = Format(pb.Format_FORMAT_TEXT)     // UTF-8.
+	FormatJSON     = Format(pb.Format_FORMAT_JSON)     // JSON.
+	FormatRegistry = Format(pb.Format_FORMAT_REGISTRY) // Schema Registry framing, which arrives as JSON.
+)
+
+func (s Subscription) proto() *pb.Subscription {
+	retry := &pb.RetryPolicy{
+		MaxAttempts:     uint32(s.MaxAttempts),
+		InitialBackoff:  optionalDuration(s.InitialBackoff),
+		MaxBackoff:      optionalDuration(s.MaxBackoff),
+		DeadLetterTopic: s.DeadLetterTopic,
+	}
+	if proto.Size(retry) == 0 {
+		retry = nil
+	}
+	return &pb.Subscription{
+		Name:         s.Name,
+		Group:        s.Group,
+		Topics:       s.Topics,
+		TopicPattern: s.TopicPattern,
+		Start:        pb.Start(s.Start),
+		Ordering:     pb.Ordering(s.Ordering),
+		MaxPerKey:    uint32(s.MaxPerKey),
+		KeyFormat:    pb.Format(s.KeyFormat),
+		ValueFormat:  pb.Format(s.ValueFormat),
+		Retry:        retry,
+		DrainTimeout: optionalDuration(s.DrainTimeout),
+	}
+}
+
+func optionalDuration(d time.Duration) *durationpb.Duration {
+	if d == 0 {
+		return nil
+	}
+	return durationpb.New(d)
+}
