@@ -1,0 +1,111 @@
+/** Keeps a stream open until the consumer is stopped, and then drains it. */
+
+import { setTimeout as sleep } from "node:timers/promises";
+
+import { type ClientDuplexStream, type ServiceError, status } from "@grpc/grpc-js";
+
+import type * as pb from "./gen/outrigger/v1/consumer.js";
+import { Lanes } from "./lanes.js";
+import type { ConsumeResult } from "./options.js";
+import { Outbox } from "./outbox.js";
+import { Session, type Terms } from "./session.js";
+
+const FIRST_DELAY_MS = 100;
+const MAX_DELAY_MS = 5000;
+/** For cancelled handlers to end, and for the sidecar to confirm the last commit. */
+const CANCEL_GRACE_MS = 1000;
+const COMMIT_TIMEOUT_MS = 15_000;
+/** The first two are the sidecar's. gRPC itself gives any of them for a connection that broke. */
+const PASSING = [status.UNAVAILABLE, status.ABORTED, status.CANCELLED, status.INTERNAL, status.UNKNOWN];
+
+type Call = ClientDuplexStream<pb.ConsumeRequest, pb.ConsumeResponse>;
+
+export async function consume(open: () => Call, terms: Terms, signal?: AbortSignal): Promise<ConsumeResult> {
+  const lanes = new Lanes(terms.concurrency);
+  let committed = true;
+  let stream: Stream | undefined;
+  try {
+    for (let delayMs = FIRST_DELAY_MS; !signal?.aborted;) {
+      stream = new Stream(open(), terms, lanes, (confirmed) => (committed = confirmed));
+      await stream.run(signal);
+      if (signal?.aborted) break;
+      if (stream.error && !PASSING.includes(stream.error.code)) throw stream.error;
+      terms.logger.warn(`outrigger: waiting for the sidecar: ${stream.error?.message ?? "the stream ended"}`);
+      delayMs = stream.attached ? FIRST_DELAY_MS : Math.min(2 * delayMs, MAX_DELAY_MS);
+      await sleep((delayMs * (1 + Math.random())) / 2, undefined, { signal }).catch(() => undefined);
+    }
+  } finally {
+    await stream?.finish();
+  }
+  return { committed };
+}
+
+/** One Consume call. */
+class Stream {
+  error: ServiceError | undefined;
+  readonly #outbox: Outbox;
+  readonly #session: Session;
+  readonly #ended: Promise<void>;
+
+  constructor(
+    private readonly call: Call,
+    private readonly terms: Terms,
+    private readonly lanes: Lanes,
+    reportCommit: (confirmed: boolean) => void,
+  ) {
+    this.#outbox = new Outbox(call);
+    const session = (this.#session = new Session(terms, lanes, this.#outbox));
+    const keepAlive = setInterval(() => session.extend(), terms.ackDeadlineMs / 3);
+    call.on("data", (response: pb.ConsumeResponse) => session.receive(response));
+    call.on("error", (error: ServiceError) => (this.error ??= error));
+    this.#ended = new Promise((resolve) => {
+      // It comes once for every call, after any error.
+      call.on("status", () => {
+        clearInterval(keepAlive);
+        session.cancel();
+        if (session.attached) reportCommit(!this.error);
+        resolve();
+      });
+    });
+  }
+
+  get attached(): boolean {
+    return this.#session.attached;
+  }
+
+  /** Resolves when the call has ended, or `signal` aborts. */
+  run(signal: AbortSignal | undefined): Promise<void> {
+    return new Promise((resolve) => {
+      const leave = () => {
+        signal?.removeEventListener("abort", leave);
+        resolve();
+      };
+      signal?.addEventListener("abort", leave);
+      void this.#ended.then(leave);
+    });
+  }
+
+  /** Drains, and resolves once the call has ended. */
+  async finish(): Promise<void> {
+    this.#session.drain();
+    if (!(await within(this.terms.shutdownTimeoutMs, this.lanes.done()))) {
+      this.terms.logger.warn("outrigger: cancelling the handlers that outlasted shutdownTimeoutMs");
+      this.#session.cancel();
+      await within(CANCEL_GRACE_MS, this.lanes.done());
+    }
+    this.#outbox.close();
+    if (!(await within(this.attached ? COMMIT_TIMEOUT_MS : CANCEL_GRACE_MS, this.#ended))) this.call.cancel();
+    await this.#ended;
+  }
+}
+
+async function within(timeoutMs: number, work: Promise<unknown>): Promise<boolean> {
+  let timer;
+  // A timer takes any longer time as 1 ms.
+  const timeout = new Promise<false>(
+    (resolve) => (timer = setTimeout(resolve, Math.min(timeoutMs, 2 ** 31 - 1), false)),
+  );
+  const inTime = await Promise.race([work.then(() => true), timeout]);
+  clearTimeout(timer);
+  return inTime;
+}

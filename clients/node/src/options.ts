@@ -1,0 +1,84 @@
+/** What to read, and on what terms. */
+
+import type { Duration } from "./gen/google/protobuf/duration.js";
+import * as pb from "./gen/outrigger/v1/consumer.js";
+
+export type Format = "bytes" | "text" | "json" | "registry";
+
+/**
+ * A `group` with `topics` or a `topicPattern`; or only the `name` of a subscription in the sidecar's settings. The
+ * fields are those of `Subscription` and `RetryPolicy` in consumer.proto, which gives their defaults.
+ */
+export interface Subscription {
+  name?: string;
+  group?: string;
+  topics?: readonly string[];
+  topicPattern?: string;
+  start?: "earliest" | "latest";
+  ordering?: "partition" | "key" | "none";
+  maxPerKey?: number;
+  keyFormat?: Format;
+  valueFormat?: Format;
+  maxAttempts?: number;
+  initialBackoffMs?: number;
+  maxBackoffMs?: number;
+  deadLetterTopic?: string;
+  drainTimeoutMs?: number;
+}
+
+export interface ConsumeOptions extends Subscription {
+  /** How many calls of the handler may run at once. Default 1. */
+  concurrency?: number;
+  /** Makes the consumer drain and finish. */
+  signal?: AbortSignal;
+  /** How long running handlers get once `signal` aborts. Default 10 s. */
+  shutdownTimeoutMs?: number;
+  /** How long a frozen process keeps its records. Work is extended for as long as it runs. Default 5 min. */
+  ackDeadlineMs?: number;
+  /** Shows in the sidecar's logs and status. */
+  clientName?: string;
+}
+
+export interface BatchOptions extends ConsumeOptions {
+  /** The most records that the handler gets at once. Default 500. */
+  batchSize?: number;
+}
+
+export interface ConsumeResult {
+  /** Whether the sidecar confirmed that the last acks are committed. If not, those records may come again. */
+  committed: boolean;
+}
+
+export function duration(ms: number | undefined): Duration | undefined {
+  if (ms === undefined) return undefined;
+  return { seconds: BigInt(Math.trunc(ms / 1000)), nanos: Math.trunc((ms % 1000) * 1e6) };
+}
+
+export function toProto(subscription: Subscription): pb.Subscription {
+  if (typeof subscription.topics === "string") throw new TypeError("topics must be an array");
+  const retry = {
+    maxAttempts: subscription.maxAttempts,
+    initialBackoff: duration(subscription.initialBackoffMs),
+    maxBackoff: duration(subscription.maxBackoffMs),
+    deadLetterTopic: subscription.deadLetterTopic,
+  };
+  return pb.Subscription.fromPartial({
+    name: subscription.name,
+    group: subscription.group,
+    topics: subscription.topics?.slice(),
+    topicPattern: subscription.topicPattern,
+    start: member(pb.Start, "START", subscription.start),
+    ordering: member(pb.Ordering, "ORDERING", subscription.ordering),
+    maxPerKey: subscription.maxPerKey,
+    keyFormat: member(pb.Format, "FORMAT", subscription.keyFormat),
+    valueFormat: member(pb.Format, "FORMAT", subscription.valueFormat),
+    retry: Object.values(retry).some((value) => value !== undefined) ? retry : undefined,
+    drainTimeout: duration(subscription.drainTimeoutMs),
+  });
+}
+
+function member<Enum extends object>(members: Enum, prefix: string, name = "unspecified"): Enum[keyof Enum] {
+  const key = `${prefix}_${name.toUpperCase()}`;
+  if (!(key in members)) throw new TypeError(`there is no ${prefix.toLowerCase()} "${name}"`);
+  return members[key as keyof Enum];
+}

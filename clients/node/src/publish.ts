@@ -1,0 +1,61 @@
+/** Records to write, and what became of them. */
+
+import * as pb from "./gen/outrigger/v1/producer.js";
+
+/** A record to publish. Text is written as UTF-8. It needs a `value`, which is null for a tombstone, or else `json`. */
+export type NewRecord = ({ value: Uint8Array | string | null; json?: never } | { json: unknown; value?: never }) & {
+  key?: Uint8Array | string | null;
+  headers?: readonly { name: string; value: Uint8Array | string | null }[];
+  /** By default, the one that Kafka's Java producer picks for the key. */
+  partition?: number;
+  timestampMs?: number;
+};
+
+/** Where a record was written. */
+export interface Published {
+  partition: number;
+  offset: bigint;
+}
+
+/** Why a record was not confirmed. producer.proto lists the codes; with UNCONFIRMED it may have been written. */
+export interface PublishFailure {
+  code: string;
+  message: string;
+}
+
+/** Some records were not confirmed. */
+export class PublishError extends Error {
+  override name = "PublishError";
+
+  /** @param results An entry for each record of the call, in their order. */
+  constructor(readonly results: readonly (Published | PublishFailure)[]) {
+    const failures = results.filter((result) => "code" in result);
+    const first = failures.slice(0, 1).map(({ code, message }) => `; the first with ${code}: ${message}`);
+    super(`${failures.length} of ${results.length} records failed${first.join("")}`);
+  }
+}
+
+function encode(data: Uint8Array | string | null | undefined): Buffer | undefined {
+  return data === null || data === undefined ? undefined : Buffer.from(data);
+}
+
+export function toRequest(topic: string, records: readonly NewRecord[]): pb.PublishRequest {
+  return pb.PublishRequest.fromPartial({
+    topic,
+    records: records.map((record) => ({
+      key: encode(record.key),
+      value: encode(record.json === undefined ? record.value : JSON.stringify(record.json)),
+      tombstone: record.value === null || undefined,
+      headers: record.headers?.map(({ name, value }) => ({ name, value: encode(value) })),
+      partition: record.partition,
+      timestampMs: BigInt(Math.trunc(record.timestampMs ?? 0)),
+    })),
+  });
+}
+
+export function confirmed(response: pb.PublishResponse): Published[] {
+  const results = response.results.map(({ error, partition = 0, offset = 0n }) => error ?? { partition, offset });
+  const published = results.filter((result) => "offset" in result);
+  if (published.length < results.length) throw new PublishError(results);
+  return published;
+}

@@ -1,0 +1,72 @@
+/** What a handler gets, and what it may throw. */
+
+import type * as pb from "./gen/outrigger/v1/consumer.js";
+
+/** A Kafka record. Topic, partition and offset identify it. */
+export interface ConsumedRecord {
+  readonly topic: string;
+  readonly partition: number;
+  readonly offset: bigint;
+  readonly key: Buffer | null;
+  /** Null for a tombstone. */
+  readonly value: Buffer | null;
+  readonly headers: readonly Header[];
+  /** Since 1970; -1 if the record has none. */
+  readonly timestampMs: number;
+  /** How often this sidecar sent the record before. */
+  readonly redeliveries: number;
+  readonly failedAttempts: number;
+  /** With the format "registry": the writer's schema id. */
+  readonly keySchema: string;
+  readonly valueSchema: string;
+  /** The value, parsed as JSON. Null for a tombstone. */
+  json(): unknown;
+}
+
+export interface Header {
+  readonly name: string;
+  readonly value: Buffer | null;
+}
+
+/**
+ * Processes a record. Returning acks it, throwing {@link Reject} rejects it, and throwing anything else retries it.
+ * `signal` aborts when the record is taken back; the outcome then counts for nothing.
+ */
+export type Handler = (record: ConsumedRecord, context: { signal: AbortSignal }) => unknown;
+
+/** A {@link Handler} for records of one partition, in offset order, which share its outcome. */
+export type BatchHandler = (records: ConsumedRecord[], context: { signal: AbortSignal }) => unknown;
+
+/** Thrown by a handler for a record that can never succeed. It is dead-lettered, or else parked. */
+export class Reject extends Error {
+  override name = "Reject";
+}
+
+/** Thrown by a handler to retry with no stack in the log, after `delayMs` or the usual back-off. */
+export class Retry extends Error {
+  override name = "Retry";
+  readonly delayMs: number | undefined;
+
+  constructor(reason?: string, options: ErrorOptions & { delayMs?: number } = {}) {
+    super(reason, options);
+    this.delayMs = options.delayMs;
+  }
+}
+
+export function toRecord(batch: pb.Batch, record: pb.Record): ConsumedRecord {
+  const value = record.value ?? null;
+  return {
+    topic: batch.topic,
+    partition: batch.partition ?? 0,
+    offset: record.offset ?? 0n,
+    key: record.key ?? null,
+    value,
+    headers: record.headers.map((header) => ({ name: header.name, value: header.value ?? null })),
+    timestampMs: Number(record.timestampMs),
+    redeliveries: record.redeliveries,
+    failedAttempts: record.failedAttempts,
+    keySchema: record.keySchema,
+    valueSchema: record.valueSchema,
+    json: (): unknown => (value === null ? null : JSON.parse(value.toString())),
+  };
+}
