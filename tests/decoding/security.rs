@@ -1,18 +1,12 @@
 //! Credentials, a private CA and client certificates for the registry.
 
-use std::{fs, sync::Arc};
+use std::fs;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use rustls::{
-    RootCertStore, ServerConfig,
-    crypto::aws_lc_rs,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
-};
 use tempfile::TempDir;
 
 use super::*;
-use crate::support::kafka::Tethered;
+use crate::support::certificates::Certificates;
 
 fn basic(login: &str) -> String {
     format!("Basic {}", STANDARD.encode(login))
@@ -94,47 +88,13 @@ fn token_file_may_be_rotated() {
     file_is_read_again("--schema-registry-token-file", ["old", "new"], |token| format!("Bearer {token}"));
 }
 
-/// `NAME.pem` and `NAME.key`: `ca` has issued `server` and `client`, and `other-ca` has issued `stranger`.
-struct Certificates(TempDir);
-
 impl Certificates {
-    fn issue() -> Self {
-        let dir = TempDir::new().unwrap();
-        let by = |ca| {
-            format!(
-                "-CA {ca}.pem -CAkey {ca}.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
-            )
-        };
-        let roots = ["ca", "other-ca"].map(|name| (name, String::new()));
-        let leaves = [("server", by("ca")), ("client", by("ca")), ("stranger", by("other-ca"))];
-        for (name, how) in roots.into_iter().chain(leaves) {
-            let request = format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} \
-                 -keyout {name}.key -out {name}.pem {how}"
-            );
-            Process::run(Tethered::command("openssl").args(request.split_whitespace()).current_dir(&dir), 0);
-        }
-        Self(dir)
-    }
-
     fn flag(&self, kind: &str, file: &str) -> String {
-        format!("--schema-registry-tls-{kind}={}", self.0.path().join(file).display())
+        format!("--schema-registry-tls-{kind}={}", self.path(file))
     }
 
     fn registry(&self, wants_client_certificate: bool) -> StubRegistry {
-        let certificate = |file| CertificateDer::from_pem_file(self.0.path().join(file)).unwrap();
-        let key = PrivateKeyDer::from_pem_file(self.0.path().join("server.key")).unwrap();
-        let provider = Arc::new(aws_lc_rs::default_provider());
-        let mut roots = RootCertStore::empty();
-        roots.add(certificate("ca.pem")).unwrap();
-        let clients = if wants_client_certificate {
-            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap()
-        } else {
-            WebPkiClientVerifier::no_client_auth()
-        };
-        let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
-        let config = config.with_client_cert_verifier(clients).with_single_cert(vec![certificate("server.pem")], key);
-        StubRegistry::start_tls(config.unwrap()).knowing([1])
+        StubRegistry::start_tls(self.server_config(wants_client_certificate)).knowing([1])
     }
 }
 
@@ -162,7 +122,7 @@ fn client_certificate_is_presented_and_may_be_rotated() {
     assert!(stub.requests().is_empty());
 
     for ending in ["pem", "key"] {
-        let [new, old] = ["client", "stranger"].map(|name| files.0.path().join(name).with_extension(ending));
+        let [new, old] = ["client", "stranger"].map(|name| files.path(&format!("{name}.{ending}")));
         fs::rename(new, old).unwrap();
     }
 

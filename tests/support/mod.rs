@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod apicurio;
 pub mod browser;
+pub mod certificates;
 pub mod checkpoint;
 pub mod client;
 pub mod http;

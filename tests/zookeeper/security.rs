@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
 use super::{SHORT_SESSION, await_notice_naming, group::Group, link::Link};
-use crate::support::{kafka::Tethered, zookeeper::Options, *};
+use crate::support::{certificates::Certificates, zookeeper::Options, *};
 
 const LOGIN: &str = "app:digest-secret";
 
@@ -89,39 +89,24 @@ fn wrong_sasl_password_is_reported_as_a_refusal() {
     assert!(group.members().is_empty());
 }
 
-/// A ZooKeeper with a TLS port beside its plain one, and certificates: `server` and `client` from the authority `ca`,
-/// which `other-ca` has nothing to do with.
+/// A ZooKeeper with a TLS port beside its plain one.
 struct Secured {
     group: Group,
     port: Port,
-    files: TempDir,
+    files: Certificates,
     _server: ZooKeeper,
 }
 
 impl Secured {
     /// `client_auth` is `none` or `need`.
     fn start(client_auth: &str) -> Self {
-        let (files, port) = (TempDir::new().unwrap(), Port::reserve());
-        let issue = |name: &str, how: &str| {
-            let request = format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} \
-                 -keyout {name}.key -out {name}.pem {how}"
-            );
-            Process::run(Tethered::command("openssl").args(request.split_whitespace()).current_dir(&files), 0);
-        };
-        let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-        [("ca", ""), ("other-ca", ""), ("server", leaf), ("client", leaf)]
-            .iter()
-            .for_each(|(name, how)| issue(name, how));
-        let read = |name| fs::read_to_string(files.path().join(name)).unwrap();
-        fs::write(files.path().join("store.pem"), read("server.key") + &read("server.pem")).unwrap();
-
+        let (files, port) = (Certificates::issue(), Port::reserve());
         let properties = [
             "serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory",
             "secureClientPortAddress=127.0.0.1",
             &format!("secureClientPort={}", port.address().rsplit_once(':').unwrap().1),
-            &format!("ssl.keyStore.location={}/store.pem", files.path().display()),
-            &format!("ssl.trustStore.location={}/ca.pem", files.path().display()),
+            &format!("ssl.keyStore.location={}", files.path("store.pem")),
+            &format!("ssl.trustStore.location={}", files.path("ca.pem")),
             &format!("ssl.clientAuth={client_auth}"),
         ];
         let server = ZooKeeper::start(&Options { properties: &properties, ..Options::default() });
@@ -130,8 +115,7 @@ impl Secured {
 
     /// Each of `files` is what follows `--zookeeper-tls-` in a flag, and its file.
     fn attach(&self, id: &str, files: &[(&str, &str)], flags: &[&str]) -> (Sidecar, Stream) {
-        let flag =
-            |(kind, name): &(&str, &str)| format!("--zookeeper-tls-{kind}={}/{name}", self.files.path().display());
+        let flag = |(kind, name): &(&str, &str)| format!("--zookeeper-tls-{kind}={}", self.files.path(name));
         let files: Vec<_> = files.iter().map(flag).collect();
         let flags: Vec<_> = files.iter().map(String::as_str).chain(flags.iter().copied()).collect();
         let sidecar = self.group.sidecar_via(&self.port.address(), id, &flags);
