@@ -24,6 +24,7 @@ mod operations;
 mod ordering;
 mod outages;
 mod probes;
+mod production;
 mod pull;
 mod rebalance;
 mod records;

@@ -17,7 +17,7 @@ macro_rules! under_both_protocols {
     )+};
 }
 
-mod monitor;
+pub mod monitor;
 mod operator;
 mod stock;
 mod trial;

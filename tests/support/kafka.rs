@@ -71,6 +71,14 @@ pub struct Detour {
     pub advertises: String,
 }
 
+/// One more listener, whose security is set by `Options::properties`.
+pub struct Listener {
+    pub name: String,
+    pub protocol: &'static str,
+    pub listens: String,
+    pub advertises: String,
+}
+
 /// How to run a broker.
 #[derive(Default)]
 pub struct Options<'a> {
@@ -103,6 +111,27 @@ impl Kafka {
         kafka
     }
 
+    /// `options` must have no SASL users.
+    pub fn start_with_listeners(options: &Options, more: &[Listener]) -> Self {
+        Self::start_node(options, Port::reserve(), 1, more)
+    }
+
+    fn start_node(options: &Options, controller: Port, replicas: i32, more: &[Listener]) -> Self {
+        let plain = Port::reserve();
+        let mut listeners = format!("listeners=PLAINTEXT://{},CONTROLLER://{}", plain.address(), controller.address());
+        let mut advertised = format!("advertised.listeners=PLAINTEXT://{}", plain.address());
+        let mut protocols = "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT".to_owned();
+        for Listener { name, protocol, listens, advertises } in more {
+            listeners += &format!(",{name}://{listens}");
+            advertised += &format!(",{name}://{advertises}");
+            protocols += &format!(",{name}:{protocol}");
+        }
+        let properties = [&[&*listeners, &advertised, &protocols], options.properties].concat();
+        let mut node = Self::format_node(&Options { properties: &properties, ..*options }, plain, controller, replicas);
+        node.restart();
+        node
+    }
+
     /// Prepares a broker that is still down: it has an address, and `restart` brings it up.
     pub fn format(options: &Options) -> Self {
         Self::format_node(options, Port::reserve(), Port::reserve(), 1)
@@ -131,22 +160,16 @@ impl Kafka {
         let controllers = [(); 3].map(|()| Port::reserve());
         let voters: Vec<_> = controllers.iter().zip(1..).map(|(port, id)| format!("{id}@{}", port.address())).collect();
         let format = |id: i32, controller: Port, detours: Vec<Detour>| {
-            let plain = Port::reserve();
-            let mut listeners =
-                format!("listeners=PLAINTEXT://{},CONTROLLER://{}", plain.address(), controller.address());
-            let mut advertised = format!("advertised.listeners=PLAINTEXT://{}", plain.address());
-            let mut protocols = "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT".to_owned();
-            for (index, detour) in detours.iter().enumerate() {
-                listeners += &format!(",DETOUR{index}://{}", detour.listens);
-                advertised += &format!(",DETOUR{index}://{}", detour.advertises);
-                protocols += &format!(",DETOUR{index}:PLAINTEXT");
-            }
+            let listener = |(index, Detour { listens, advertises })| Listener {
+                name: format!("DETOUR{index}"),
+                protocol: "PLAINTEXT",
+                listens,
+                advertises,
+            };
+            let listeners: Vec<_> = detours.into_iter().enumerate().map(listener).collect();
             let identity = format!("node.id={id}\ncontroller.quorum.voters={}", voters.join(","));
-            let properties =
-                [&[CLUSTER_PROPERTIES, &identity, &listeners, &advertised, &protocols], options.properties].concat();
-            let mut node = Self::format_node(&Options { properties: &properties, ..*options }, plain, controller, 3);
-            node.restart();
-            node
+            let properties = [&[CLUSTER_PROPERTIES, &identity], options.properties].concat();
+            Self::start_node(&Options { properties: &properties, ..*options }, controller, 3, &listeners)
         };
         // None is ready before the others run.
         thread::scope(|scope| {

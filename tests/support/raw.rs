@@ -13,7 +13,7 @@ use prost::encoding::encode_varint;
 use super::{PATIENCE, Topic, eventually_eq};
 
 /// An API key and its version.
-type Api = (i16, i16);
+pub type Api = (i16, i16);
 const PRODUCE: Api = (0, 3);
 const FETCH: Api = (1, 4);
 const OFFSET_COMMIT: Api = (8, 2);
@@ -80,7 +80,11 @@ pub fn configure_group(topic: &Topic, name: &str, value: &str) {
 }
 
 /// Asks the topic's broker, and returns the body of its response.
-fn call(topic: &Topic, (key, version): Api, body: &[u8]) -> Vec<u8> {
+fn call(topic: &Topic, api: Api, body: &[u8]) -> Vec<u8> {
+    call_at(topic.config.get("bootstrap.servers").unwrap(), api, body)
+}
+
+pub fn call_at(broker: &str, (key, version): Api, body: &[u8]) -> Vec<u8> {
     let mut request = Vec::new();
     request.put_i32(2 + 2 + 4 + 2 + body.len() as i32);
     request.put_i16(key);
@@ -89,7 +93,7 @@ fn call(topic: &Topic, (key, version): Api, body: &[u8]) -> Vec<u8> {
     put_string(&mut request, b""); // client id
     request.put_slice(body);
 
-    let mut socket = TcpStream::connect(topic.config.get("bootstrap.servers").unwrap()).unwrap();
+    let mut socket = TcpStream::connect(broker).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.write_all(&request).unwrap();
     let mut size = [0; 4];
@@ -111,7 +115,7 @@ fn put_first_partition(out: &mut Vec<u8>, topic: &Topic) {
     out.put_i32(0);
 }
 
-fn put_string(out: &mut Vec<u8>, bytes: &[u8]) {
+pub fn put_string(out: &mut Vec<u8>, bytes: &[u8]) {
     out.put_i16(bytes.len() as i16);
     out.put_slice(bytes);
 }

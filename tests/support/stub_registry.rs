@@ -32,6 +32,7 @@ pub enum Fault {
 pub struct Request {
     /// With the query.
     pub path: String,
+    pub body: String,
     pub at: Instant,
 }
 
@@ -151,14 +152,18 @@ fn accept(listener: &TcpListener, state: &Arc<Mutex<State>>, tls: Option<Arc<Ser
 }
 
 fn serve(mut socket: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
-    let lines = BufReader::new(&mut socket).lines().map_while(Result::ok);
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let mut reader = BufReader::new(&mut socket);
+    let head: Vec<_> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(()) };
-    let mut headers = head.iter().filter_map(|line| line.split_once(": "));
-    let authorization = headers.find(|(name, _)| name.eq_ignore_ascii_case("authorization")).map(|(_, value)| value);
+    let header = |wanted: &str| {
+        let mut headers = head.iter().filter_map(|line| line.split_once(": "));
+        headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
+    };
+    let authorization = header("authorization");
+    let body = io::read_to_string(reader.take(header("content-length").map_or(0, |length| length.parse().unwrap())))?;
 
     let mut state = state.lock().unwrap();
-    state.requests.push(Request { path: path.to_owned(), at: Instant::now() });
+    state.requests.push(Request { path: path.to_owned(), body, at: Instant::now() });
     let (fault, (status, body)) = (state.fault, state.look_up(path, authorization));
     drop(state);
 
