@@ -123,16 +123,15 @@ fn swap_in(mount: &Mount, certificate: &str, key: &str) {
     mount.swap(&[("tls.crt", &files.text(certificate)), ("tls.key", &files.text(key))]);
 }
 
-fn running_as_client() -> (Mount, Running) {
+fn running_as_client(protocol: &str) -> (Mount, Running) {
     let mount = Mount::of(&[("tls.crt", ""), ("tls.key", "")]);
     swap_in(&mount, "client.pem", "client.key");
     let login = cluster().listener("MTLS").certificate(&mount.path("tls.crt"), &mount.path("tls.key"));
-    (mount, Running::start(&["CN=client", "CN=renewed"], login))
+    (mount, Running::start(&["CN=client", "CN=renewed"], login.flag("--group-protocol", protocol)))
 }
 
-#[test]
-fn new_certificate_drains_commits_and_joins_again_on_the_same_stream() {
-    let (mount, mut running) = running_as_client();
+fn new_certificate_drains_commits_and_joins_again_on_the_same_stream(protocol: &str) {
+    let (mount, mut running) = running_as_client(protocol);
     running.topic.fill(1);
     let held = running.stream.batch();
 
@@ -149,8 +148,18 @@ fn new_certificate_drains_commits_and_joins_again_on_the_same_stream() {
 }
 
 #[test]
+fn new_certificate_is_taken_up_in_a_classic_group() {
+    new_certificate_drains_commits_and_joins_again_on_the_same_stream("classic");
+}
+
+#[test]
+fn new_certificate_is_taken_up_under_kip_848() {
+    new_certificate_drains_commits_and_joins_again_on_the_same_stream("consumer");
+}
+
+#[test]
 fn certificate_without_its_key_is_passed_over_until_the_key_comes() {
-    let (mount, mut running) = running_as_client();
+    let (mount, mut running) = running_as_client("classic");
 
     swap_in(&mount, "renewed.pem", "client.key");
 
