@@ -1,6 +1,9 @@
 //! Publishes clients' records, within a share of the memory budget.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -12,8 +15,10 @@ use crate::{
     subscription::{Budget, Error, Loan, Registry},
 };
 
-/// Each that waits may have one stream's flow-control window of its message in memory.
 const MAX_CALLS: usize = 1000;
+/// What the calls that wait have sent already. It is well below a connection's flow-control window, which they would
+/// otherwise use up, and stop the calls that have room and the acks.
+const MAX_WAITING_BYTES: usize = 32 << 20;
 /// librdkafka takes about 600 bytes for each record that is on its way, however small.
 const RECORDS_AT_ONCE: usize = 1000;
 
@@ -23,6 +28,21 @@ pub struct NewRecord {
     pub headers: Vec<(String, Option<Bytes>)>,
     pub partition: Option<i32>,
     pub timestamp_ms: i64,
+}
+
+impl NewRecord {
+    fn outgoing<'a>(&'a self, topic: &'a str) -> Outgoing<'a> {
+        let headers =
+            self.headers.iter().map(|(name, value)| Header { name: name.as_bytes(), value: value.as_deref() });
+        Outgoing {
+            topic,
+            partition: self.partition,
+            key: self.key.as_deref(),
+            value: self.value.as_deref(),
+            timestamp_ms: self.timestamp_ms,
+            headers: headers.collect(),
+        }
+    }
 }
 
 /// One call's share of the memory.
@@ -35,6 +55,7 @@ pub struct Publisher {
     cluster: Cluster,
     producer: Mutex<Producer>,
     calls: Arc<Semaphore>,
+    waiting: Semaphore,
     /// In KiB. Half of the budget, which consuming has the use of while nothing is published.
     room: Arc<Semaphore>,
     total_room: usize,
@@ -49,6 +70,7 @@ impl Publisher {
             cluster: registry.settings().cluster.clone(),
             producer: Mutex::default(),
             calls: Arc::new(Semaphore::new(MAX_CALLS)),
+            waiting: Semaphore::new(MAX_WAITING_BYTES),
             room: Arc::new(Semaphore::new(total_room)),
             total_room,
             budget: registry.budget(),
@@ -57,10 +79,14 @@ impl Publisher {
     }
 
     /// Waits, in turn, until a request of this many bytes fits. One that is larger than all the room goes alone.
-    pub async fn room_for(&self, bytes: usize) -> Result<Room, Error> {
+    /// Meanwhile `sent` of them may arrive.
+    pub async fn room_for(&self, bytes: usize, sent: usize) -> Result<Room, Error> {
         let call = self.calls.clone().try_acquire_owned();
         let call = call.map_err(|_| {
             Error::Limit(format!("{MAX_CALLS} Publish calls are under way; wait for some, or send more in each"))
+        })?;
+        let _waiting = self.waiting.try_acquire_many(sent as u32).map_err(|_| {
+            Error::Limit("too many large Publish calls are under way; wait for some, and call again".into())
         })?;
         // The request, librdkafka's copy and its compressed batches; and the bookkeeping of its records, if they are tiny.
         let kib = (bytes * 3 + (bytes * 64).min(2 << 20)).div_ceil(1024).clamp(1, self.total_room);
@@ -79,10 +105,7 @@ impl Publisher {
         let work = async move {
             let (_room, mut results) = (room, Vec::with_capacity(records.len()));
             for some in records.chunks(RECORDS_AT_ONCE) {
-                let sent: Vec<_> = some.iter().map(|record| this.send(&topic, record)).collect();
-                for written in sent {
-                    results.push(written.await);
-                }
+                results.extend(this.write(&topic, some).await);
             }
             // Names of topics that do not exist must not pile up as series.
             let counted =
@@ -94,19 +117,47 @@ impl Publisher {
         tokio::spawn(work).await.expect("a panic ends the process")
     }
 
-    fn send(&self, topic: &str, record: &NewRecord) -> impl Future<Output = Result<(i32, i64), Failure>> + use<> {
-        let NewRecord { key, value, headers, partition, timestamp_ms } = record;
-        let headers =
-            headers.iter().map(|(name, value)| Header { name: name.as_bytes(), value: value.as_deref() }).collect();
-        let record = Outgoing {
-            topic,
-            partition: *partition,
-            key: key.as_deref(),
-            value: value.as_deref(),
-            timestamp_ms: *timestamp_ms,
-            headers,
+    /// A broker refuses a whole batch for one record, so the refused are sent again one by one. That is not done where
+    /// a later record of the partition may be written, since they would land behind it.
+    async fn write(&self, topic: &str, records: &[NewRecord]) -> Vec<Result<(i32, i64), Failure>> {
+        let mut results = self.send(topic, records).await;
+        let (mut last_written, mut refused) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for (index, result) in results.iter().enumerate() {
+            match result {
+                Err(Failure { cause: Cause::TooLarge | Cause::Invalid, partition, .. }) => {
+                    refused.entry(*partition).or_default().push(index);
+                }
+                Ok((partition, _)) => drop(last_written.insert(Some(*partition), index)),
+                Err(failure) => drop(last_written.insert(failure.partition, index)),
+            }
+        }
+        for (partition, indexes) in refused {
+            let (is_shared, mut is_answering) = (indexes.len() > 1, true);
+            for index in indexes {
+                if is_answering && last_written.get(&partition).is_none_or(|&last| last < index) {
+                    results[index] = self.send(topic, &records[index..=index]).await.remove(0);
+                    is_answering = !matches!(results[index], Err(Failure { cause: Cause::Unconfirmed, .. }));
+                } else if is_shared && let Err(failure) = &mut results[index] {
+                    failure.cause = Cause::InRefusedBatch;
+                    failure.text += " (said of this record or of another in its batch; send it again alone)";
+                }
+            }
+        }
+        results
+    }
+
+    async fn send(&self, topic: &str, records: &[NewRecord]) -> Vec<Result<(i32, i64), Failure>> {
+        let sent: Vec<_> = {
+            let mut producer = self.producer.lock().expect("a panic ends the process");
+            // Other calls have no order with this one, and its own earlier records are confirmed.
+            producer.take_up_certificates(&self.cluster);
+            records.iter().map(|record| producer.send(&self.cluster, record.outgoing(topic))).collect()
         };
-        self.producer.lock().expect("a panic ends the process").send(&self.cluster, record)
+        let mut results = Vec::with_capacity(sent.len());
+        for written in sent {
+            results.push(written.await);
+        }
+        results
     }
 
     /// Waits until the calls that have come are answered.

@@ -30,8 +30,21 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// One on each line, but for blank lines and `#` comments.
+pub fn tokens(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
 /// The text of a file, without a byte-order mark.
 pub fn read_file(path: &Path) -> Result<String, String> {
     let text = fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_comment_is_no_token() {
+        assert_eq!(super::tokens("# tokens\r\n old \r\n\nnew").collect::<Vec<_>>(), ["old", "new"]);
+    }
 }

@@ -16,7 +16,15 @@ pub type Selected = (Running, Snapshot);
 
 impl Admin {
     /// Never empty. With a partition, the scope that it returns has a topic, and the subscription has that partition.
-    pub(super) async fn select(&self, Selector { group, scope }: &Selector) -> Result<(Scope, Vec<Selected>), Error> {
+    pub(super) async fn select(&self, selector: &Selector) -> Result<(Scope, Vec<Selected>), Error> {
+        self.find(selector, true).await
+    }
+
+    async fn find(
+        &self,
+        Selector { group, scope }: &Selector,
+        must_own: bool,
+    ) -> Result<(Scope, Vec<Selected>), Error> {
         let mut selected = self.registry.running().await;
         let others: BTreeSet<_> = selected.iter().map(|(_, snapshot)| snapshot.spec.group.clone()).collect();
         selected.retain(|(_, Snapshot { spec, .. })| {
@@ -30,7 +38,7 @@ impl Admin {
             .iter_mut()
             .for_each(|(_, snapshot)| snapshot.partitions.retain(|partition| scope.includes(&partition.name)));
 
-        if let Some((topic, partition)) = scope.topic.clone().zip(scope.partition) {
+        if let Some((topic, partition)) = scope.topic.clone().zip(scope.partition).filter(|_| must_own) {
             let subscribed = !selected.is_empty();
             selected.retain(|(_, snapshot)| !snapshot.partitions.is_empty());
             if selected.is_empty() {
@@ -64,9 +72,9 @@ impl Admin {
         timeout(PATIENCE * 2, self.observer.members(group)).await.ok()?.ok()
     }
 
-    /// Returns the selected partitions that this sidecar has now.
+    /// Returns the selected partitions that this sidecar has now. It holds for the others too, should they come.
     pub async fn set_paused(&self, selector: &Selector, paused: bool) -> Result<Vec<TopicPartition>, Error> {
-        let (scope, selected) = self.select(selector).await?;
+        let (scope, selected) = self.find(selector, false).await?;
         let mut names = Vec::new();
         for (running, snapshot) in selected {
             let mut scope = scope.clone();

@@ -13,7 +13,7 @@ use super::{Failure, table::warn};
 use crate::{
     config::DEFAULT_LISTEN,
     proto::{self, consumer_service_client::ConsumerServiceClient, event::Event},
-    secret::{Secret, read_file},
+    secret::{self, Secret, read_file},
 };
 
 /// A shell has no reason to refuse a large record.
@@ -113,7 +113,7 @@ impl Credentials {
     fn bearer(&self) -> Result<Bearer, String> {
         let file = self.auth_token_file.clone().filter(|path| !path.as_os_str().is_empty()).map(Secret::File);
         let tokens = file.or(self.auth_token.clone().map(Secret::Given)).map(|secret| secret.read()).transpose()?;
-        let first = tokens.iter().flat_map(|tokens| tokens.lines()).map(str::trim).find(|token| !token.is_empty());
+        let first = tokens.as_deref().and_then(|text| secret::tokens(text).next());
         let value = first.map(|token| format!("Bearer {token}").parse()).transpose();
         value.map(Bearer).map_err(|_| "the token is not printable ASCII".into())
     }

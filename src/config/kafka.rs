@@ -67,7 +67,13 @@ pub fn cluster(sources: &mut Sources<'_>, protocol: GroupProtocol, instance_id: 
         properties.insert(key, value);
     }
     let in_file = |file: &str| Secret::File(file.into());
-    for (key, file) in sources.table(&SECRET, |key, file| properties::check(key, &in_file(file).read()?)) {
+    let check = |key: &str, file: &str| {
+        if !file.contains('/') && !Path::new(file).exists() {
+            return Err("there is no such file; give the file that holds the value, not the value".into());
+        }
+        properties::check(key, &Secret::File(path(file)?).read()?)
+    };
+    for (key, file) in sources.table(&SECRET, check) {
         properties.insert(key.clone(), in_file(&file).read().unwrap_or_default());
         kept.insert(key, Kept::Alone(in_file(&file)));
     }
@@ -105,6 +111,13 @@ fn read_properties(file: &Path, problems: &mut Vec<String>) -> Properties {
 /// librdkafka would go on without the login or the encryption that the user takes for granted.
 fn unused_login(properties: &Properties) -> Option<String> {
     let protocol = properties.get("security.protocol");
+    if let Some(protocol) = protocol.filter(|protocol| !protocol.to_lowercase().starts_with("sasl_"))
+        && properties.contains_key("sasl.password")
+    {
+        return Some(format!(
+            "sasl.password has no effect under security.protocol={protocol}; set sasl_ssl or sasl_plaintext"
+        ));
+    }
     let secure = ["sasl.password", "sasl.mechanism", "sasl.mechanisms", "ssl.ca.location", "ssl.key.location"];
     let key = secure.into_iter().find(|key| properties.contains_key(*key)).filter(|_| protocol.is_none())?;
     Some(format!("{key} has no effect without security.protocol; set that to ssl, sasl_ssl or sasl_plaintext"))

@@ -1,6 +1,6 @@
 //! Kinds of value that several settings share. An error says what to give.
 
-use std::{path::PathBuf, time::Duration};
+use std::{os::unix::fs::FileTypeExt, path::PathBuf, time::Duration};
 
 use reqwest::Url;
 
@@ -22,6 +22,9 @@ pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, Stri
 
 /// Of a file that can be read.
 pub fn path(text: &str) -> Result<PathBuf, String> {
+    if std::fs::metadata(text).is_ok_and(|found| found.file_type().is_fifo()) {
+        return Err("it is read more than once, which a pipe does not allow; give a file".into());
+    }
     read_file(text.as_ref()).map(|_| text.into())
 }
 

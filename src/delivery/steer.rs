@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::{
     Delivery, Origin, Start,
+    attempts::AttemptLog,
     checkpoint::{self, Reading},
     inspect::{RecordReport, RecordState},
     ledger::Slot,
@@ -20,6 +21,8 @@ pub enum Absent {
         fetched_to: i64,
     },
 }
+
+pub struct KeptAttempts(AttemptLog);
 
 impl Delivery {
     pub fn pauses(&self) -> &Pauses {
@@ -88,9 +91,17 @@ impl Delivery {
     }
 
     /// Where the partition would begin, if it were to be fetched anew with nothing repeated that is done.
-    pub fn restart_point(&self, id: PartitionId) -> Start {
+    pub fn restart_point(&self, id: PartitionId) -> (Start, KeptAttempts) {
         let partition = &self.partitions[&id];
         let (position, done) = (partition.ledger.commit_point(), partition.ledger.done(usize::MAX));
-        Start { log: partition.log.clone(), position, done, origin: Origin::Unstored }
+        (
+            Start { log: partition.log.clone(), position, done, origin: Origin::Unstored },
+            KeptAttempts(partition.attempts.clone()),
+        )
+    }
+
+    pub fn restore_attempts(&mut self, id: PartitionId, attempts: KeptAttempts, now: Instant) {
+        self.partitions.get_mut(&id).expect("it has just begun").attempts = attempts.0;
+        self.partition_changed(id, now);
     }
 }

@@ -11,7 +11,7 @@ use super::{ServerTls, request};
 use crate::{
     model::Selection,
     proto,
-    secret::Secret,
+    secret::{Secret, tokens},
     subscription::{Error, Spec},
 };
 
@@ -40,8 +40,7 @@ impl Tokens {
             warn!(cause, "a call was refused, since the token cannot be read");
             Status::unavailable("the sidecar cannot read its own token; call again")
         })?;
-        let mut valid = valid.lines().map(str::trim).filter(|token| !token.is_empty());
-        match valid.any(|token| token.as_bytes().ct_eq(given.trim().as_bytes()).into()) {
+        match tokens(&valid).any(|token| token.as_bytes().ct_eq(given.trim().as_bytes()).into()) {
             true => Ok(()),
             false => Err(Status::unauthenticated("the token is not this sidecar's")),
         }

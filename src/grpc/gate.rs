@@ -1,21 +1,25 @@
 //! What comes before a call's message is read: its token, and for a Publish its room in the memory budget.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
+    body::{Body, BodyDataStream},
     extract::{Request, State},
     middleware::Next,
     response::Response,
 };
 use bytes::Buf;
 use futures_util::{StreamExt, stream};
+use tokio::time::timeout;
 use tonic::Status;
 
-use super::{Door, MAX_REQUEST_BYTES};
+use super::{Door, MAX_REQUEST_BYTES, STREAM_WINDOW, producer::check_counts};
 use crate::publish::Publisher;
 
 /// A flag, and the message's length.
 const PREFIX_BYTES: usize = 5;
+/// A client that freezes in the middle of its message must not keep its room.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn admit(
     State((door, publisher)): State<(Arc<Door>, Arc<Publisher>)>,
@@ -41,13 +45,28 @@ pub async fn admit(
 /// While the call waits, flow control keeps the rest of its message with the client.
 async fn wait_for_room(request: Request, publisher: &Publisher) -> Result<Request, Status> {
     let (mut parts, body) = request.into_parts();
-    let (mut rest, mut start) = (body.into_data_stream(), Vec::new());
-    while start.len() < PREFIX_BYTES
-        && let Some(data) = rest.next().await
-    {
-        start.extend(data.map_err(|error| Status::unavailable(error.to_string()))?);
-    }
-    let len = start.get(1..PREFIX_BYTES).map_or(0, |mut len| len.get_u32() as usize);
-    parts.extensions.insert(Arc::new(publisher.room_for(len.min(MAX_REQUEST_BYTES)).await?));
-    Ok(Request::from_parts(parts, axum::body::Body::from_stream(stream::iter([Ok(start.into())]).chain(rest))))
+    let (mut rest, mut read) = (body.into_data_stream(), Vec::new());
+    fill(&mut read, PREFIX_BYTES, &mut rest).await?;
+    // One that is too long goes on unread, and is refused for that.
+    let len = read.get(1..PREFIX_BYTES).map(|mut len| len.get_u32() as usize);
+    let len = len.filter(|&len| len <= MAX_REQUEST_BYTES).unwrap_or(0);
+    parts.extensions.insert(Arc::new(publisher.room_for(len, len.min(STREAM_WINDOW as usize)).await?));
+    fill(&mut read, PREFIX_BYTES + len, &mut rest).await?;
+    check_counts(read.get(PREFIX_BYTES..).unwrap_or_default())?;
+    Ok(Request::from_parts(parts, Body::from_stream(stream::iter([Ok(read.into())]).chain(rest))))
+}
+
+/// Reads until it has `len` bytes, or the body ends.
+async fn fill(read: &mut Vec<u8>, len: usize, body: &mut BodyDataStream) -> Result<(), Status> {
+    read.reserve_exact(len.saturating_sub(read.len()));
+    let work = async {
+        while read.len() < len
+            && let Some(data) = body.next().await
+        {
+            read.extend_from_slice(&data.map_err(|error| Status::unavailable(error.to_string()))?);
+        }
+        Ok(())
+    };
+    let late = |_| Status::deadline_exceeded(format!("the request did not arrive within {READ_TIMEOUT:?}"));
+    timeout(READ_TIMEOUT, work).await.map_err(late)?
 }

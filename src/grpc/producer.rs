@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use prost::Message;
 use tonic::Request;
 
 use super::{
@@ -21,6 +22,33 @@ use crate::{
 };
 
 const MAX_RECORDS: usize = 10_000;
+const MAX_HEADERS: usize = 100_000;
+
+/// A `PublishRequest` with nothing in its records, which take no memory.
+#[derive(Message)]
+struct Records(#[prost(message, repeated, tag = "2")] Vec<()>);
+
+/// A `PublishRequest` with nothing but empty headers.
+#[derive(Message)]
+struct Outline(#[prost(message, repeated, tag = "2")] Vec<Headers>);
+
+#[derive(Message)]
+struct Headers(#[prost(message, repeated, tag = "6")] Vec<()>);
+
+/// Before the request is decoded, since an empty record or header is two bytes on the wire and over 60 in memory.
+pub fn check_counts(request: &[u8]) -> Result<(), Error> {
+    let refuse = |field, max| Err(Error::Limit(format!("{field}: a request may have at most {max}; split it")));
+    match Records::decode(request) {
+        Ok(records) if records.0.len() <= MAX_RECORDS => {}
+        Ok(_) => return refuse("records", MAX_RECORDS),
+        Err(error) => return invalid("request", error),
+    }
+    match Outline::decode(request) {
+        Ok(outline) if outline.0.iter().map(|headers| headers.0.len()).sum::<usize>() <= MAX_HEADERS => Ok(()),
+        Ok(_) => refuse("headers", MAX_HEADERS),
+        Err(error) => invalid("request", error),
+    }
+}
 
 pub struct Service {
     pub publisher: Arc<Publisher>,
@@ -34,9 +62,7 @@ impl ProducerService for Service {
         let proto::PublishRequest { topic, records } = call.into_inner();
         let topic = request::topic("topic", &topic)?;
         self.door.scope.publishing(&topic)?;
-        if records.len() > MAX_RECORDS {
-            return Err(Error::Limit(format!("records: a request may have at most {MAX_RECORDS}; split it")).into());
-        }
+
         let records = records.into_iter().enumerate().map(record).collect::<Result<_, _>>()?;
         let results = self.publisher.publish(topic.clone(), records, room).await;
         Ok(proto::PublishResponse { results: results.into_iter().map(|written| result(&topic, written)).collect() }
@@ -73,12 +99,13 @@ fn record((index, record): (usize, proto::NewRecord)) -> Result<NewRecord, Error
 }
 
 fn result(topic: &str, written: Result<(i32, i64), Failure>) -> proto::PublishResult {
-    let error = |Failure { cause, text }| {
+    let error = |Failure { cause, text, .. }| {
         let code = match cause {
             Cause::NotFound => "TOPIC_NOT_FOUND",
             Cause::Forbidden => "TOPIC_FORBIDDEN",
             Cause::TooLarge => "RECORD_TOO_LARGE",
             Cause::Invalid => "RECORD_INVALID",
+            Cause::InRefusedBatch => "BATCH_REFUSED",
             Cause::Unconfirmed => "UNCONFIRMED",
         };
         proto::PublishError { code: code.into(), message: format!("the topic {topic} {text}") }

@@ -94,7 +94,8 @@ impl Cluster {
         for &(key, value) in COMMON.iter().chain(defaults).filter(|(key, _)| !self.has_alias_of(key)) {
             config.set(key, value);
         }
-        config.extend(self.properties.clone().into_iter().chain(self.login.values()));
+        config.extend(self.properties.clone());
+        self.login.apply(&mut config);
         // People write these in any letter case, and librdkafka takes only one.
         for (key, value) in self.properties.iter().filter(|(key, _)| key.starts_with("sasl.mechanism")) {
             config.set(key, value.to_uppercase());

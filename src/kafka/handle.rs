@@ -201,9 +201,12 @@ impl Handle {
 
     /// A request that cannot be sent only times out. This finds the error of the connection that lies behind it.
     pub fn cause_of(&self, error: Error) -> Error {
-        let mut cause = None;
+        let (mut cause, mut forbidden) = (None, None);
         while let Some(event) = self.poll() {
             if let Event::Error(error) = event {
+                if error.code == ErrorCode::GroupAuthorizationFailed {
+                    forbidden = Some(error.clone());
+                }
                 error.keep_if_telling(&mut cause);
             }
         }
@@ -211,7 +214,7 @@ impl Handle {
             error.code,
             ErrorCode::OperationTimedOut | ErrorCode::BrokerTransportFailure | ErrorCode::AllBrokersDown
         );
-        cause.filter(|_| timed_out).map_or(error, |cause| Error { text: cause.with_advice(), ..cause })
+        cause.or(forbidden).filter(|_| timed_out).map_or(error, |cause| Error { text: cause.with_advice(), ..cause })
     }
 
     /// The generation of a classic group, or a KIP-848 member's epoch. It is positive in a member.

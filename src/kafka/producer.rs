@@ -6,7 +6,7 @@ use rdkafka::{
     ClientContext,
     config::RDKafkaLogLevel,
     error::KafkaError,
-    message::OwnedHeaders,
+    message::{Message as _, OwnedHeaders},
     producer::{FutureProducer, FutureRecord, Producer as _},
 };
 use tracing::debug;
@@ -31,6 +31,8 @@ pub enum Cause {
     Forbidden,
     TooLarge,
     Invalid,
+    /// It was not written, perhaps only for the fault of another.
+    InRefusedBatch,
     /// It may have been written.
     Unconfirmed,
 }
@@ -40,6 +42,8 @@ pub struct Failure {
     pub cause: Cause,
     /// It goes on from "the topic orders".
     pub text: String,
+    /// If it was given one.
+    pub partition: Option<i32>,
 }
 
 /// The last error of a connection, since a record that could not be sent only times out.
@@ -114,11 +118,21 @@ impl Producer {
         confirm(sent)
     }
 
+    /// Records that are sent after this may overtake those on their way.
+    pub fn take_up_certificates(&mut self, cluster: &Cluster) {
+        self.0.take_if(|client| client.generation != cluster.login.generation());
+    }
+
     fn client(&mut self, cluster: &Cluster) -> Result<Arc<Client>, Error> {
         let generation = cluster.login.generation();
-        // While records are on their way, those of a new client could overtake them.
-        let is_outdated =
-            |client: &Arc<Client>| client.generation != generation && client.producer().in_flight_count() == 0;
+        // While records are on their way, those of a new client could overtake them, unless it is being refused.
+        let is_refused = |client: &Client| {
+            let last = client.last_error.lock().expect("a panic ends the process");
+            last.as_ref().is_some_and(|error| matches!(error.code, ErrorCode::SSL | ErrorCode::Authentication))
+        };
+        let is_outdated = |client: &Arc<Client>| {
+            client.generation != generation && (client.producer().in_flight_count() == 0 || is_refused(client))
+        };
         self.0.take_if(|client| is_outdated(client) || client.producer().client().fatal_error().is_some());
         if let Some(client) = &self.0 {
             return Ok(client.clone());
@@ -133,16 +147,16 @@ impl Producer {
 
 async fn confirm(sent: Result<(rdkafka::producer::DeliveryFuture, Arc<Client>), Error>) -> Result<(i32, i64), Failure> {
     let (delivery, client) = sent.map_err(explain)?;
-    let error = match delivery.await {
+    let (error, partition) = match delivery.await {
         Ok(Ok(written)) => {
             *client.last_error.lock().expect("a panic ends the process") = None;
             return Ok((written.partition, written.offset));
         }
-        Ok(Err((error, _))) => Error::from(error),
-        Err(_) => ErrorCode::BrokerDestroy.into(),
+        Ok(Err((error, message))) => (Error::from(error), Some(message.partition())),
+        Err(_) => (ErrorCode::BrokerDestroy.into(), None),
     };
     let last = client.last_error.lock().expect("a panic ends the process").clone();
-    Err(explain(last.filter(|_| error.code == ErrorCode::MessageTimedOut).unwrap_or(error)))
+    Err(Failure { partition, ..explain(last.filter(|_| error.code == ErrorCode::MessageTimedOut).unwrap_or(error)) })
 }
 
 fn explain(error: Error) -> Failure {
@@ -162,8 +176,12 @@ fn explain(error: Error) -> Failure {
             (Cause::Invalid, "refuses the record's timestamp; raise its message.timestamp.before.max.ms")
         }
         _ => {
-            return Failure { cause: Cause::Unconfirmed, text: format!("did not confirm it: {}", error.with_advice()) };
+            return Failure {
+                cause: Cause::Unconfirmed,
+                text: format!("did not confirm it: {}", error.with_advice()),
+                partition: None,
+            };
         }
     };
-    Failure { cause, text: text.into() }
+    Failure { cause, text: text.into(), partition: None }
 }

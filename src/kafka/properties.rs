@@ -33,18 +33,24 @@ const UNLISTED: [&str; 11] = [
 
 /// Each `key=value` of a properties file, or the number of a line that is none.
 pub fn parse(text: &str) -> Vec<Result<(String, String), usize>> {
-    let (mut entries, mut continued) = (Vec::new(), false);
+    let (mut entries, mut continued, mut in_pem) = (Vec::new(), false, false);
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        if continued {
+        if in_pem {
+            // Its Base64 may end in `=`, and must not be shown as a key. It is one error, at its last line.
+            in_pem = !line.contains("-----END");
+            entries.extend((!in_pem).then_some(Err(number)));
+        } else if continued {
             continued = line.ends_with('\\');
         } else if !line.is_empty() && !line.starts_with(['#', '!']) {
             let entry = line.split_once(['=', ':']).map(|(key, value)| (key.trim_end(), value.trim_start()));
             let entry = entry.filter(|(key, _)| !key.contains(char::is_whitespace));
             // librdkafka's files have no escapes, and a password may end in a backslash. Java's go on in the next line.
             continued = entry.is_some_and(|(key, value)| for_java(key, value).is_some() && value.ends_with('\\'));
+            in_pem = !continued && line.contains("-----BEGIN") && !line.contains("-----END");
             entries.push(entry.map(|(key, value)| (key.into(), value.into())).ok_or(number));
         }
     }
+    entries.extend(in_pem.then(|| Err(text.lines().count())));
     entries
 }
 
@@ -102,7 +108,7 @@ fn reserved(key: &str) -> Option<&'static str> {
 /// Whether the property may stand, on its own. The error shows nothing of a value that may be secret.
 pub fn check(key: &str, value: &str) -> Result<(), String> {
     let agrees = [("acks", "all"), ("acks", "-1"), ("enable.idempotence", "true"), ("enable.auto.commit", "false")];
-    if OURS.contains(&key) || agrees.contains(&(key, value)) {
+    if OURS.contains(&key) || agrees.contains(&(key, &value.to_lowercase())) {
         return Ok(());
     }
     if let Some(reason) = reserved(key) {
@@ -144,6 +150,17 @@ mod tests {
             parse(text),
             [entry("a.b", "x=y:z"), entry("sasl.jaas.config", "M required \\"), entry("p", "ends\\"), Err(7)]
         );
+    }
+
+    #[test]
+    fn no_line_of_a_key_is_taken_for_a_property() {
+        let entries = parse("ssl.key.pem=-----BEGIN PRIVATE KEY-----\nhush\nhush==\n-----END PRIVATE KEY-----\na=b\n");
+        assert_eq!(entries[1..], [Err(4), Ok(("a".into(), "b".into()))]);
+    }
+
+    #[test]
+    fn a_value_that_agrees_with_ours_may_be_in_any_case() {
+        assert_eq!([check("acks", "ALL"), check("enable.auto.commit", "False")], [Ok(()), Ok(())]);
     }
 
     #[test]

@@ -324,7 +324,8 @@ impl Link {
 
         notices.set(Code::Joining, idle && !explained && lasted(self.joining_since, PATIENCE), || {
             format!(
-                "still joining the group {group:?}; a member that was killed holds it up until its session times out"
+                "still joining the group {group:?}; a member that was killed holds it up until its session times out, \
+                 and a new cluster until it has made its offsets topic"
             )
         });
         notices.set(Code::NoPartitions, lasted(self.empty_since, PATIENCE), || {
@@ -348,8 +349,12 @@ impl Link {
         }
     }
 
-    pub fn has_old_certificates(&self) -> bool {
-        self.generation != self.shared.settings.cluster.login.generation()
+    /// A member that is closed in the middle of a join stays in its group as a ghost, so a join gets time to end.
+    pub fn should_renew(&self, now: Instant) -> bool {
+        const JOIN_TIME: Duration = Duration::from_secs(10);
+        let is_joining =
+            self.connection_error.is_none() && self.joining_since.is_some_and(|since| now < since + JOIN_TIME);
+        self.generation != self.shared.settings.cluster.login.generation() && !is_joining
     }
 
     pub fn keeps_checkpoints(&self) -> bool {

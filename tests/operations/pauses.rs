@@ -115,3 +115,24 @@ fn rebalances_while_paused_deliver_nothing_and_lose_nothing(protocol: &str) {
     let verdict = trial.judge();
     assert!(verdict.repeats.is_empty(), "{verdict:?}");
 }
+
+#[test]
+fn pause_and_resume_of_a_partition_reach_the_sidecar_that_gains_it_later() {
+    let topic = Topic::new(2);
+    let (mut a, b) = (Sidecar::start(), Sidecar::start());
+    let mut leaving = a.attach(topic.subscribe());
+    leaving.await_owning(2);
+    let mut staying = b.attach(topic.subscribe());
+    staying.await_owning(1);
+
+    let operator = Operator::of(&topic.group, &[&a, &b]);
+    operator.run("pause --partition 0,1");
+    operator.run("resume --partition 1");
+    leaving.finish().unwrap();
+    a.stop();
+    staying.await_owning(2);
+    topic.fill(3);
+
+    assert_eq!(offsets_of(1, &staying.consume(3)), range(0..3));
+    staying.assert_no_batch();
+}

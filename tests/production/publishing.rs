@@ -150,6 +150,25 @@ fn record_without_a_key_for_a_compacted_topic_fails_alone() {
 }
 
 #[test]
+fn records_that_are_too_large_only_together_are_written_in_order() {
+    let (topic, sidecar) =
+        (Topic::planned(broker(), 1).create(broker(), &[("max.message.bytes", "2000")]), publisher());
+    let mut random = fastrand::Rng::with_seed(1);
+    let values: Vec<String> = (0..20).map(|_| (0..500).map(|_| random.alphanumeric()).collect()).collect();
+
+    sidecar.client().publish(&topic.name, values.iter().map(|value| new_record(value))).unwrap();
+
+    assert_eq!(stored_values(&topic, 0), values);
+}
+
+#[test]
+fn request_with_too_many_headers_is_refused() {
+    let record = NewRecord { headers: vec![Default::default(); 100_001], ..new_record("a") };
+
+    assert_refused(publisher().client().publish("any", [record]), Code::ResourceExhausted, "headers");
+}
+
+#[test]
 fn missing_topic_is_named_until_it_is_created() {
     let (topic, sidecar) = (Topic::planned(broker(), 1), publisher());
     let name = topic.name.clone();

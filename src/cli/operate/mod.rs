@@ -3,6 +3,8 @@
 mod show;
 mod steer;
 
+use std::time::Duration;
+
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::Value;
@@ -112,6 +114,13 @@ impl Sidecars {
     }
 }
 
+/// A sidecar that is frozen takes a connection, and never answers.
+async fn patiently<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+    const PATIENCE: Duration = Duration::from_secs(30);
+    let late = format!("no answer came in {PATIENCE:?}; the sidecar may be frozen, and may still do what was asked");
+    tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(Status::deadline_exceeded(late)))
+}
+
 /// Reports all but the last, which it returns.
 fn conclude(mut failures: Vec<Failure>) -> Result<(), Failure> {
     let last = failures.pop();
@@ -127,10 +136,7 @@ pub async fn run(operation: Operation) -> Result<(), Failure> {
             let mut failures = Vec::new();
             for address in sidecars.addresses() {
                 let ask = async {
-                    sidecars
-                        .connect(address)
-                        .await?
-                        .status(request.clone())
+                    patiently(sidecars.connect(address).await?.status(request.clone()))
                         .await
                         .map_err(|status| sidecars.refusal(address, status))
                 };
@@ -148,10 +154,7 @@ pub async fn run(operation: Operation) -> Result<(), Failure> {
             for address in sidecars.addresses() {
                 let request = proto::LagRequest { group: group.clone() };
                 let ask = async {
-                    sidecars
-                        .connect(address)
-                        .await?
-                        .lag(request)
+                    patiently(sidecars.connect(address).await?.lag(request))
                         .await
                         .map_err(|status| sidecars.refusal(address, status))
                 };

@@ -1,10 +1,10 @@
 //! The commands that change something.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::SystemTime};
 
 use tonic::{Code, Response, Status};
 
-use super::{Client, Sidecars, conclude, show};
+use super::{Client, Sidecars, conclude, patiently, show};
 use crate::{
     cli::{
         Failure,
@@ -78,7 +78,13 @@ fn position(text: &str) -> Result<To, String> {
         ("earliest", _) => Ok(To::Earliest(true)),
         ("latest", _) => Ok(To::Latest(true)),
         (_, Ok(offset @ 0..)) => Ok(To::Offset(offset)),
-        _ => time::parse(text).map(To::Time).map_err(|_| format!("give earliest, latest, an offset, {}", time::FORMS)),
+        _ => match time::parse(text) {
+            Ok(time) if SystemTime::try_from(time).is_ok_and(|time| time > SystemTime::now()) => {
+                Err("that time has not come yet; to pass over everything, give `latest`".into())
+            }
+            Ok(time) => Ok(To::Time(time)),
+            Err(_) => Err(format!("give earliest, latest, an offset, {}", time::FORMS)),
+        },
     }
 }
 
@@ -98,7 +104,7 @@ async fn call<'a, T>(
         let selector = proto::Selector { group: group.into(), topic: topic.unwrap_or_default().into(), partition };
         let (before, mut refusals) = (answers.len(), Vec::new());
         for (address, client) in &mut clients {
-            match rpc(client, Some(selector.clone())).await {
+            match patiently(rpc(client, Some(selector.clone()))).await {
                 Ok(answer) => answers.push((*address, answer.into_inner())),
                 Err(status) => refusals.push((*address, status)),
             }

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     config,
-    kafka::{Cluster, Fetcher, Outgoing, Producer, Returned, Trouble},
+    kafka::{Cause, Cluster, Fetcher, Outgoing, Producer, Returned, Trouble},
     model::{Census, Chunk, LEGAL_NAME, PartitionId, Position, Record, is_internal, is_legal_name},
 };
 
@@ -53,6 +53,9 @@ pub struct Options {
     /// Give them the present time, so that retention does not take them at once
     #[arg(long)]
     restamp: bool,
+    /// Write one at a time, and pass over those that the brokers refuse, with a warning for each
+    #[arg(long)]
+    skip_refused: bool,
     /// The group that keeps the progress [default: outrigger-redrive.TOPIC, and a hash of any selection]
     #[arg(long, value_name = "NAME")]
     progress_group: Option<String>,
@@ -135,18 +138,21 @@ impl Redrive {
             {
                 return Err(Failure::Other(format!("{} cannot be read at offset {position}: {error}", span.name)));
             }
-            let written = self.write(&read.chunks, span.end).await;
+            // What stopped the run before may stop this one, which must then not repeat the records behind it.
+            let singly = self.options.skip_refused || span.is_resumed && position == span.start;
+            let written = self.write(&read.chunks, span, singly).await;
             let reached = written.as_ref().err().map_or(read.position.offset.min(span.end), |(offset, _)| *offset);
             if self.options.apply {
                 self.progress.save([(span, reached)].into_iter()).await?;
             }
+            self.tally.passed += reached - std::mem::replace(&mut position, reached);
             written.map_err(|(offset, cause)| {
                 Failure::Other(format!(
-                    "stopped at offset {offset} of {}: {cause}; the same command goes on from there",
+                    "stopped at offset {offset} of {}: {cause}; the same command goes on from there, and \
+                     --skip-refused passes over it",
                     span.name
                 ))
             })?;
-            self.tally.passed += reached - std::mem::replace(&mut position, reached);
             if reported.elapsed() >= REPORT_INTERVAL {
                 self.tally.show_progress();
                 reported = Instant::now();
@@ -157,14 +163,20 @@ impl Redrive {
     }
 
     /// The error has the offset of the first record that is not written.
-    async fn write(&mut self, chunks: &[Chunk], end: i64) -> Result<(), (i64, String)> {
+    async fn write(&mut self, chunks: &[Chunk], span: &Span, singly: bool) -> Result<(), (i64, String)> {
         let records = chunks.iter().flat_map(|chunk| (0..chunk.len()).map(|index| chunk.get(index)));
         let (mut sent, mut result) = (Vec::new(), Ok(()));
-        for record in records.take_while(|record| record.offset < end) {
+        let pass_over =
+            |offset, cause: &str| warn(format!("warning: offset {offset} of {} is passed over: {cause}", span.name));
+        for record in records.take_while(|record| record.offset < span.end) {
             let Some(letter) = self.select(record) else { continue };
             if self.census.get(&letter.source.topic).is_none_or(|&count| letter.source.partition >= count) {
-                if self.options.apply {
-                    result = Err((record.offset, format!("{} does not exist, or an ACL hides it", letter.source)));
+                let cause = format!("{} does not exist, or an ACL hides it", letter.source);
+                if self.options.apply && self.options.skip_refused {
+                    pass_over(record.offset, &cause);
+                    continue;
+                } else if self.options.apply {
+                    result = Err((record.offset, cause));
                     break;
                 }
                 self.tally.homeless += 1;
@@ -173,7 +185,19 @@ impl Redrive {
             let (topic, partition) = (&*letter.source.topic, Some(letter.source.partition));
             let timestamp_ms = if self.options.restamp { 0 } else { record.timestamp_ms };
             let outgoing = Outgoing { topic, partition, key, value, timestamp_ms, headers: letter.headers() };
-            sent.push((self.options.apply.then(|| self.producer.send(&self.cluster, outgoing)), letter));
+            match self.options.apply.then(|| self.producer.send(&self.cluster, outgoing)) {
+                Some(written) if singly => match written.await {
+                    Ok(_) => self.tally.add(&letter),
+                    Err(error) => {
+                        let cause = format!("the topic {topic} {}", error.text);
+                        if !self.options.skip_refused || error.cause == Cause::Unconfirmed {
+                            return Err((record.offset, cause));
+                        }
+                        pass_over(record.offset, &cause);
+                    }
+                },
+                written => sent.push((written, letter)),
+            }
         }
         let mut failure = None;
         for (written, letter) in sent {

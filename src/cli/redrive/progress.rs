@@ -21,6 +21,8 @@ pub struct Span {
     pub end: i64,
     /// The offsets before `start` that an earlier run has passed.
     pub passed_before: i64,
+    /// An earlier run stopped short of its end.
+    pub is_resumed: bool,
 }
 
 pub struct Progress {
@@ -46,6 +48,7 @@ impl Progress {
     }
 
     fn explain(&self, topic: &str, error: kafka::Error) -> Failure {
+        let error = self.handle.cause_of(error);
         Failure::Other(match error.code {
             ErrorCode::UnknownTopicOrPartition => format!("the topic {topic} does not exist, or an ACL hides it"),
             ErrorCode::GroupAuthorizationFailed => format!(
@@ -53,7 +56,7 @@ impl Progress {
                 self.group
             ),
             ErrorCode::TopicAuthorizationFailed => format!("the topic {topic} is forbidden; grant Read on it"),
-            _ => format!("the brokers did not answer about {topic}: {}", self.handle.cause_of(error)),
+            _ => format!("the brokers did not answer about {topic}: {error}"),
         })
     }
 
@@ -97,7 +100,7 @@ fn spans(logs: impl Iterator<Item = (TopicPartition, (i64, i64))>, stored: Vec<O
             .unwrap_or(first);
         let end =
             if was_interrupted { stored.as_ref().and_then(until).unwrap_or(start).clamp(start, last) } else { last };
-        Span { name, start, end, passed_before: start - first }
+        Span { name, start, end, passed_before: start - first, is_resumed: was_interrupted }
     };
     logs.zip(stored).map(span).collect()
 }

@@ -16,6 +16,7 @@ use std::{
     time::Duration,
 };
 
+use rdkafka::ClientConfig;
 pub use token::{ClientCredentials, Token, TokenSource};
 use tokio::{task::spawn_blocking, time::sleep};
 use tracing::{info, warn};
@@ -28,6 +29,11 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// The properties that name a file which a handle reads once.
 const TLS_FILES: [&str; 5] =
     ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.keystore.location", "ssl.crl.location"];
+
+/// These two must fit together, and may be replaced one after the other. So handles get the text of the last pair that
+/// did, by the second name.
+const PAIR: [(&str, &str); 2] =
+    [("ssl.certificate.location", "ssl.certificate.pem"), ("ssl.key.location", "ssl.key.pem")];
 
 /// Where the value of a property is kept.
 #[derive(Clone, Debug)]
@@ -58,6 +64,7 @@ pub(super) trait Client: Send + Sync {
 struct State {
     /// Of the properties that are kept in files, as last read.
     values: BTreeMap<String, String>,
+    pair: Option<[String; 2]>,
     token: Option<Result<Token, String>>,
     clients: Vec<Weak<dyn Client>>,
 }
@@ -84,8 +91,16 @@ impl Login {
         self.state.lock().expect("a panic ends the process")
     }
 
-    pub(super) fn values(&self) -> BTreeMap<String, String> {
+    fn values(&self) -> BTreeMap<String, String> {
         self.state().values.clone()
+    }
+
+    pub(super) fn apply(&self, config: &mut ClientConfig) {
+        let state = self.state();
+        config.extend(state.values.clone());
+        for ((location, pem), text) in PAIR.into_iter().zip(state.pair.iter().flatten()) {
+            config.remove(location).set(pem, text);
+        }
     }
 
     /// A handle that was opened in an earlier one has old certificates.
@@ -123,12 +138,19 @@ impl Cluster {
             tokio::spawn(token::keep_fresh(self.login.clone()));
         }
         if !self.login.kept.is_empty() || TLS_FILES.iter().any(|key| self.properties.contains_key(*key)) {
-            tokio::spawn(self.clone().watch_files());
+            self.login.state().pair = self.read_pair();
+            let certificates = self.certificates(&self.properties);
+            tokio::spawn(self.clone().watch_files(certificates));
         }
     }
 
-    async fn watch_files(self) {
-        let mut watcher = Watcher { certificates: self.certificates(&self.properties), complaint: None, cluster: self };
+    fn read_pair(&self) -> Option<[String; 2]> {
+        let [certificate, key] = PAIR.map(|(location, _)| read_file(self.properties.get(location)?.as_ref()).ok());
+        Some([certificate?, key?])
+    }
+
+    async fn watch_files(self, certificates: u64) {
+        let mut watcher = Watcher { certificates, complaint: None, cluster: self };
         loop {
             sleep(INTERVAL).await;
             watcher = spawn_blocking(|| watcher.look()).await.expect("a panic ends the process");
@@ -184,10 +206,10 @@ impl Watcher {
 
         let certificates = cluster.certificates(&now);
         if certificates != self.certificates {
-            // A certificate and its key may be replaced one after the other.
-            Cluster { properties: now, login: Arc::default(), ..cluster.clone() }
-                .check()
-                .map_err(|error| error.text)?;
+            let trial = Cluster { properties: now, login: Arc::default(), ..cluster.clone() };
+            trial.login.state().pair = cluster.read_pair();
+            trial.check().map_err(|error| error.text)?;
+            login.state().pair = trial.login.state().pair.take();
             info!("the Kafka certificates have changed");
             login.state().values = values;
             login.generation.fetch_add(1, Relaxed);

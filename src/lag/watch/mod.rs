@@ -20,6 +20,8 @@ use crate::model::{Code, GroupMember, Notice, TopicPartition, is_legal_name};
 
 /// While something fails, and between the extra rounds that a new topic calls for.
 const RETRY: Duration = Duration::from_secs(1);
+/// The log is read only once, and its commits need their ends. So it waits this long for all of them.
+const PATIENCE: Duration = Duration::from_secs(30);
 /// Each is a request of its own, and all must end within one timeout.
 const GROUPS_PER_DESCRIBE: usize = 100;
 const CONCURRENT_POLLS: usize = 8;
@@ -106,7 +108,7 @@ impl Watch {
 
     async fn follow_ends(&self) -> ! {
         let rules = self.rules();
-        let (mut led, mut topics_due) = (Vec::new(), Instant::now());
+        let (mut led, mut topics_due, started) = (Vec::new(), Instant::now(), Instant::now());
         loop {
             let began = Instant::now();
             let deferred = self.observer.store().take_deferred();
@@ -116,13 +118,15 @@ impl Watch {
                     topics_due = began + rules.topic_refresh;
                 }
                 let result = self.observer.refresh_ends(led.clone()).await;
-                self.has_ends.store(true, Relaxed);
+                self.has_ends.fetch_or(result.is_ok() || started.elapsed() > PATIENCE, Relaxed);
                 result
             };
             let fine = self.note("end offsets", refresh.await);
             {
                 let mut store = self.observer.store();
-                deferred.iter().for_each(|commit| store.add(commit, now_ms()));
+                for commit in deferred {
+                    if fine { store.add(&commit, now_ms()) } else { _ = store.add_or_defer(commit, now_ms()) }
+                }
                 store.retain_groups(now_ms(), |_| true);
             }
             if !fine {

@@ -136,7 +136,7 @@ impl Task {
         predecessor: Option<oneshot::Receiver<History>>,
         bequeath: oneshot::Sender<History>,
     ) {
-        let span = info_span!("subscription", group = ?self.spec.group);
+        let span = info_span!("subscription", group = &*self.spec.group);
         async {
             self.serve(commands, predecessor).await;
             self.publish();
@@ -396,7 +396,7 @@ impl Task {
 
     fn sweep(&mut self) {
         self.next_sweep = self.now + SWEEP_INTERVAL;
-        if let Some(link) = self.link.as_mut().filter(|link| link.has_old_certificates())
+        if let Some(link) = self.link.as_mut().filter(|link| link.should_renew(self.now))
             && !(self.leaving || self.renewing || self.notices.holds(Code::Fenced))
         {
             (self.renewing, self.leaving_since) = (true, Some(self.now));

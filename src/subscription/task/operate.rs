@@ -129,7 +129,7 @@ impl Task {
         })?;
         match self.holder(&record) {
             Some(holder) => Err(Error::Clash(format!(
-                "the record at offset {offset} of {name} is held by the client {holder:?}; pause the partition, and \
+                "the record at offset {offset} of {name} is held by the client {holder:?}; pause the group, and \
                  wait until the record comes back or stop that client"
             ))),
             None => Ok((id, record)),
@@ -140,9 +140,11 @@ impl Task {
         let (id, record) = self.idle_record(name, offset)?;
         info!(partition = %name, offset, "an operator has a record tried again");
         if record.is_undecodable {
-            let start = self.delivery.restart_point(id);
+            let (start, attempts) = self.delivery.restart_point(id);
             let link = self.link.as_mut().expect("it has the partition");
-            link.assignment.restart_at(vec![start], "an operator has the partition decoded again", parts!(self));
+            let ids =
+                link.assignment.restart_at(vec![start], "an operator has the partition decoded again", parts!(self));
+            self.delivery.restore_attempts(ids[0], attempts, self.now);
         } else {
             self.delivery.retry_now(id, offset, self.now);
         }
