@@ -86,6 +86,12 @@ impl Admin {
             running.with(move |task| task.set_paused(scope, paused)).await?;
             names.extend(snapshot.partitions.into_iter().map(|partition| partition.name));
         }
+        if names.is_empty()
+            && scope.partition.is_some()
+            && let Err(Error::Clash(whose)) = self.select(selector).await
+        {
+            return Err(Error::Clash(format!("{whose}; this will hold here if the partition comes")));
+        }
         Ok(names)
     }
 

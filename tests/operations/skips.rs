@@ -199,3 +199,19 @@ fn demo_has_an_order_to_see_and_to_skip() {
     let after = operator.answer(&format!("status --partition {partition}"))["subscriptions"][0]["partitions"][0].take();
     assert!(after["committed_offset"].as_i64() > record["offset"].as_i64(), "{after}");
 }
+
+#[test]
+fn retry_of_an_undecodable_record_keeps_the_attempts_of_the_others() {
+    let topic = Topic::new(1);
+    topic.write([Entry::of("{}"), Entry::of("{")]);
+    let sidecar = Sidecar::start();
+    let mut stream = sidecar.attach(topic.subscribe().unordered().with(|it| it.set_value_format(Format::Json)));
+    let operator = Operator::of(&topic.group, &[&sidecar]);
+    let first = stream.hold(1);
+    stream.settle(each_where(&first, retry, |_| true));
+    assert_eq!(stream.batch().records[0].failed_attempts, 1);
+
+    operator.run("retry --partition 0 --offset 1");
+
+    assert_eq!(stream.batch().records[0].failed_attempts, 1);
+}

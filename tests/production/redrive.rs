@@ -200,3 +200,19 @@ fn run_that_is_killed_loses_no_write_that_was_unconfirmed() {
     redrive(&dead, &["--apply"], 0);
     assert_eq!(stored_values(&topic, 0), numbers(0..MANY));
 }
+
+#[test]
+fn refused_record_stops_each_run_with_no_more_repeats_until_it_is_passed_over() {
+    let (topic, dead) =
+        (Topic::planned(broker(), 1).create(broker(), &[("max.message.bytes", "10000")]), Topic::new(1));
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(50_000).collect();
+    dead.write([letters(0..2, &topic), vec![letter(&noise, &topic, "g", "r")], letters(2..4, &topic)].concat());
+
+    assert_says(&redrive(&dead, &["--apply"], 1), &["offset 2", "--skip-refused"]);
+    let after_first = stored_values(&topic, 0);
+    redrive(&dead, &["--apply"], 1);
+    assert_eq!(stored_values(&topic, 0), after_first);
+
+    assert_says(&redrive(&dead, &["--apply", "--skip-refused"], 0), &["offset 2", "passed over"]);
+    assert_eq!(stored_values(&topic, 0), [after_first, numbers(2..4)].concat());
+}
