@@ -67,6 +67,7 @@ type consumer struct {
 	batched      bool
 	handler      BatchHandler
 	values       context.Context // The caller's, without its end.
+	stopping     func() bool
 	log          *slog.Logger
 	lanes        *lanes
 }
@@ -87,6 +88,7 @@ func (c *Client) consume(ctx context.Context, sub Subscription, options Options,
 		batched:      batched,
 		handler:      handler,
 		values:       context.WithoutCancel(ctx),
+		stopping:     func() bool { return ctx.Err() != nil },
 		log:          c.config.Logger,
 		lanes:        newLanes(options.Concurrency),
 	}

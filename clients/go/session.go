@@ -116,6 +116,9 @@ func (s *session) extend() {
 func (s *session) drain() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.draining {
+		return
+	}
 	s.draining = true
 	s.setWindow(0)
 	for _, b := range s.held {
@@ -198,28 +201,36 @@ func (s *session) laneOf(b *batch, record *Record) lane {
 
 func (s *session) run(j *job) {
 	for records := s.take(j); len(records) > 0; records = s.take(j) {
-		settlement := &pb.Settlement{Batch: j.batch.id, Offsets: offsets(records), Outcome: pb.Outcome_OUTCOME_ACK}
-		if err := s.call(j.batch.ctx, records); err != nil && j.batch.ctx.Err() == nil {
+		s.handle(j, records)
+	}
+}
+
+var errGoexit = errors.New("the handler called runtime.Goexit")
+
+// handle settles records however the handler ends, since they would otherwise be extended for good.
+func (s *session) handle(j *job, records []*Record) {
+	settlement := &pb.Settlement{Batch: j.batch.id, Offsets: offsets(records), Outcome: pb.Outcome_OUTCOME_ACK}
+	err := errGoexit
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+		if err != nil && j.batch.ctx.Err() == nil {
 			fail(settlement, err)
 			s.log.Warn("outrigger: the handler failed", "topic", j.batch.partition.topic,
 				"partition", j.batch.partition.number, "offset", settlement.Offsets[0],
 				"outcome", settlement.Outcome.String(), "error", err)
 		}
 		s.settle(j, settlement)
-	}
-}
-
-func (s *session) call(ctx context.Context, records []*Record) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
-		}
 	}()
-	return s.handler(ctx, records)
+	err = s.handler(j.batch.ctx, records)
 }
 
 // take returns the records for the job's next call of the handler, and none once the job is over.
 func (s *session) take(j *job) (records []*Record) {
+	if s.stopping() {
+		s.drain()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	count := len(j.waiting)
@@ -288,6 +299,8 @@ func fail(settlement *pb.Settlement, err error) {
 	reason := fmt.Sprint(err) // Unlike err.Error, it survives a nil pointer.
 	settlement.Reason = strings.ToValidUTF8(reason[:min(len(reason), 1024)], "\uFFFD")
 	settlement.Outcome = pb.Outcome_OUTCOME_RETRY
+	// Unwrapping a nil pointer that was returned as an error panics. That error is a plain retry.
+	defer func() { _ = recover() }()
 	if v, ok := errors.AsType[*verdict](err); ok && v.reject {
 		settlement.Outcome = pb.Outcome_OUTCOME_REJECT
 	} else if ok {

@@ -73,11 +73,13 @@ class Stream {
     return this.#session.attached;
   }
 
-  /** Resolves when the call has ended, or `signal` aborts. */
+  /** Resolves when the call has ended, or `signal` aborts. No handler starts after that. */
   run(signal: AbortSignal | undefined): Promise<void> {
     return new Promise((resolve) => {
       const leave = () => {
         signal?.removeEventListener("abort", leave);
+        // At once, or another handler could start before `finish` is reached.
+        this.#session.drain();
         resolve();
       };
       signal?.addEventListener("abort", leave);
@@ -85,9 +87,8 @@ class Stream {
     });
   }
 
-  /** Drains, and resolves once the call has ended. */
+  /** Follows `run`. Waits for running handlers, and resolves once the call has ended. */
   async finish(): Promise<void> {
-    this.#session.drain();
     if (!(await within(this.terms.shutdownTimeoutMs, this.lanes.done()))) {
       this.terms.logger.warn("outrigger: cancelling the handlers that outlasted shutdownTimeoutMs");
       this.#session.cancel();

@@ -11,10 +11,9 @@ export class Lanes {
     this.#free = slots;
   }
 
-  /** `work` must not reject. */
   add(lanes: readonly string[], work: () => Promise<void>): void {
     const earlier = lanes.flatMap((lane) => this.#last.get(lane) ?? []);
-    const turn = this.#run(earlier, work).then(() => {
+    const turn = this.#run(earlier, work).finally(() => {
       for (const lane of lanes) if (this.#last.get(lane) === turn) this.#last.delete(lane);
     });
     for (const lane of lanes) this.#last.set(lane, turn);
@@ -22,14 +21,17 @@ export class Lanes {
 
   /** Resolves once all that has been added has finished. */
   done(): Promise<unknown> {
-    return Promise.all(this.#last.values());
+    return Promise.allSettled(this.#last.values());
   }
 
   async #run(earlier: Promise<void>[], work: () => Promise<void>): Promise<void> {
-    await Promise.all(earlier);
+    await Promise.allSettled(earlier);
     if (this.#free > 0) this.#free--;
     else await new Promise<void>((resolve) => this.#waitingForSlot.add(resolve));
-    await work();
+    await work().finally(() => this.#passSlotOn());
+  }
+
+  #passSlotOn(): void {
     const next = this.#waitingForSlot.values().next().value;
     if (next) {
       this.#waitingForSlot.delete(next);

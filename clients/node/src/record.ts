@@ -49,7 +49,7 @@ export class Retry extends Error {
 
   constructor(reason?: string, options: ErrorOptions & { delayMs?: number } = {}) {
     super(reason, options);
-    this.delayMs = options.delayMs;
+    this.delayMs = options.delayMs === undefined ? undefined : Number(options.delayMs);
   }
 }
 

@@ -91,6 +91,7 @@ export class Session {
 
   /** Starts nothing more. */
   drain(): void {
+    if (this.#draining) return;
     this.#draining = true;
     this.#outbox.send({ window: { maxRecords: 0 } });
     for (const batch of this.#held.values()) this.#release(batch.jobs);
@@ -158,11 +159,11 @@ export class Session {
         await this.#terms.handler(records, { signal });
         if (signal.aborted) return;
         this.#outbox.settle({ batch: batch.id, offsets, outcome: pb.Outcome.OUTCOME_ACK });
+        this.#forget(batch, offsets.length);
       } catch (error) {
         if (signal.aborted) return;
         this.#fail(job, offsets, error);
       }
-      this.#forget(batch, offsets.length);
       if (performance.now() - this.#yieldedAt > TIME_SLICE_MS) {
         await setImmediate();
         this.#yieldedAt = performance.now();
@@ -176,7 +177,6 @@ export class Session {
     const reason = named ? error.message : error instanceof Error ? `${error.name}: ${error.message}` : inspect(error);
     const rejected = error instanceof Reject;
     const what = `${rejected ? "rejecting" : "retrying"} ${batch.partition}@${offsets[0]}`;
-    this.#terms.logger.warn(`outrigger: ${what}: ${named ? reason : inspect(error)}`);
     const delayMs = error instanceof Retry ? error.delayMs : undefined;
     this.#outbox.settle({
       batch: batch.id,
@@ -184,7 +184,7 @@ export class Session {
       outcome: rejected ? pb.Outcome.OUTCOME_REJECT : pb.Outcome.OUTCOME_RETRY,
       // One that is out of range would end the stream.
       delay: delayMs === undefined ? undefined : duration(delayMs > 0 ? Math.min(delayMs, MAX_DELAY_MS) : 0),
-      reason: reason.slice(0, 1024),
+      reason: String(reason).slice(0, 1024),
     });
     if (this.#inForce.ordering === pb.Ordering.ORDERING_KEY && this.#inForce.keyFormat === pb.Format.FORMAT_REGISTRY) {
       // Keys that decode alike can differ in bytes. Then they are other lanes, which were not taken back.
@@ -192,7 +192,9 @@ export class Session {
     }
     // The sidecar takes back the rest of the lane. No later batch has any of it: we hold one per partition, and a key
     // is in one batch at a time.
-    this.#forget(batch, job.waiting.splice(0).length);
+    this.#forget(batch, offsets.length + job.waiting.splice(0).length);
+    // Last, so that a logger that throws leaves nothing held.
+    this.#terms.logger.warn(`outrigger: ${what}: ${named ? reason : inspect(error)}`);
   }
 
   #release(jobs: Job[]): void {

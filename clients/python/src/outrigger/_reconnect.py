@@ -4,7 +4,7 @@ import random
 
 import grpc
 
-from ._session import log
+from ._outcome import log
 
 # Seconds for cancelled handlers to end, and for the sidecar to confirm the last commit.
 CANCEL_GRACE = 1.0

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 
@@ -43,6 +44,9 @@ class Reject(Exception):
 class Retry(Exception):
     """Raised by a handler to retry with no traceback in the log, after `delay` seconds or the usual back-off."""
 
-    def __init__(self, reason: str = "", *, delay: float | None = None) -> None:
+    delay: float | None = None
+
+    def __init__(self, reason: str = "", *, delay: float | timedelta | None = None) -> None:
         super().__init__(reason)
-        self.delay = delay
+        if delay is not None:
+            self.delay = delay.total_seconds() if isinstance(delay, timedelta) else float(delay)

@@ -1,6 +1,5 @@
 """The protocol of one Consume stream, with no IO. Threads and asyncio drive the same code."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Hashable
@@ -8,14 +7,12 @@ from dataclasses import dataclass, field
 
 from ._lanes import Lanes
 from ._outbox import Outbox
-from ._record import Record, Reject, Retry
+from ._outcome import failure, log
+from ._record import Record
 from ._subscription import duration
 from .v1 import consumer_pb2 as pb
 
-log = logging.getLogger("outrigger")
-
 _NO_LIMIT = 2**31 - 1
-_MAX_DELAY = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -106,15 +103,22 @@ class Session:
         if error is None:
             self.outbox.ack(batch.id, offsets)
         else:
-            self.outbox.settle(_failure(batch, offsets, error))
+            self.outbox.settle(failure(batch.id, batch.partition, offsets, error))
             if self._in_force.ordering == pb.ORDERING_KEY and self._in_force.key_format == pb.FORMAT_REGISTRY:
                 # Keys that decode alike can differ in bytes. Then they are other lanes, which were not taken back.
-                self._release_job(job)
+                self.release(job)
             # The sidecar takes back the rest of the lane. No later batch has any of it: we hold one per partition, and
             # a key is in one batch at a time.
             self._forget(batch, len(job.waiting))
             job.waiting.clear()
         self._forget(batch, len(offsets))
+
+    def release(self, job: Job) -> None:
+        """Gives back what the job has not started."""
+        if offsets := [record.offset for record in job.waiting]:
+            job.waiting.clear()
+            self.outbox.settle(pb.Settlement(batch=job.batch.id, offsets=offsets, outcome=pb.OUTCOME_RELEASE))
+            self._forget(job.batch, len(offsets))
 
     def keep_alive(self) -> float:
         """Extends what is held, three times in each ack deadline. Returns the seconds until it is due again."""
@@ -127,6 +131,8 @@ class Session:
 
     def drain(self) -> None:
         """Starts nothing more."""
+        if self._draining:
+            return
         self._draining = True
         self._set_window(0)
         self._release(list(self._held.values()))
@@ -174,13 +180,7 @@ class Session:
 
     def _release(self, batches: list[Batch]) -> None:
         for job in [job for batch in batches for job in batch.jobs]:
-            self._release_job(job)
-
-    def _release_job(self, job: Job) -> None:
-        if offsets := [record.offset for record in job.waiting]:
-            job.waiting.clear()
-            self.outbox.settle(pb.Settlement(batch=job.batch.id, offsets=offsets, outcome=pb.OUTCOME_RELEASE))
-            self._forget(job.batch, len(offsets))
+            self.release(job)
 
     def _forget(self, batch: Batch, count: int) -> None:
         batch.unsettled -= count
@@ -213,17 +213,3 @@ def _record(batch: Batch, record: pb.Record) -> Record:
         value_schema=record.value_schema,
         _cancelled=lambda: batch.cancelled,
     )
-
-
-def _failure(batch: Batch, offsets: list[int], error: BaseException) -> pb.Settlement:
-    named = isinstance(error, Reject | Retry)
-    try:
-        reason = str(error) if named else f"{type(error).__name__}: {error}"
-    except Exception:
-        reason = type(error).__name__
-    outcome, verb = (pb.OUTCOME_REJECT, "rejecting") if isinstance(error, Reject) else (pb.OUTCOME_RETRY, "retrying")
-    log.warning("%s %s/%d@%d: %s", verb, *batch.partition, offsets[0], reason, exc_info=None if named else error)
-    # A delay out of range, or a reason that is not UTF-8, would end the stream.
-    delay = min(max(0, error.delay), _MAX_DELAY) if isinstance(error, Retry) and error.delay is not None else None
-    reason = reason[:1024].encode(errors="replace").decode()
-    return pb.Settlement(batch=batch.id, offsets=offsets, outcome=outcome, delay=duration(delay), reason=reason)

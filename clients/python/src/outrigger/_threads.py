@@ -1,7 +1,6 @@
 """The client for handlers that block, which run in threads."""
 
 import contextlib
-import inspect
 import math
 import queue
 import threading
@@ -14,10 +13,11 @@ from . import _publish
 from ._endpoint import DEFAULT_MESSAGE_BYTES, Endpoint, StrPath
 from ._lanes import Lanes, Turn
 from ._outbox import Outbox
+from ._outcome import log, require_finished
 from ._publish import NewRecord, Published
 from ._reconnect import CANCEL_GRACE, COMMIT_TIMEOUT, Backoff
 from ._record import Record
-from ._session import Job, Session, Terms, log
+from ._session import Job, Session, Terms
 from ._subscription import Subscription, to_proto
 from .v1 import consumer_pb2 as pb
 from .v1.consumer_pb2_grpc import ConsumerServiceStub
@@ -202,14 +202,14 @@ class Consumer:
     def _run_job(self, job: Job) -> None:
         while True:
             with self._lock:
+                if self._stopping:
+                    job.session.drain()
                 records = job.session.take(job)
             if not records:
                 return
             offsets, failure = [record.offset for record in records], None
             try:
-                if inspect.iscoroutine(result := self._handler(records)):
-                    result.close()
-                    raise TypeError("the handler is async, so it did not run: use outrigger.aio")
+                require_finished(self._handler(records))
             except BaseException as error:  # Even SystemExit would end only this thread, and leave its lane stuck.
                 failure = error
             with self._lock:

@@ -1,6 +1,7 @@
 """The client for asyncio. Handlers run as tasks, which are cancelled when their records are taken back."""
 
 import asyncio
+import inspect
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -11,10 +12,11 @@ from . import _publish
 from ._endpoint import DEFAULT_MESSAGE_BYTES, Endpoint, StrPath
 from ._lanes import Lanes, Turn
 from ._outbox import Outbox
+from ._outcome import log, require_finished
 from ._publish import NewRecord, Published
 from ._reconnect import CANCEL_GRACE, COMMIT_TIMEOUT, Backoff
 from ._record import Record
-from ._session import Job, Session, Terms, log
+from ._session import Job, Session, Terms
 from ._subscription import Subscription, to_proto
 from .v1 import consumer_pb2 as pb
 from .v1.consumer_pb2_grpc import ConsumerServiceStub
@@ -185,20 +187,29 @@ class Consumer:
             task.add_done_callback(self._job_ended)
 
     def _job_ended(self, task: asyncio.Task[None]) -> None:
-        self._lanes.finish(self._tasks.pop(task))
+        turn = self._tasks.pop(task)
+        if self._stopping:
+            turn.work.session.drain()
+        # Something is left only if the task was cancelled between two records.
+        turn.work.session.release(turn.work)
+        self._lanes.finish(turn)
         self._dispatch()
         if self._stopping:
             self._changed.set()
 
     async def _run_job(self, job: Job) -> None:
-        while records := job.session.take(job):
-            offsets, failure = [record.offset for record in records], None
+        while not self._stopping and (records := job.session.take(job)):
+            offsets = [record.offset for record in records]
             try:
-                await self._handler(records)
-            except (Exception, asyncio.CancelledError) as error:
+                result = self._handler(records)
+                require_finished(await result if inspect.isawaitable(result) else result)
+            except BaseException as error:
                 # If we cancelled it, nothing is settled. Any other cancellation is a failure like the rest.
-                failure = error
-            job.session.settle(job, offsets, failure)
+                job.session.settle(job, offsets, error)
+                if isinstance(error, KeyboardInterrupt | SystemExit):
+                    raise
+            else:
+                job.session.settle(job, offsets, None)
             if job.waiting:
                 # A handler that never suspends would hold up acks and events for the whole batch.
                 await asyncio.sleep(0)
