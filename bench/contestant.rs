@@ -55,7 +55,9 @@ fn python(script: &str) -> Result<Command> {
     let stubs = in_repository(".tools/python-stubs");
     complete(Command::new(in_repository("scripts/python-stubs")).arg(&stubs))?;
     let mut command = Tethered::command(installed("python/bin/python"));
-    command.arg(in_repository(script)).env("PYTHONPATH", env::join_paths([stubs, in_repository("examples/python")])?);
+    command
+        .arg(in_repository(script))
+        .env("PYTHONPATH", env::join_paths([stubs, in_repository("examples/python-stubs")])?);
     Ok(command)
 }
 

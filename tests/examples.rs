@@ -1,4 +1,5 @@
-//! What the docs tell a user to copy: the Python examples and the grpcurl recipes.
+//! What the docs tell a user to copy: the examples on bare stubs and the grpcurl recipes. `clients` runs those of the
+//! libraries.
 
 use std::{env, path::Path};
 
@@ -16,7 +17,7 @@ fn python_example(file: &str, address: &str, topic: &Topic) -> (Process, TempDir
     let stubs = tempfile::tempdir().unwrap();
     Process::run(Tethered::command(Path::new(ROOT).join("scripts/python-stubs")).arg(stubs.path()), 0);
     let mut python = Tethered::command(installed("python/bin/python"));
-    python.arg(Path::new(ROOT).join("examples/python").join(file)).args([address, &topic.group, &topic.name]);
+    python.arg(Path::new(ROOT).join("examples/python-stubs").join(file)).args([address, &topic.group, &topic.name]);
     (Process::spawn(python.env("PYTHONPATH", stubs.path()).env("PYTHONUNBUFFERED", "1")), stubs)
 }
 
@@ -106,6 +107,26 @@ fn asyncio_example_retries_an_exception_and_holds_up_that_key_only() {
     topic.await_done(&[0, 1, 2, 3, 5, 6, 8, 9, 11]);
     assert_eq!(printed_by_key(&example, 3), [vec![0, 3, 6, 9], vec![1], vec![2, 5, 8, 11]]);
     example.await_stderr("UnicodeDecodeError");
+}
+
+#[test]
+fn java_example_runs_against_the_demo() {
+    let project = crate::clients::install::project(
+        r#"mkdir examples
+        cp -R "$ROOT/proto" .
+        cp -R "$ROOT/examples/java" examples
+        mvn --batch-mode --quiet --file examples/java compile dependency:copy-dependencies"#,
+    );
+    let demo = Sidecar::demo();
+    let mut java = Tethered::command("java");
+    java.args(kafka::QUICK_JVM).args(["-cp", "target/classes:target/dependency/*", "Orders"]);
+
+    let example =
+        Process::spawn(java.current_dir(project.path().join("examples/java")).env("OUTRIGGER_ADDRESS", demo.address()));
+
+    example.await_stdout("customer-");
+    let acks = || demo.metric("outrigger_records_settled_total", &[("group", "billing"), ("outcome", "ack")]);
+    eventually("acks", || acks().filter(|&count| count >= 10.0));
 }
 
 #[test]

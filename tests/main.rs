@@ -11,6 +11,7 @@ mod support;
 mod access;
 mod checkpoints;
 mod cli;
+mod clients;
 mod commits;
 mod dead_letters;
 mod decoding;

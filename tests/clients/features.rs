@@ -1,0 +1,178 @@
+//! What the conformance scenario leaves out.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{
+    install::Library,
+    tap::Taps,
+    worker::{Gate, Worker, order, settings},
+};
+use crate::support::{kafka::Tethered, stub_registry::StubRegistry, *};
+
+pub fn example_runs_against_the_demo(library: Library) {
+    let mut command = library.example();
+    let demo = Sidecar::demo();
+    let mut example = Process::spawn(command.env("OUTRIGGER_ADDRESS", demo.address()));
+    example.await_stdout("order 10000 of customer-");
+
+    example.signal(Signal::INT);
+
+    assert_eq!(example.wait().code(), Some(0));
+    assert!(example.stdout().to_lowercase().ends_with("committed: true\n"));
+}
+
+pub fn named_subscription_keeps_partition_order_over_a_socket_with_a_token(library: Library) {
+    library.worker();
+    let topic = Topic::new(1);
+    let large = Entry::of(json!({"do": "ack", "padding": "x".repeat(5 << 20)}).to_string());
+    topic.write((0..200).map(|offset| order(if offset == 50 { "later" } else { "ack" }).key(offset.to_string())));
+    topic.write([large]);
+    let dir = tempfile::tempdir().unwrap();
+    let path = |name| dir.path().join(name).display().to_string();
+    let config = format!("[subscriptions.billing]\ngroup = {:?}\ntopics = [{:?}]\n", topic.group, topic.name);
+    fs::write(path("config.toml"), config).unwrap();
+    fs::write(path("token"), "first-token-of-the-case\n").unwrap();
+    let socket = format!("unix:{}", path("grpc.sock"));
+    let start =
+        || Sidecar::with(&["--listen", &socket, "--config", &path("config.toml"), "--auth-token-file", &path("token")]);
+    let mut sidecar = start();
+    let terms = json!({"name": "billing", "concurrency": 8, "token_file": path("token"), "max_message_bytes": 6 << 20});
+
+    let mut worker = Worker::start(library, &socket, &terms);
+    topic.await_committed(&[201]);
+    sidecar.stop();
+    fs::write(path("token"), "second-token-of-the-case\n").unwrap();
+    let _sidecar = start();
+    topic.write([order("ack")]);
+
+    topic.await_committed(&[202]);
+    worker.stop();
+    assert_eq!(worker.assert_lanes_kept(|_| 0), 1);
+    assert_eq!(worker.said("done"), (0..202).map(|offset| (0, offset)).collect::<Vec<_>>());
+
+    let mut refused = Worker::start(library, &socket, &json!({"name": "billing"}));
+    assert_eq!(refused.process.wait().code(), Some(1));
+    assert!(refused.process.stderr().to_lowercase().contains("unauthenticated"));
+}
+
+pub fn batch_handler_publishes_over_tls(library: Library) {
+    library.worker();
+    let (topic, copies) = (Topic::new(1), Topic::new(1));
+    let mut original = Entry::of(json!({"do": "publish", "topic": copies.name}).to_string()).key("");
+    original.headers = vec![("null", None), ("empty", Some(Vec::new())), ("binary", Some(vec![0xff]))];
+    topic.write((0..40).map(|offset| order(if offset == 3 { "later" } else { "ack" })).chain([original]));
+    let dir = tempfile::tempdir().unwrap();
+    let path = |name| dir.path().join(name).display().to_string();
+    let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
+    for (name, how) in [("ca", ""), ("server", leaf)] {
+        let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+        let request = format!("req -x509 {key} -days 2 -subj /CN={name} -keyout {name}.key -out {name}.pem {how}");
+        Process::run(Tethered::command("openssl").args(request.split_whitespace()).current_dir(&dir), 0);
+    }
+    let sidecar =
+        Sidecar::with(&["--tls-cert", &path("server.pem"), "--tls-key", &path("server.key"), "--allow-publish", ".*"]);
+    let terms = settings(&topic, json!({"ordering": "none", "batch_size": 10, "concurrency": 2, "ca": path("ca.pem")}));
+
+    let mut worker = Worker::start(library, &sidecar.address().replace("127.0.0.1", "localhost"), &terms);
+
+    topic.await_committed(&[41]);
+    worker.stop();
+    let printed = worker.process.stdout();
+    let sizes = printed.lines().filter_map(|line| line.strip_prefix("batch ")?.parse::<usize>().ok());
+    assert!((2..=10).contains(&sizes.max().unwrap()));
+    assert!(printed.contains("published 0 TOPIC_NOT_FOUND 1\n"));
+    let contents = |record: &Stored| (record.key.clone(), record.value.clone(), record.headers.clone());
+    let written: Vec<_> = copies.read(0).iter().map(contents).collect();
+    assert_eq!(written, [contents(&topic.read(0)[40]), (None, None, Vec::new())]);
+}
+
+pub fn lane_that_comes_again_waits_for_its_cancelled_handler(library: Library) {
+    library.worker();
+    let (topic, sidecar, taps) = (Topic::new(1), Sidecar::start(), Taps::default());
+    let terms = settings(&topic, json!({"ordering": "key", "concurrency": 4, "ack_deadline_ms": 3000}));
+    let mut worker = Worker::start(library, &taps.before(sidecar.address()), &terms);
+
+    for (round, by_deadline) in [true, false].into_iter().enumerate() {
+        let (gate, place) = (Gate::shut(), (0, round as i64));
+        let starts = |worker: &Worker| worker.said("start").iter().filter(|&&started| started == place).count();
+        topic.write([gate.then("linger").key("a")]);
+        eventually_eq("the handler to start", 1, || starts(&worker));
+        if by_deadline {
+            worker.process.signal(Signal::STOP);
+            eventually("the deadline to pass", || (taps.journal().withdrawals > 0).then_some(()));
+            worker.process.signal(Signal::CONT);
+        } else {
+            taps.cut();
+        }
+
+        worker.await_count("cancelled", round + 1);
+        let deliveries = || taps.journal().delivered.iter().filter(|&&delivered| delivered == place).count();
+        eventually("the record to come again", || (deliveries() > 1).then_some(()));
+        throughout(QUIET, || assert_eq!(starts(&worker), 1));
+        gate.open();
+        topic.await_committed(&[round as i64 + 1]);
+    }
+
+    worker.stop();
+    worker.assert_lanes_kept(|_| 0);
+    assert_eq!(taps.settled(Outcome::Ack), [(0, 0), (0, 1)], "a cancelled handler's success must not be acked");
+}
+
+pub fn keys_that_decode_alike_run_in_turn_and_none_is_left_behind(library: Library) {
+    library.worker();
+    let (topic, registry, taps) = (Topic::new(1), StubRegistry::start(), Taps::default());
+    // The same Avro string, under two schema ids.
+    let key = |id: u8| vec![0, 0, 0, 0, id, 2, b'k'];
+    [1, 2].into_iter().for_each(|id| registry.add_avro(id, json!("string")));
+    topic.write((0..100).map(|offset| order(if offset == 0 { "later" } else { "ack" }).key(key(1 + offset % 2))));
+    let sidecar = Sidecar::with(&["--schema-registry", &registry.url()]);
+    let terms = json!({"ordering": "key", "max_per_key": 50, "key_format": "registry", "concurrency": 4});
+
+    let mut worker = Worker::start(library, &taps.before(sidecar.address()), &settings(&topic, terms));
+
+    topic.await_committed(&[100]);
+    worker.stop();
+    assert_eq!(worker.assert_lanes_kept(|(_, offset)| offset as u64 % 2), 1);
+    assert_eq!(worker.said("done").len(), 100);
+}
+
+pub fn awkward_failures_are_retries_like_any_other(library: Library) {
+    library.worker();
+    let (topic, sidecar, taps) = (Topic::new(1), Sidecar::start(), Taps::default());
+    topic.write(["odd_delay", "odd_error", "unfinished"].map(order));
+
+    let mut worker = Worker::start(library, &taps.before(sidecar.address()), &settings(&topic, json!({})));
+
+    topic.await_committed(&[3]);
+    worker.stop();
+    assert_eq!(taps.settled(Outcome::Retry), [(0, 0), (0, 1), (0, 2)]);
+    assert_eq!(worker.said("done"), [(0, 0), (0, 1), (0, 2)]);
+}
+
+pub fn shutdown_has_a_deadline_and_says_whether_the_commit_was_confirmed(library: Library) {
+    library.worker();
+    let (topic, mut sidecar, gate) = (Topic::new(1), Sidecar::start(), Gate::shut());
+    topic.write([order("ack"), gate.then("linger")]);
+    let mut terms = settings(&topic, json!({"shutdown_timeout_ms": 200}));
+    terms["topics"] = json!([topic.name, format!("{}-missing", topic.name)]);
+    let mut worker = Worker::start(library, sidecar.address(), &terms);
+    worker.await_count("start", 2);
+    worker.process.await_stderr("TOPIC_NOT_FOUND");
+
+    worker.sigterm();
+    worker.process.await_stdout("committed true");
+    assert_eq!(worker.said("cancelled"), [(0, 1)]);
+    assert_eq!(topic.committed(), [1]);
+
+    let mut worker = Worker::start(library, sidecar.address(), &terms);
+    worker.await_count("start", 1);
+    sidecar.sigkill();
+    worker.await_count("cancelled", 1);
+    gate.open();
+    worker.await_count("end", 1);
+    worker.sigterm();
+    worker.await_exit(false);
+}

@@ -1,0 +1,146 @@
+// The Go library's worker. worker.rs describes its settings, what records ask of it, and what it prints.
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"outrigger.example/outrigger"
+)
+
+var settings struct {
+	Name, Group, Ordering, CA string
+	Topics                    []string
+	Concurrency               int
+	MaxPerKey                 int           `json:"max_per_key"`
+	KeyFormat                 string        `json:"key_format"`
+	DeadLetterTopic           string        `json:"dead_letter_topic"`
+	BatchSize                 int           `json:"batch_size"`
+	TokenFile                 string        `json:"token_file"`
+	MaxMessageBytes           int           `json:"max_message_bytes"`
+	DrainTimeout              time.Duration `json:"drain_timeout_ms"`
+	AckDeadline               time.Duration `json:"ack_deadline_ms"`
+	ShutdownTimeout           time.Duration `json:"shutdown_timeout_ms"`
+}
+
+var client *outrigger.Client
+
+type order struct{ Do, Gate, Topic string }
+
+func (o order) isShut() bool {
+	_, err := os.Stat(o.Gate)
+	return o.Gate != "" && err != nil
+}
+
+func handle(ctx context.Context, record *outrigger.Record, o order) error {
+	report := func(what string) { fmt.Println(what, record.Partition, record.Offset) }
+	report("start")
+	defer report("end")
+	for o.isShut() && ctx.Err() == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+	first := record.FailedAttempts == 0
+	switch {
+	case ctx.Err() != nil:
+		report("cancelled")
+		for o.Do == "linger" && o.isShut() {
+			time.Sleep(10 * time.Millisecond)
+		}
+		return nil
+	case o.Do == "throw" && first && record.Partition == 0:
+		return errors.New("thrown " + strings.Repeat("é", 2000))
+	case o.Do == "throw" && first:
+		panic("thrown")
+	case o.Do == "later" && first:
+		return outrigger.RetryAfter(errors.New("not yet"), 250*time.Millisecond)
+	case o.Do == "odd_delay" && first:
+		return outrigger.RetryAfter(errors.New("\xff"), -time.Second)
+	case o.Do == "odd_error" && first:
+		return (*os.PathError)(nil)
+	case o.Do == "unfinished" && first:
+		runtime.Goexit()
+	case o.Do == "reject":
+		return fmt.Errorf("%w", outrigger.Reject(errors.New("never")))
+	case o.Do == "publish":
+		publish(ctx, o.Topic, record)
+	}
+	report("done")
+	return nil
+}
+
+func publish(ctx context.Context, topic string, record *outrigger.Record) {
+	results, err := client.Publish(ctx, topic,
+		outrigger.NewRecord{Key: record.Key, Value: record.Value, Headers: record.Headers},
+		outrigger.NewRecord{Value: []byte("lost"), Partition: new(int32(99))},
+		outrigger.NewRecord{Tombstone: true},
+	)
+	if failure, ok := errors.AsType[*outrigger.PublishError](err); ok && results[1].Err == failure {
+		fmt.Println("published", results[0].Offset, failure.Code, results[2].Offset)
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func main() {
+	must(0, json.Unmarshal([]byte(os.Args[1]), &settings))
+	config := outrigger.Config{TokenFile: settings.TokenFile, MaxMessageBytes: settings.MaxMessageBytes}
+	if settings.CA != "" {
+		config.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
+		config.TLS.RootCAs.AppendCertsFromPEM(must(os.ReadFile(settings.CA)))
+	}
+	client = must(outrigger.NewClient(config))
+	defer client.Close()
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+
+	subscription := outrigger.Subscription{
+		Name:            settings.Name,
+		Group:           settings.Group,
+		Topics:          settings.Topics,
+		Ordering:        map[string]outrigger.Ordering{"key": outrigger.OrderingKey, "none": outrigger.OrderingNone}[settings.Ordering],
+		MaxPerKey:       settings.MaxPerKey,
+		KeyFormat:       map[string]outrigger.Format{"registry": outrigger.FormatRegistry}[settings.KeyFormat],
+		DeadLetterTopic: settings.DeadLetterTopic,
+		DrainTimeout:    settings.DrainTimeout * time.Millisecond,
+	}
+	options := outrigger.Options{
+		Concurrency:     settings.Concurrency,
+		BatchSize:       settings.BatchSize,
+		AckDeadline:     settings.AckDeadline * time.Millisecond,
+		ShutdownTimeout: settings.ShutdownTimeout * time.Millisecond,
+	}
+	var err error
+	if handler := outrigger.JSON(handle); settings.BatchSize == 0 {
+		err = client.Consume(ctx, subscription, options, handler)
+	} else {
+		err = client.ConsumeBatches(ctx, subscription, options, func(ctx context.Context, records []*outrigger.Record) error {
+			fmt.Println("batch", len(records))
+			for _, record := range records {
+				if err := handler(ctx, record); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	if err != nil && !errors.Is(err, outrigger.ErrUnconfirmed) {
+		log.Fatal(err)
+	}
+	fmt.Println("committed", err == nil)
+}

@@ -1,0 +1,152 @@
+"""The Python library's worker. `worker.rs` describes its settings, what records ask of it, and what it prints."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import grpc
+import outrigger
+import outrigger.aio
+
+style, settings = sys.argv[1], json.loads(sys.argv[2])
+logging.basicConfig(level=logging.INFO)
+
+
+def say(*words):
+    os.write(1, (" ".join(map(str, words)) + "\n").encode())
+
+
+def report(what, record):
+    say(what, record.partition, record.offset)
+
+
+def conclude(record, order):
+    first = record.failed_attempts == 0
+    if order["do"] == "throw" and first:
+        raise ValueError("thrown " + "é" * 2000)
+    if order["do"] == "later" and first:
+        raise outrigger.Retry("not yet", delay=0.25)
+    if order["do"] == "reject":
+        raise outrigger.Reject("never")
+    if order["do"] == "odd_delay" and first:
+        raise outrigger.Retry("\ud800", delay="-1")
+    if order["do"] == "odd_error" and first:
+        raise BaseException()
+    if order["do"] == "unfinished" and first:
+        return (report("done", record) for _ in [0])
+    report("done", record)
+
+
+def copies(record):
+    return [
+        outrigger.NewRecord(record.value, key=record.key, headers=record.headers),
+        outrigger.NewRecord("lost", partition=99),
+        outrigger.NewRecord(None),
+    ]
+
+
+def report_results(error):
+    say("published", *(each.offset if isinstance(each, outrigger.Published) else each.code for each in error.results))
+
+
+def is_shut(order):
+    return "gate" in order and not Path(order["gate"]).exists()
+
+
+def handle(record):
+    order = record.json()
+    report("start", record)
+    try:
+        while is_shut(order) and not record.cancelled:
+            time.sleep(0.01)
+        if record.cancelled:
+            report("cancelled", record)
+            while order["do"] == "linger" and is_shut(order):
+                time.sleep(0.01)
+            return
+        if order["do"] == "publish":
+            try:
+                client.publish(order["topic"], copies(record))
+            except outrigger.PublishError as error:
+                report_results(error)
+        return conclude(record, order)
+    finally:
+        report("end", record)
+
+
+def handle_batch(records):
+    say("batch", len(records))
+    for record in records:
+        handle(record)
+
+
+async def handle_async(record):
+    order = record.json()
+    report("start", record)
+    try:
+        while is_shut(order):
+            await asyncio.sleep(0.01)
+        if order["do"] == "publish":
+            try:
+                await client.publish(order["topic"], copies(record))
+            except outrigger.PublishError as error:
+                report_results(error)
+        return conclude(record, order)
+    except asyncio.CancelledError:
+        report("cancelled", record)
+        while order["do"] == "linger" and is_shut(order):
+            await asyncio.sleep(0.01)
+    finally:
+        report("end", record)
+
+
+async def handle_batch_async(records):
+    say("batch", len(records))
+    for record in records:
+        await handle_async(record)
+
+
+def only(*names):
+    return {name: settings[name] for name in names if name in settings}
+
+
+def seconds(*names):
+    return {name: settings[f"{name}_ms"] / 1000 for name in names if f"{name}_ms" in settings}
+
+
+def connect(kind):
+    credentials = grpc.ssl_channel_credentials(Path(settings["ca"]).read_bytes()) if "ca" in settings else None
+    return kind(credentials=credentials, **only("token_file", "max_message_bytes"))
+
+
+def consumer_of(one, many):
+    subscription = outrigger.Subscription(
+        **only("name", "group", "topics", "ordering", "max_per_key", "key_format", "dead_letter_topic"),
+        **seconds("drain_timeout"),
+    )
+    options = only("concurrency", "batch_size") | seconds("ack_deadline", "shutdown_timeout")
+    if "batch_size" in settings:
+        return client.batch_consumer(subscription, many, **options)
+    return client.consumer(subscription, one, **options)
+
+
+async def main():
+    global client
+    async with connect(outrigger.aio.Client) as client:
+        consumer = consumer_of(handle_async, handle_batch_async)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, consumer.stop)
+        say("committed", json.dumps(await consumer.run()))
+
+
+if style == "asyncio":
+    asyncio.run(main())
+else:
+    with connect(outrigger.Client) as client:
+        consumer = consumer_of(handle, handle_batch)
+        signal.signal(signal.SIGTERM, lambda *_: consumer.stop())
+        say("committed", json.dumps(consumer.run()))

@@ -1,0 +1,124 @@
+//! A program on one of the libraries, whose handler does what each record's value says.
+//!
+//! Its argument is a JSON object of the library's settings, named as in Python, with times in `_ms`. The handler first
+//! waits until the file `gate` exists, if the value names one, or until it is cancelled. Then it goes by `do`:
+//!
+//! - `throw` and `later` fail the first attempt, with an ordinary error and with a retry after 250 ms.
+//! - `odd_delay`, `odd_error` and `unfinished` fail it in the most awkward ways that the language has.
+//! - `reject` rejects.
+//! - `linger` goes on waiting for the gate after it is cancelled.
+//! - `publish` writes a copy of the record, one for a missing partition and a tombstone to `topic`.
+//!
+//! It prints `start`, then `done` or `cancelled` unless it fails, then `end`, each with partition and offset. SIGTERM
+//! stops it, and it prints `committed true` or `committed false`.
+
+use std::{collections::HashMap, fs, path::PathBuf};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::install::Library;
+use crate::support::*;
+
+/// A partition and an offset.
+pub type Place = (i32, i64);
+
+pub struct Worker {
+    pub process: Process,
+}
+
+impl Worker {
+    pub fn start(library: Library, address: &str, settings: &Value) -> Self {
+        Self { process: Process::spawn(library.worker().arg(settings.to_string()).env("OUTRIGGER_ADDRESS", address)) }
+    }
+
+    fn reports(&self) -> Vec<(String, Place)> {
+        let parse = |line: &str| {
+            let [what, partition, offset] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+            Some((what.to_owned(), (partition.parse().ok()?, offset.parse().ok()?)))
+        };
+        self.process.stdout().lines().filter_map(parse).collect()
+    }
+
+    pub fn said(&self, what: &str) -> Vec<Place> {
+        self.reports().into_iter().filter(|report| report.0 == what).map(|report| report.1).collect()
+    }
+
+    #[track_caller]
+    pub fn await_count(&self, what: &str, count: usize) {
+        eventually_eq(&format!("the count of `{what}`"), count, || self.said(what).len());
+    }
+
+    pub fn running(&self) -> usize {
+        self.reports()
+            .iter()
+            .fold(0, |running, (what, _)| running + usize::from(what == "start") - usize::from(what == "end"))
+    }
+
+    /// Checks that no two handlers of a lane overlapped, and that none started after a later one of its lane. Returns
+    /// the most that ran at once.
+    #[track_caller]
+    pub fn assert_lanes_kept(&self, lane_of: impl Fn(Place) -> u64) -> usize {
+        let (mut running, mut latest, mut most) = (HashMap::new(), HashMap::new(), 0);
+        for (what, place) in self.reports() {
+            let lane = (place.0, lane_of(place));
+            if what == "start" {
+                assert_eq!(running.insert(lane, place), None, "{place:?} started beside another of its lane");
+                assert!(latest.insert(lane, place) <= Some(place), "{place:?} started after a later one of its lane");
+                most = most.max(running.len());
+            } else if what == "end" {
+                running.remove(&lane);
+            }
+        }
+        most
+    }
+
+    pub fn sigterm(&mut self) {
+        self.process.signal(Signal::TERM);
+    }
+
+    #[track_caller]
+    pub fn await_exit(&mut self, committed: bool) {
+        assert_eq!(self.process.wait().code(), Some(0));
+        assert_eq!(self.process.stdout().lines().last().unwrap(), format!("committed {committed}"));
+    }
+
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.sigterm();
+        self.await_exit(true);
+    }
+}
+
+/// Holds up handlers until it is opened.
+pub struct Gate(TempDir);
+
+impl Gate {
+    pub fn shut() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().join("open")
+    }
+
+    pub fn then(&self, action: &str) -> Entry {
+        Entry::of(json!({"do": action, "gate": self.path()}).to_string())
+    }
+
+    pub fn open(&self) {
+        fs::write(self.path(), "").unwrap();
+    }
+}
+
+pub fn order(action: &str) -> Entry {
+    Entry::of(json!({"do": action}).to_string())
+}
+
+/// The topic's group and name, with `more`.
+pub fn settings(topic: &Topic, mut more: Value) -> Value {
+    more["group"] = json!(topic.group);
+    more["topics"] = json!([topic.name]);
+    more
+}
