@@ -107,7 +107,10 @@ impl Cluster {
         let properties: Vec<_> = lines.iter().map(String::as_str).collect();
         let options = kafka::Options { jvm_flags: kafka::QUICK_JVM, properties: &properties, sasl_users: &[] };
         let kafka = Kafka::start_with_listeners(&options, &listeners);
-        Self { kafka, files, brief, open, addresses, _ports: ports.into_values().collect() }
+        let cluster = Self { kafka, files, brief, open, addresses, _ports: ports.into_values().collect() };
+        // A JVM's first handshake takes seconds on a busy machine, which `--check` would count against the broker.
+        cluster.await_login("PLAIN", "PLAIN", PLAIN_USER);
+        cluster
     }
 
     /// Of one partition.
@@ -147,12 +150,15 @@ impl Cluster {
         request.put_i32(ITERATIONS);
         request.extend([compact(SALT.as_bytes()), compact(&salted), vec![0, 0]].concat());
         call_at(&self.kafka.address(), ALTER_USER_SCRAM_CREDENTIALS, &request);
+        self.await_login("SCRAM", mechanism, (user, password));
+    }
 
+    fn await_login(&self, listener: &str, mechanism: &str, (user, password): (&str, &str)) {
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", &self.addresses["SCRAM"]).set("security.protocol", "sasl_ssl");
+        config.set("bootstrap.servers", &self.addresses[listener]).set("security.protocol", "sasl_ssl");
         config.set("ssl.ca.location", self.files.path("ca.pem")).set("sasl.mechanism", mechanism);
         let client: BaseConsumer = config.set("sasl.username", user).set("sasl.password", password).create().unwrap();
-        client.fetch_metadata(None, PATIENCE).expect("the new password does not work");
+        kafka::retry("log in", || client.fetch_metadata(None, PATIENCE));
     }
 
     pub fn allow(&self, user: &str, rights: &[(Operation, Resource)]) {

@@ -83,6 +83,20 @@ fn token_that_the_broker_refuses_is_fetched_anew_long_before_it_expires() {
     shut_out.assert_recovers();
 }
 
+/// librdkafka frees such a request twice, if it is the one to time it out.
+#[test]
+fn lag_request_that_times_out_before_the_coordinator_is_found_does_no_harm() {
+    let (topic, sidecar) = (cluster().topic(3), cluster().listener("OPEN").sidecar());
+    raw::commit(&topic, 1, b"");
+    // Longer than the sidecar waits.
+    cluster().open.delay_searches(&topic.group, Duration::from_secs(6));
+
+    let lag = sidecar.client().lag_of(&topic.group);
+
+    assert_refused(lag, Code::Unavailable, "");
+    throughout(Duration::from_secs(3), || assert_eq!(sidecar.get("/healthz").0, 200));
+}
+
 fn plain() -> Login {
     cluster().listener("PLAIN").user("PLAIN", PLAIN_USER.0).password(PLAIN_USER.1)
 }

@@ -1,4 +1,4 @@
-//! A relay before one of the broker's unencrypted listeners. It notes logins, and can hold up a write.
+//! A relay before one of the broker's unencrypted listeners. It notes logins, and can hold up requests.
 
 use std::{
     io::{self, Read, Write},
@@ -13,14 +13,17 @@ use std::{
 
 use bytes::Buf;
 
-use crate::support::PATIENCE;
+use crate::support::{Duration, PATIENCE};
 
 const PRODUCE: i16 = 0;
+const FIND_COORDINATOR: i16 = 10;
 const SASL_AUTHENTICATE: i16 = 36;
 
 #[derive(Default)]
 struct State {
     logins: Vec<String>,
+    /// By group.
+    search_delays: Vec<(String, Duration)>,
     /// By topic. Each springs once.
     traps: Vec<(String, Sender<Held>)>,
 }
@@ -55,6 +58,11 @@ impl Tap {
     /// The SASL messages so far that have `text` in them.
     pub fn logins_with(&self, text: &str) -> Vec<String> {
         self.state.lock().unwrap().logins.iter().filter(|login| login.contains(text)).cloned().collect()
+    }
+
+    /// Makes every search for the coordinator of `group` take this long.
+    pub fn delay_searches(&self, group: &str, delay: Duration) {
+        self.state.lock().unwrap().search_delays.push((group.into(), delay));
     }
 
     /// Holds the next write to `topic`.
@@ -122,6 +130,13 @@ fn inspect(mut request: &[u8], state: &Mutex<State>) -> Option<bool> {
     let mut state = state.lock().unwrap();
     if key == SASL_AUTHENTICATE {
         state.logins.push(start.to_string());
+    }
+    if key == FIND_COORDINATOR
+        && let Some(&(_, delay)) = state.search_delays.iter().find(|(group, _)| start.contains(group))
+    {
+        drop(state);
+        thread::sleep(delay);
+        return Some(false);
     }
     let Some(index) = state.traps.iter().position(|(topic, _)| key == PRODUCE && start.contains(topic)) else {
         return Some(false);
