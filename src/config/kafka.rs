@@ -105,6 +105,9 @@ fn read_properties(file: &Path, problems: &mut Vec<String>) -> Properties {
             Err(problem) => problems.push(format!("{}: {problem}", file.display())),
         }
     }
+    if found.is_empty() && problems.is_empty() {
+        problems.push(format!("{}: it has no key=value line", file.display()));
+    }
     found
 }
 

@@ -52,7 +52,7 @@ async fn wait_for_room(request: Request, publisher: &Publisher) -> Result<Reques
     let len = len.filter(|&len| len <= MAX_REQUEST_BYTES).unwrap_or(0);
     parts.extensions.insert(Arc::new(publisher.room_for(len, len.min(STREAM_WINDOW as usize)).await?));
     fill(&mut read, PREFIX_BYTES + len, &mut rest).await?;
-    check_counts(read.get(PREFIX_BYTES..).unwrap_or_default())?;
+    check_counts(read.get(PREFIX_BYTES..PREFIX_BYTES + len).unwrap_or_default())?;
     Ok(Request::from_parts(parts, Body::from_stream(stream::iter([Ok(read.into())]).chain(rest))))
 }
 

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
 };
 
 use tokio::task::spawn_blocking;
@@ -36,9 +37,23 @@ pub struct Observer {
     pub cluster: Cluster,
     pub ensemble: Option<Ensemble>,
     store: Mutex<Store>,
-    /// These two connect when they are first needed. The handle has the generation of its certificates.
-    handle: tokio::sync::Mutex<Option<(Handle, u64)>>,
+    /// These two connect when they are first needed.
+    handle: tokio::sync::Mutex<Option<Opened>>,
     directory: tokio::sync::Mutex<Option<Arc<Directory>>>,
+}
+
+struct Opened {
+    handle: Handle,
+    /// Of its certificates.
+    generation: u64,
+    /// When each question began that has no answer. It may wait within librdkafka until the handle is closed.
+    unanswered: Vec<Instant>,
+}
+
+impl Opened {
+    fn will_do(&self, generation: u64) -> bool {
+        self.generation == generation && self.unanswered.first().is_none_or(|at| at.elapsed() < Duration::from_secs(60))
+    }
 }
 
 /// What a group has stored.
@@ -90,11 +105,12 @@ impl Observer {
         };
         let generation = self.cluster.login.generation();
         let handle = match &mut *self.handle.lock().await {
-            Some((handle, opened_in)) if *opened_in == generation => handle.clone(),
+            Some(opened) if opened.will_do(generation) => opened.handle.clone(),
             outdated => {
                 let cluster = self.cluster.clone();
                 let opened = spawn_blocking(move || Handle::open(&cluster, cluster.observer(), Arc::default())).await;
-                outdated.insert((opened.expect("a panic ends the process").map_err(explain)?, generation)).0.clone()
+                let handle = opened.expect("a panic ends the process").map_err(explain)?;
+                outdated.insert(Opened { handle, generation, unanswered: Vec::new() }).handle.clone()
             }
         };
         let answer = spawn_blocking(move || {
@@ -102,7 +118,14 @@ impl Observer {
             while handle.poll().is_some() {}
             answer
         });
-        answer.await.expect("a panic ends the process").map_err(explain)
+        // Set beforehand, since the caller may give up first.
+        let began = Instant::now();
+        self.handle.lock().await.iter_mut().for_each(|opened| opened.unanswered.push(began));
+        let answer = answer.await.expect("a panic ends the process").map_err(explain);
+        if !matches!(answer, Err(Trouble::Unreachable(_))) {
+            self.handle.lock().await.iter_mut().for_each(|opened| opened.unanswered.retain(|&at| at != began));
+        }
+        answer
     }
 
     /// None without a ZooKeeper.

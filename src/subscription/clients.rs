@@ -11,7 +11,7 @@ use tracing::info;
 use super::{Error, Event, outbox::Outbox};
 use crate::{
     delivery::{ClientId, Delivery, Departure, FlushId},
-    model::{Batch, Notice},
+    model::{Batch, Notice, printable},
 };
 
 struct Attached {
@@ -41,7 +41,7 @@ pub struct Clients {
 impl Clients {
     pub fn add(&mut self, id: ClientId, outbox: Outbox, name: String, pulls: bool) {
         if !pulls {
-            info!(client = &*name, "a stream attached");
+            info!(client = printable(&name), "a stream attached");
         }
         self.pulled_last = pulls;
         self.names.insert(id, name);
@@ -113,7 +113,7 @@ impl Clients {
         if client.pulls {
             client.outbox.end(Ok(()));
         } else {
-            info!(client = self.name(id), "a stream finished");
+            info!(client = printable(&self.name(id)), "a stream finished");
             self.waiters.insert(delivery.flush(Some(id), now), Waiter::Stream(client.outbox));
         }
         delivery.detach(id, Departure::Finished, now);
@@ -124,7 +124,11 @@ impl Clients {
         let Some(client) = self.attached.remove(&id) else { return };
         delivery.detach(id, Departure::Broken, now);
         if !client.pulls {
-            info!(client = self.name(id), error = error.as_ref().map(ToString::to_string), "a stream broke");
+            info!(
+                client = printable(&self.name(id)),
+                error = error.as_ref().map(ToString::to_string),
+                "a stream broke"
+            );
             delivery.flush(None, now);
         }
         client.outbox.end(Err(error.unwrap_or(Error::ShuttingDown)));

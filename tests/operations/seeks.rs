@@ -30,7 +30,7 @@ fn seek_takes_each_kind_of_position_and_has_committed_it_when_it_returns() {
         ("2024-03-01", 2),
         ("2024-03-01T03:00:00+02:00", 3),
         ("15m", 5),
-        ("2100-01-01T00:00:00Z", 6),
+        ("0s", 6),
     ] {
         let moved = json!({"moves": [{"topic": topic.name, "partition": 0, "from": from, "to": to}], "elsewhere": []});
         assert_includes(&operator.answer(&format!("seek --to {position}")), moved);
@@ -38,6 +38,7 @@ fn seek_takes_each_kind_of_position_and_has_committed_it_when_it_returns() {
         from = to;
     }
     sidecar.await_metric("outrigger_seeks_total", &[("group", &topic.group)], 7.0);
+    assert_mentions(&operator.fail("seek --to 2100-01-01", 2), &["has not come yet"]);
 }
 
 #[test]

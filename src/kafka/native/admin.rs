@@ -21,6 +21,10 @@ use crate::{
 
 const ALLOCATED: &str = "librdkafka aborts when it is out of memory";
 
+/// librdkafka frees a request twice, and aborts, if it has timed the request out and then finds its coordinator. So it
+/// gets its longest timeout for those, we stop waiting by ourselves, and whoever asked must close the handle in time.
+const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(3600);
+
 /// Has `send` make one request with the client, the options and the queue that it is given, and waits for the answer.
 fn ask(
     consumer: &Consumer,
@@ -29,15 +33,26 @@ fn ask(
     send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
 ) -> Result<Owned<c::rd_kafka_event_t>, Error> {
     let client = consumer.client().native_ptr();
+    let (its_timeout, our_timeout) = match op {
+        Op::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS | Op::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS => {
+            (COORDINATOR_TIMEOUT, timeout)
+        }
+        _ => (timeout, timeout * 2),
+    };
     // SAFETY: the consumer is alive, and each object is owned for as long as it is used.
     unsafe {
         let queue = Owned::new(c::rd_kafka_queue_new(client), c::rd_kafka_queue_destroy).expect(ALLOCATED);
         let options = Owned::new(c::rd_kafka_AdminOptions_new(client, op), c::rd_kafka_AdminOptions_destroy);
         let options = options.expect(ALLOCATED);
-        c::rd_kafka_AdminOptions_set_request_timeout(options.ptr(), timeout.as_millis() as c_int, ptr::null_mut(), 0);
+        c::rd_kafka_AdminOptions_set_request_timeout(
+            options.ptr(),
+            its_timeout.as_millis() as c_int,
+            ptr::null_mut(),
+            0,
+        );
         send(client, options.ptr(), queue.ptr());
 
-        let event = c::rd_kafka_queue_poll(queue.ptr(), (timeout * 2).as_millis() as c_int);
+        let event = c::rd_kafka_queue_poll(queue.ptr(), our_timeout.as_millis() as c_int);
         let event = Owned::new(event, c::rd_kafka_event_destroy).ok_or(ErrorCode::OperationTimedOut)?;
         match ErrorCode::from(c::rd_kafka_event_error(event.ptr())) {
             ErrorCode::NoError => Ok(event),

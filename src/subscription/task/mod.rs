@@ -136,7 +136,7 @@ impl Task {
         predecessor: Option<oneshot::Receiver<History>>,
         bequeath: oneshot::Sender<History>,
     ) {
-        let span = info_span!("subscription", group = &*self.spec.group);
+        let span = info_span!("subscription", group = crate::model::printable(&self.spec.group));
         async {
             self.serve(commands, predecessor).await;
             self.publish();
