@@ -218,9 +218,9 @@ fn cyclic_reference_or_a_schema_that_cannot_be_used() {
     stub.add(3, json!({"schema": "{\"type\": \"rec"}));
     stub.add_avro(4, json!({"type": "array", "items": "Undefined"}));
     stub.add(5, protobuf("message {"));
-    stub.add(6, protobuf("import \"absent.proto\"; message Empty {}"));
+    stub.add(6, protobuf("import \"absent.proto\"; message Order { Absent part = 1; }"));
     stub.add(7, json!({"schemaType": "XML", "schema": "<schema/>"}));
-    let causes = ["cyclic", "cannot be used", "Undefined", "cannot be used", "absent.proto", "XML"];
+    let causes = ["cyclic", "cannot be used", "Undefined", "cannot be used", "Absent", "XML"];
 
     assert_values_rejected(&stub, &(2..).map(|id| framed(id, &[0])).zip(causes).collect::<Vec<_>>());
 
