@@ -365,6 +365,7 @@ type PublishError struct {
 	//	TOPIC_FORBIDDEN      An ACL denies it.
 	//	RECORD_TOO_LARGE     For the topic's max.message.bytes.
 	//	RECORD_INVALID       The topic takes no such key or timestamp.
+	//	BATCH_REFUSED        Not written, for its own fault or for that of a record beside it. Publish it again alone.
 	//	UNCONFIRMED          No confirmation came. It may have been written; publish it again if a repeat does no harm.
 	Code          string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
 	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`

@@ -33,13 +33,14 @@ const (
 //	INVALID_ARGUMENT    A malformed request. The message names the field and the fix.
 //	UNAUTHENTICATED     As in ConsumerService.
 //	PERMISSION_DENIED   The sidecar's --allow-publish does not match the whole topic name, or is not set.
-//	RESOURCE_EXHAUSTED  More than 10,000 records or 4 MiB in the request, or 1,000 calls are under way.
+//	RESOURCE_EXHAUSTED  More than 10,000 records, 100,000 headers or 4 MiB in the request. Or 1,000 calls are under
+//	                    way, or 128 large ones wait for room; call again.
 //
 // After any other failure, some records may have been written, and to call again may repeat them.
 type ProducerServiceClient interface {
 	// Answers once the brokers have confirmed or refused every record, which takes up to 15 s for each 1,000 while they
-	// are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to one
-	// partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
+	// are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to
+	// one partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
 	Publish(ctx context.Context, in *PublishRequest, opts ...grpc.CallOption) (*PublishResponse, error)
 }
 
@@ -72,13 +73,14 @@ func (c *producerServiceClient) Publish(ctx context.Context, in *PublishRequest,
 //	INVALID_ARGUMENT    A malformed request. The message names the field and the fix.
 //	UNAUTHENTICATED     As in ConsumerService.
 //	PERMISSION_DENIED   The sidecar's --allow-publish does not match the whole topic name, or is not set.
-//	RESOURCE_EXHAUSTED  More than 10,000 records or 4 MiB in the request, or 1,000 calls are under way.
+//	RESOURCE_EXHAUSTED  More than 10,000 records, 100,000 headers or 4 MiB in the request. Or 1,000 calls are under
+//	                    way, or 128 large ones wait for room; call again.
 //
 // After any other failure, some records may have been written, and to call again may repeat them.
 type ProducerServiceServer interface {
 	// Answers once the brokers have confirmed or refused every record, which takes up to 15 s for each 1,000 while they
-	// are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to one
-	// partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
+	// are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to
+	// one partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
 	Publish(context.Context, *PublishRequest) (*PublishResponse, error)
 	mustEmbedUnimplementedProducerServiceServer()
 }

@@ -73,6 +73,7 @@ export interface PublishError {
    *   TOPIC_FORBIDDEN      An ACL denies it.
    *   RECORD_TOO_LARGE     For the topic's max.message.bytes.
    *   RECORD_INVALID       The topic takes no such key or timestamp.
+   *   BATCH_REFUSED        Not written, for its own fault or for that of a record beside it. Publish it again alone.
    *   UNCONFIRMED          No confirmation came. It may have been written; publish it again if a repeat does no harm.
    */
   code: string;
@@ -512,15 +513,16 @@ export const PublishError: MessageFns<PublishError> = {
  *   INVALID_ARGUMENT    A malformed request. The message names the field and the fix.
  *   UNAUTHENTICATED     As in ConsumerService.
  *   PERMISSION_DENIED   The sidecar's --allow-publish does not match the whole topic name, or is not set.
- *   RESOURCE_EXHAUSTED  More than 10,000 records or 4 MiB in the request, or 1,000 calls are under way.
+ *   RESOURCE_EXHAUSTED  More than 10,000 records, 100,000 headers or 4 MiB in the request. Or 1,000 calls are under
+ *                       way, or 128 large ones wait for room; call again.
  * After any other failure, some records may have been written, and to call again may repeat them.
  */
 export type ProducerServiceService = typeof ProducerServiceService;
 export const ProducerServiceService = {
   /**
    * Answers once the brokers have confirmed or refused every record, which takes up to 15 s for each 1,000 while they
-   * are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to one
-   * partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
+   * are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to
+   * one partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
    */
   publish: {
     path: "/outrigger.v1.ProducerService/Publish" as const,
@@ -536,8 +538,8 @@ export const ProducerServiceService = {
 export interface ProducerServiceServer extends UntypedServiceImplementation {
   /**
    * Answers once the brokers have confirmed or refused every record, which takes up to 15 s for each 1,000 while they
-   * are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to one
-   * partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
+   * are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to
+   * one partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
    */
   publish: handleUnaryCall<PublishRequest, PublishResponse>;
 }
@@ -545,8 +547,8 @@ export interface ProducerServiceServer extends UntypedServiceImplementation {
 export interface ProducerServiceClient extends Client {
   /**
    * Answers once the brokers have confirmed or refused every record, which takes up to 15 s for each 1,000 while they
-   * are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to one
-   * partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
+   * are out of reach. Before that it waits for room in the sidecar's memory budget. The records of a call that go to
+   * one partition are written in order, and one that fails does not stop the others. Calls that overlap have no order.
    */
   publish(
     request: PublishRequest,
