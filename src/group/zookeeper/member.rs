@@ -80,7 +80,7 @@ impl ZookeeperMember {
         let ((commands, inbox), (outbox, reports)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let seat =
             Seat::new(settings.clone(), group, member_id(group, cluster.instance_id.as_deref()), Outlet(outbox, wake));
-        let session = tokio::spawn(seat.run(inbox).instrument(info_span!("subscription", group = &*group)));
+        let session = tokio::spawn(seat.run(inbox).instrument(info_span!("subscription", group)));
         Ok(Self {
             settings: settings.clone(),
             commands,
