@@ -21,8 +21,20 @@ pub enum Library {
     Java(Option<&'static str>),
 }
 
+/// Java compiles its program first, which on a busy machine takes longer than a test waits for a group.
+const JAVA_START: Duration = Duration::from_secs(300);
+
 impl Library {
-    pub fn command(self, topic: &Topic) -> Command {
+    pub fn start(self, topic: &Topic) -> Peer {
+        let (mut process, began) = (Process::spawn(&mut self.command(topic)), std::time::Instant::now());
+        while matches!(self, Self::Java(_)) && !process.stderr().contains("Subscribed to topic") {
+            assert!(process.is_running() && began.elapsed() < JAVA_START, "Java's consumer did not start");
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Peer(process.into())
+    }
+
+    fn command(self, topic: &Topic) -> Command {
         let source = |name| Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/migrations").join(name);
         let mut command;
         let choice = match self {

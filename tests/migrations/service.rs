@@ -66,7 +66,7 @@ impl Service {
     }
 
     pub fn start(&self, library: Library) -> Rc<Peer> {
-        self.enrol(Peer(Process::spawn(&mut library.command(&self.topic)).into()))
+        self.enrol(library.start(&self.topic))
     }
 
     pub fn start_sidecar(&self, flags: &[&str]) -> Rc<Pod> {
