@@ -17,6 +17,7 @@ mod dead_letters;
 mod decoding;
 mod examples;
 mod faults;
+mod fetching;
 mod limits;
 mod log_shapes;
 mod malformed;

@@ -46,6 +46,30 @@ fn null_empty_and_binary_parts_arrive_unchanged() {
 }
 
 #[test]
+fn records_with_and_without_headers_in_one_batch_keep_their_own() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut part = || rng.choice([None, Some(vec![]), Some(vec![0]), Some(vec![0; 300])]).unwrap();
+    let written: Vec<_> = (0..2000)
+        .map(|_| {
+            let headers = part().into_iter().filter(|value| value.len() < 2).map(|_| ("h", part())).collect();
+            Entry { key: part(), value: part(), headers, ..Entry::default() }
+        })
+        .collect();
+    let topic = Topic::new(1);
+    for (codec, entries) in ["none", "lz4"].into_iter().zip(written.chunks(1000)) {
+        topic.writer(&[("compression.codec", codec)]).write(entries.to_vec());
+    }
+    let sidecar = Sidecar::start();
+
+    let consumed = sidecar.attach(topic.subscribe()).consume(written.len());
+
+    for (record, entry) in records(&consumed).into_iter().zip(&written) {
+        assert_eq!((record.key.as_deref(), record.value.as_deref()), (entry.key.as_deref(), entry.value.as_deref()));
+        assert_eq!(headers(record), entry.headers);
+    }
+}
+
+#[test]
 fn header_name_that_is_not_text_is_made_readable() {
     let topic = Topic::new(1);
     write_with_headers(&topic, b"v", &[(b"a\xffb", b"1"), (b"cut\0off", b"2")]);

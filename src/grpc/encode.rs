@@ -3,16 +3,24 @@
 //! Building a `proto::Record` for each would cost several allocations and two walks for lengths. The tests hold this
 //! file to what the generated code decodes.
 
-use bytes::BufMut;
-use prost::encoding::{encoded_len_varint, message};
+use std::ops::Range;
+
+use bytes::{BufMut, Bytes};
+use prost::encoding::message;
 use tonic::codec::EncodeBuf;
 
-use super::codec::Encode;
+use super::{PREFIX_BYTES, codec::Encode};
 use crate::{
-    model::{Batch, Header, Record, Shown, Tries},
+    model::{
+        Batch, Chunk, Header, Record, Shown, Tries,
+        wire::{self, Length, Sink},
+    },
     proto,
     subscription::{BatchId, Token},
 };
+
+/// A stretch of a chunk goes to the socket without a copy from this size on. It then takes a write of its own.
+const MIN_SHARED_BYTES: usize = 48 << 10;
 
 /// A `ConsumeResponse`, `PullResponse` or `TailResponse`, which have the same fields.
 #[derive(Default)]
@@ -24,129 +32,46 @@ pub struct Response {
     pub text: bool,
 }
 
-/// Where fields go: into a buffer, or only into a count of bytes. All our field numbers fit a one-byte tag.
-trait Sink {
-    /// A tag, and then a value or a length.
-    fn head(&mut self, tag: u8, varint: u64);
-    fn raw(&mut self, bytes: &[u8]);
-
-    #[inline]
-    fn number(&mut self, field: u8, value: u64) {
-        self.head(field << 3, value);
-    }
-
-    #[inline]
-    fn open(&mut self, field: u8, len: usize) {
-        self.head(field << 3 | 2, len as u64);
-    }
-
-    #[inline]
-    fn bytes(&mut self, field: u8, bytes: &[u8]) {
-        self.open(field, bytes.len());
-        self.raw(bytes);
-    }
-}
-
-#[derive(Default)]
-struct Length(usize);
-
-impl Sink for Length {
-    #[inline]
-    fn head(&mut self, _: u8, varint: u64) {
-        self.0 += 1 + encoded_len_varint(varint);
-    }
-
-    #[inline]
-    fn raw(&mut self, bytes: &[u8]) {
-        self.0 += bytes.len();
-    }
-}
-
-/// Gathers tags and numbers, which are too small to be worth a call into the buffer each.
-struct Writer<'a, B> {
-    buf: &'a mut B,
-    pending: [u8; 128],
-    len: usize,
-}
-
-impl<B: BufMut> Writer<'_, B> {
-    #[inline]
-    fn flush(&mut self) {
-        self.buf.put_slice(&self.pending[..self.len]);
-        self.len = 0;
-    }
-}
-
-impl<B: BufMut> Sink for Writer<'_, B> {
-    #[inline]
-    fn head(&mut self, tag: u8, mut varint: u64) {
-        const LONGEST: usize = 11;
-        if self.len + LONGEST > self.pending.len() {
-            self.flush();
-        }
-        let out = &mut self.pending[self.len..][..LONGEST];
-        out[0] = tag;
-        let mut last = 1;
-        while varint >= 0x80 {
-            out[last] = varint as u8 | 0x80;
-            varint >>= 7;
-            last += 1;
-        }
-        out[last] = varint as u8;
-        self.len += last + 1;
-    }
-
-    #[inline]
-    fn raw(&mut self, bytes: &[u8]) {
-        self.flush();
-        self.buf.put_slice(bytes);
-    }
-}
-
-fn write_header(sink: &mut impl Sink, header: Header<'_>) {
-    sink.bytes(1, String::from_utf8_lossy(header.name).as_bytes());
-    if let Some(value) = header.value {
-        sink.bytes(2, value);
-    }
-}
-
 #[inline]
 fn write_record(sink: &mut impl Sink, record: &Record<'_>, tries: Tries, text: bool) {
-    sink.number(1, record.offset as u64);
-    sink.number(2, record.timestamp_ms as u64);
+    sink.number(wire::OFFSET, record.offset as u64);
+    sink.number(wire::TIMESTAMP_MS, record.timestamp_ms as u64);
     let Shown { key, value, schemas } = record.shown();
     if let Some(key) = key {
-        sink.bytes(3, key);
+        sink.bytes(wire::KEY, key);
     }
     match value {
-        Some(value) => sink.bytes(4, value),
-        None => sink.number(5, 1),
+        Some(value) => sink.bytes(wire::VALUE, value),
+        None => sink.number(wire::TOMBSTONE, 1),
     }
     for header in record.headers() {
-        let mut length = Length::default();
-        write_header(&mut length, header);
-        sink.open(6, length.0);
-        write_header(sink, header);
+        sink.header(Header { name: String::from_utf8_lossy(header.name).as_bytes(), ..header });
     }
     if tries != Tries::default() {
-        sink.number(7, tries.redeliveries.into());
-        sink.number(8, tries.failed.into());
+        sink.number(wire::REDELIVERIES, tries.redeliveries.into());
+        sink.number(wire::FAILED_ATTEMPTS, tries.failed.into());
     }
-    for (field, schema) in [9, 10].into_iter().zip(schemas).filter(|(_, schema)| !schema.is_empty()) {
+    for (field, schema) in wire::SCHEMAS.into_iter().zip(schemas).filter(|(_, schema)| !schema.is_empty()) {
         sink.bytes(field, schema);
     }
     if text {
-        for (field, bytes) in [(11, key), (12, value)] {
+        for (field, bytes) in wire::TEXTS.into_iter().zip([key, value]) {
             sink.bytes(field, String::from_utf8_lossy(bytes.unwrap_or_default()).as_bytes());
         }
     }
+}
+
+enum Records<'a> {
+    Verbatim(Vec<(&'a Chunk, Range<usize>)>),
+    /// They are written one by one, and have these lengths.
+    Rewritten(Vec<usize>),
 }
 
 /// A batch with the lengths that precede it and its records on the wire.
 struct Measured<'a> {
     batch: &'a Batch,
     id: String,
-    record_lens: Vec<u32>,
+    records: Records<'a>,
     len: usize,
 }
 
@@ -156,54 +81,95 @@ impl Measured<'_> {
         sink.bytes(2, self.batch.partition.topic.as_bytes());
         sink.number(3, self.batch.partition.partition as u64);
     }
+
+    fn shared_bytes(&self) -> usize {
+        let Records::Verbatim(stretches) = &self.records else { return 0 };
+        stretches.iter().map(|(_, span)| span.len()).filter(|&len| len >= MIN_SHARED_BYTES).sum()
+    }
 }
 
 impl Response {
     fn measure<'a>(&self, batch: &'a Batch) -> Measured<'a> {
         let id = self.token.zip(batch.lease).map(|(token, lease)| BatchId(token, lease).to_string());
-        let mut measured =
-            Measured { batch, id: id.unwrap_or_default(), record_lens: Vec::with_capacity(batch.len()), len: 0 };
-        let mut total = Length::default();
-        measured.write_head(&mut total);
-        batch.records().for_each(|(record, tries)| {
+        let record_len = |(record, tries)| {
             let mut length = Length::default();
             write_record(&mut length, &record, tries, self.text);
-            measured.record_lens.push(length.0 as u32);
-            total.open(4, length.0);
-            total.0 += length.0;
+            length.0
+        };
+        let records = match batch.verbatim().filter(|_| !self.text) {
+            Some(stretches) => Records::Verbatim(stretches),
+            None => Records::Rewritten(batch.records().map(record_len).collect()),
+        };
+        let mut total = Length(match &records {
+            Records::Verbatim(stretches) => stretches.iter().map(|(_, span)| span.len()).sum(),
+            Records::Rewritten(lens) => lens.iter().copied().map(field_len).sum(),
         });
+        let measured = Measured { batch, id: id.unwrap_or_default(), records, len: 0 };
+        measured.write_head(&mut total);
         Measured { len: total.0, ..measured }
     }
 
     /// What the batches take on the wire.
     pub fn batches_len(&self) -> usize {
-        total_len(&self.batches.iter().map(|batch| self.measure(batch)).collect::<Vec<_>>())
+        self.batches.iter().map(|batch| field_len(self.measure(batch).len)).sum()
     }
 
-    fn write<B: BufMut>(&self, buf: &mut B, reserve: impl FnOnce(&mut B, usize)) {
+    /// The message behind gRPC's prefix, in pieces that are to be sent one after another.
+    pub fn pieces(&self) -> Vec<Bytes> {
         let batches: Vec<_> = self.batches.iter().map(|batch| self.measure(batch)).collect();
-        reserve(buf, total_len(&batches));
-        let mut writer = Writer { buf, pending: [0; 128], len: 0 };
+        let len = batches.iter().map(|batch| field_len(batch.len)).sum::<usize>()
+            + message::encoded_len_repeated(2, &self.events);
+        let mut own =
+            Vec::with_capacity(PREFIX_BYTES + len - batches.iter().map(Measured::shared_bytes).sum::<usize>());
+        // Each with the length that `own` had before it.
+        let mut shared = Vec::new();
+        own.put_u8(0);
+        own.put_u32(u32::try_from(len).expect("`max_message_bytes` has 32 bits"));
         for measured in &batches {
-            writer.open(1, measured.len);
-            measured.write_head(&mut writer);
-            measured.batch.records().enumerate().for_each(|(index, (record, tries))| {
-                writer.open(4, measured.record_lens[index] as usize);
-                write_record(&mut writer, &record, tries, self.text);
-            });
+            own.open(1, measured.len);
+            measured.write_head(&mut own);
+            match &measured.records {
+                Records::Verbatim(stretches) => {
+                    for (chunk, span) in stretches.iter().cloned() {
+                        match span.len() {
+                            MIN_SHARED_BYTES.. => shared.push((own.len(), chunk.data().slice(span))),
+                            _ => own.raw(&chunk.data()[span]),
+                        }
+                    }
+                }
+                Records::Rewritten(lens) => {
+                    measured.batch.records().enumerate().for_each(|(index, (record, tries))| {
+                        own.open(wire::RECORDS, lens[index]);
+                        write_record(&mut own, &record, tries, self.text);
+                    });
+                }
+            }
         }
-        writer.flush();
-        message::encode_repeated(2, &self.events, buf);
+        message::encode_repeated(2, &self.events, &mut own);
+
+        let (own, mut pieces, mut from) = (Bytes::from(own), Vec::new(), 0);
+        for (to, stretch) in shared {
+            pieces.extend([own.slice(from..to), stretch]);
+            from = to;
+        }
+        pieces.push(own.slice(from..));
+        pieces.retain(|piece| !piece.is_empty());
+        pieces
     }
 }
 
-fn total_len(batches: &[Measured<'_>]) -> usize {
-    batches.iter().map(|batch| 1 + encoded_len_varint(batch.len as u64) + batch.len).sum()
+fn field_len(len: usize) -> usize {
+    wire::head_len(len as u64) + len
 }
 
+/// For `Pull`. Streams send the pieces as they are.
 impl Encode for Response {
     fn encode_to(self, buf: &mut EncodeBuf<'_>) {
-        self.write(buf, |buf, len| buf.reserve(len));
+        let mut pieces = self.pieces();
+        // tonic writes a prefix of its own.
+        pieces[0] = pieces[0].slice(PREFIX_BYTES..);
+        buf.reserve(pieces.iter().map(Bytes::len).sum());
+        pieces.iter().for_each(|piece| buf.put_slice(piece));
     }
 }
 
@@ -211,14 +177,13 @@ impl Encode for Response {
 mod tests {
     use std::sync::Arc;
 
-    use bytes::Bytes;
     use prost::Message;
 
     use super::*;
     use crate::model::{ChunkBuilder, Decoded, LeaseId, Rendering, TopicPartition};
 
     fn bytes(rng: &mut fastrand::Rng) -> Option<Bytes> {
-        let len = *rng.choice(&[0, 1, 5, 127, 128, 20_000]).unwrap();
+        let len = *rng.choice(&[0, 1, 5, 127, 128, 20_000, MIN_SHARED_BYTES]).unwrap();
         let top = *rng.choice(&[127, 255]).unwrap();
         (rng.u8(..4) > 0).then(|| (0..len).map(|_| rng.u8(..=top)).collect())
     }
@@ -229,22 +194,25 @@ mod tests {
 
     #[test]
     fn any_batch_decodes_to_its_records_and_stays_within_its_estimate() {
-        for seed in 0..150 {
+        let mut split = 0;
+        for seed in 0..200 {
             let rng = &mut fastrand::Rng::with_seed(seed);
-            let text = rng.bool();
+            // Half of the batches have nothing that calls for rewriting.
+            let plain = rng.bool();
+            let text = !plain && rng.bool();
             let first = *rng.choice(&[0, 127, i64::MAX - 10]).unwrap();
             let mut chunk = ChunkBuilder::new(0, 0, 0);
             let mut records = Vec::new();
             for offset in first..first + rng.i64(1..5) {
                 let (key, value, timestamp_ms) = (bytes(rng), bytes(rng), *rng.choice(&[-1, 0, 1 << 41]).unwrap());
-                chunk.push(offset, timestamp_ms, key.as_deref(), value.as_deref());
-                let mut headers = Vec::new();
-                for _ in 0..rng.u8(..3) {
-                    let (name, value) = (bytes(rng), bytes(rng));
-                    chunk.push_header(Header { name: name.as_deref().unwrap_or_default(), value: value.as_deref() });
-                    headers.push(proto::Header { name: lossy(&name), value });
-                }
-                let redeliveries = *rng.choice(&[0, 1, u32::MAX]).unwrap();
+                let headers: Vec<_> = (0..rng.u8(..3)).map(|_| (bytes(rng), bytes(rng))).collect();
+                let fetched: Vec<_> = headers
+                    .iter()
+                    .map(|(name, value)| Header { name: name.as_deref().unwrap_or_default(), value: value.as_deref() })
+                    .collect();
+                chunk.push((offset, timestamp_ms), key.as_deref(), value.as_deref(), fetched.iter().copied());
+                let headers = headers.into_iter().map(|(name, value)| proto::Header { name: lossy(&name), value });
+                let redeliveries = if plain { 0 } else { *rng.choice(&[0, 1, u32::MAX]).unwrap() };
                 records.push(proto::Record {
                     offset: Some(offset),
                     timestamp_ms,
@@ -253,7 +221,7 @@ mod tests {
                     value_text: if text { lossy(&value) } else { String::new() },
                     key,
                     value,
-                    headers,
+                    headers: headers.collect(),
                     redeliveries,
                     failed_attempts: redeliveries,
                     ..Default::default()
@@ -262,7 +230,7 @@ mod tests {
             let fetched = chunk.finish().unwrap();
             let mut chunk = ChunkBuilder::new(0, 0, 0);
             for (index, record) in records.iter_mut().enumerate() {
-                let json = bytes(rng).filter(|_| record.value.is_some() && rng.bool());
+                let json = bytes(rng).filter(|_| !plain && record.value.is_some() && rng.bool());
                 let value = json.as_deref().map(|json| Decoded { json, schema: "7" });
                 chunk.push_rendered(&fetched.get(index), Rendering::Decoded { key: None, value });
                 if json.is_some() {
@@ -274,20 +242,26 @@ mod tests {
             let name = TopicPartition::new("t".repeat(rng.usize(1..250)), *rng.choice(&[0, i32::MAX]).unwrap());
             let mut batch = Batch::new(Some(LeaseId(u64::MAX)), name.clone());
             let mut estimate = Batch::framing(&name);
-            for (index, record) in records.iter().enumerate() {
+            let left_out = rng.usize(1..8);
+            for (index, record) in records.iter().enumerate().filter(|&(index, _)| index != left_out) {
                 batch.push(&chunk, index, Tries { redeliveries: record.redeliveries, failed: record.failed_attempts });
                 estimate += chunk.get(index).wire_size(text);
             }
+            let records = (0..).zip(records).filter(|&(index, _)| index != left_out).map(|(_, kept)| kept).collect();
 
             let id = format!("00000000000000ff-{}", u64::MAX);
             let token = BatchId::parse(&id).map(|id| id.0);
             let response = Response { batches: vec![batch], events: Vec::new(), token, text };
-            let mut wire = Vec::new();
-            response.write(&mut wire, Vec::reserve);
+            let pieces = response.pieces();
+            split += usize::from(pieces.len() > 1);
+            let mut prefix = pieces.concat();
+            let wire = prefix.split_off(PREFIX_BYTES);
+            assert_eq!(prefix, [&[0][..], &(wire.len() as u32).to_be_bytes()].concat(), "seed {seed}");
             assert_eq!(wire.len(), response.batches_len(), "seed {seed}");
             assert!(wire.len() <= estimate, "seed {seed}: {} > {estimate}", wire.len());
             let expected = proto::Batch { id, topic: name.topic.to_string(), partition: Some(name.partition), records };
             assert_eq!(proto::ConsumeResponse::decode(&wire[..]).unwrap().batches, [expected], "seed {seed}");
         }
+        assert!(split >= 10, "only {split} responses shared a chunk's memory");
     }
 }

@@ -13,11 +13,9 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::{Door, MAX_REQUEST_BYTES, STREAM_WINDOW, producer::check_counts};
+use super::{Door, MAX_REQUEST_BYTES, PREFIX_BYTES, STREAM_WINDOW, producer::check_counts};
 use crate::publish::Publisher;
 
-/// A flag, and the message's length.
-const PREFIX_BYTES: usize = 5;
 /// A client that freezes in the middle of its message must not keep its room.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 

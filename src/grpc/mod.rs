@@ -1,6 +1,7 @@
 //! The gRPC server: wire types in and out, and status codes.
 
 mod admin;
+mod body;
 pub mod codec;
 mod door;
 pub mod encode;
@@ -44,6 +45,8 @@ use crate::{admin::Admin, publish::Publisher, subscription::Error};
 
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
+/// Before each message: a flag, and its length.
+const PREFIX_BYTES: usize = 5;
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// h2 closes a connection once its unread small frames, counted at 256 bytes each, pass half of the connection's
 /// window. With these two, flow control stops a burst of one-offset acks long before that.
@@ -127,7 +130,12 @@ pub async fn serve(
         .http2_max_pending_accept_reset_streams(Some(MAX_STREAMS_PER_CONNECTION as usize))
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        .layer(ServiceBuilder::new().map_request(expose_cancellation).map_response(report_size_as_limit))
+        .layer(
+            ServiceBuilder::new()
+                .map_request(expose_cancellation)
+                .map_response(report_size_as_limit)
+                .map_response(body::install),
+        )
         .add_routes(routes.into())
         .serve_with_incoming_shutdown(incoming.map(io::Result::Ok), stop.cancelled())
         .await

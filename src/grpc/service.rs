@@ -15,7 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Request, Status, Streaming};
 
 use super::{
-    Door,
+    Door, body,
     encode::Response,
     events,
     generated::consumer_service_server::ConsumerService,
@@ -38,10 +38,10 @@ pub struct Service {
 
 #[tonic::async_trait]
 impl ConsumerService for Service {
-    type ConsumeStream = Responses;
-    type TailStream = Responses;
+    type ConsumeStream = body::Placeholder;
+    type TailStream = body::Placeholder;
 
-    async fn consume(&self, call: Request<Streaming<proto::ConsumeRequest>>) -> Answer<Responses> {
+    async fn consume(&self, call: Request<Streaming<proto::ConsumeRequest>>) -> Answer<body::Placeholder> {
         let mut requests = call.into_inner();
         let first = timeout(SUBSCRIBE_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
         let Some(Kind::Subscribe(subscribe)) = first.and_then(|request| request.request) else {
@@ -54,7 +54,7 @@ impl ConsumerService for Service {
         let responses =
             Responses::new(Source::Inbox { inbox, _ended: ended.clone().drop_guard() }, Some(attachment.token()), text);
         tokio::spawn(ended.run_until_cancelled_owned(forward(requests, attachment)));
-        Ok(responses.into())
+        Ok(body::answer(responses))
     }
 
     async fn pull(&self, call: Request<proto::PullRequest>) -> Answer<Response> {
@@ -83,11 +83,11 @@ impl ConsumerService for Service {
         Ok(proto::SettleResponse { stale: stale.into_iter().map(events::stale).collect() }.into())
     }
 
-    async fn tail(&self, call: Request<proto::TailRequest>) -> Answer<Responses> {
+    async fn tail(&self, call: Request<proto::TailRequest>) -> Answer<body::Placeholder> {
         let spec = request::tail(call.into_inner())?;
         self.door.scope.topic(&spec.topic)?;
         let text = spec.text;
-        Ok(Responses::new(Source::Tail(self.registry.tail(spec)?), None, text).into())
+        Ok(body::answer(Responses::new(Source::Tail(self.registry.tail(spec)?), None, text)))
     }
 }
 
@@ -142,7 +142,7 @@ enum Source {
 }
 
 /// Batches and events go in responses of their own, so that events never push a response past a client's limit.
-pub struct Responses {
+struct Responses {
     source: Source,
     token: Option<Token>,
     text: bool,

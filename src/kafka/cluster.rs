@@ -45,9 +45,9 @@ const COMMON: Properties = &[
 const FETCH: Properties = &[
     ("isolation.level", "read_committed"),
     ("max.partition.fetch.bytes", "262144"),
-    ("fetch.max.bytes", "4194304"),
-    ("queued.max.messages.kbytes", "2048"),
-    ("queued.min.messages", "4000"),
+    ("fetch.max.bytes", "2097152"),
+    ("queued.max.messages.kbytes", "512"),
+    ("queued.min.messages", "1000"),
     ("fetch.queue.backoff.ms", "1"),
     ("fetch.wait.max.ms", "25"),
 ];

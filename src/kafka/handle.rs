@@ -181,6 +181,10 @@ impl Handle {
         self.0.consumer.as_ref().expect("it is taken only on drop")
     }
 
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// Call it until it returns None, since only a queue that was empty wakes the task. Call it regularly too, or
     /// librdkafka leaves the group after `max.poll.interval.ms`.
     pub fn poll(&self) -> Option<Event> {

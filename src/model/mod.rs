@@ -1,15 +1,18 @@
 //! Plain types that every other module may use.
 
+mod chunk;
 mod notice;
 mod record;
 mod rendering;
 mod selection;
 mod text;
+pub mod wire;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+pub use chunk::{Chunk, ChunkBuilder};
 pub use notice::{Code, Notice, NoticeIdentity};
-pub use record::{Batch, Chunk, ChunkBuilder, Header, Record, Tries};
+pub use record::{Batch, Header, Record, Tries};
 pub use rendering::{Decoded, Rendering, Shown};
 pub use selection::{Selection, is_internal};
 pub use text::{is_unprintable, printable, quoted};

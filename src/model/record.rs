@@ -1,166 +1,8 @@
-//! Records in memory. They lie side by side in immutable chunks, so that a record costs no allocation of its own
-//! between the fetch and the wire.
+//! One record, and a batch of them on its way to a client. Both only point into chunks.
 
 use std::{ops::Range, sync::Arc};
 
-use super::{LeaseId, Rendering, Shown, TopicPartition, rendering};
-
-/// The stored length of a null key, value or header value.
-const NULL: u32 = u32::MAX;
-
-/// Records of one partition and one leader epoch, in offset order. Never empty.
-#[derive(Debug)]
-pub struct Chunk {
-    entries: Vec<Entry>,
-    /// For each record: its key, its value, each header as two lengths, a name and a value, and its rendering.
-    data: Vec<u8>,
-    pub leader_epoch: i32,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Entry {
-    offset: i64,
-    timestamp_ms: i64,
-    start: u32,
-    key_len: u32,
-    value_len: u32,
-    headers_len: u32,
-    rendering_len: u32,
-}
-
-impl Entry {
-    fn size(&self) -> usize {
-        stored(self.key_len) + stored(self.value_len) + self.headers_len as usize + self.rendering_len as usize
-    }
-}
-
-fn stored(len: u32) -> usize {
-    if len == NULL { 0 } else { len as usize }
-}
-
-fn length(bytes: Option<&[u8]>) -> u32 {
-    // Kafka's own lengths are 31 bits wide.
-    bytes.map_or(NULL, |bytes| bytes.len() as u32)
-}
-
-fn split_off<'a>(bytes: &mut &'a [u8], len: u32) -> Option<&'a [u8]> {
-    let (head, rest) = bytes.split_at(stored(len));
-    *bytes = rest;
-    (len != NULL).then_some(head)
-}
-
-impl Chunk {
-    pub fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    pub fn offset(&self, index: usize) -> i64 {
-        self.entries[index].offset
-    }
-
-    pub fn last_offset(&self) -> i64 {
-        self.offset(self.len() - 1)
-    }
-
-    #[inline]
-    pub fn get(&self, index: usize) -> Record<'_> {
-        let entry = &self.entries[index];
-        let mut rest = &self.data[entry.start as usize..][..entry.size()];
-        let key = split_off(&mut rest, entry.key_len);
-        let value = split_off(&mut rest, entry.value_len);
-        let (headers, rendering) = rest.split_at(entry.headers_len as usize);
-        Record { offset: entry.offset, timestamp_ms: entry.timestamp_ms, key, value, headers, rendering }
-    }
-
-    /// The index of the record at `offset`, which must be in this chunk.
-    #[inline]
-    pub fn index_of(&self, offset: i64) -> usize {
-        let without_gaps = (offset - self.offset(0)) as usize;
-        if self.entries.get(without_gaps).is_some_and(|entry| entry.offset == offset) {
-            return without_gaps;
-        }
-        self.find(offset).expect("the offset is in the chunk")
-    }
-
-    pub fn find(&self, offset: i64) -> Option<usize> {
-        self.entries.binary_search_by_key(&offset, |entry| entry.offset).ok()
-    }
-
-    /// The memory that one record takes here.
-    pub fn footprint_of(&self, index: usize) -> usize {
-        self.entries[index].size() + size_of::<Entry>()
-    }
-
-    pub fn footprint(&self) -> usize {
-        self.data.len() + self.len() * size_of::<Entry>()
-    }
-
-    /// A copy with only the records whose index passes `keep`, if there are any.
-    pub fn filter(&self, keep: impl Fn(usize) -> bool) -> Option<Self> {
-        let kept = || (0..self.len()).filter(|&index| keep(index));
-        let bytes = kept().map(|index| self.entries[index].size()).sum();
-        let mut copy = ChunkBuilder::new(self.leader_epoch, kept().count(), bytes);
-        for entry in kept().map(|index| self.entries[index]) {
-            copy.0.entries.push(Entry { start: copy.0.data.len() as u32, ..entry });
-            copy.0.data.extend_from_slice(&self.data[entry.start as usize..][..entry.size()]);
-        }
-        copy.finish()
-    }
-}
-
-pub struct ChunkBuilder(Chunk);
-
-impl ChunkBuilder {
-    pub fn new(leader_epoch: i32, records: usize, bytes: usize) -> Self {
-        Self(Chunk { entries: Vec::with_capacity(records), data: Vec::with_capacity(bytes), leader_epoch })
-    }
-
-    #[inline]
-    pub fn push(&mut self, offset: i64, timestamp_ms: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
-        let Chunk { entries, data, .. } = &mut self.0;
-        let start = u32::try_from(data.len()).expect("a chunk is cut long before 4 GiB");
-        data.extend_from_slice(key.unwrap_or_default());
-        data.extend_from_slice(value.unwrap_or_default());
-        entries.push(Entry {
-            offset,
-            timestamp_ms,
-            start,
-            key_len: length(key),
-            value_len: length(value),
-            headers_len: 0,
-            rendering_len: 0,
-        });
-    }
-
-    /// Adds a header to the record pushed last.
-    pub fn push_header(&mut self, header: Header<'_>) {
-        let Chunk { entries, data, .. } = &mut self.0;
-        let before = data.len();
-        data.extend_from_slice(&length(Some(header.name)).to_ne_bytes());
-        data.extend_from_slice(&length(header.value).to_ne_bytes());
-        data.extend_from_slice(header.name);
-        data.extend_from_slice(header.value.unwrap_or_default());
-        entries.last_mut().expect("a header follows its record").headers_len += (data.len() - before) as u32;
-    }
-
-    /// Adds a copy of a fetched record, with what decoding made of it.
-    pub fn push_rendered(&mut self, record: &Record<'_>, rendering: Rendering<'_>) {
-        self.push(record.offset, record.timestamp_ms, record.key, record.value);
-        let Chunk { entries, data, .. } = &mut self.0;
-        data.extend_from_slice(record.headers);
-        let before = data.len();
-        rendering.write(data);
-        let entry = entries.last_mut().expect("it was just pushed");
-        (entry.headers_len, entry.rendering_len) = (record.headers.len() as u32, (data.len() - before) as u32);
-    }
-
-    pub fn finish(mut self) -> Option<Chunk> {
-        // Room to spare would be memory that no budget counts.
-        self.0.data.shrink_to_fit();
-        self.0.entries.shrink_to_fit();
-        (!self.0.entries.is_empty()).then_some(self.0)
-    }
-}
+use super::{Chunk, LeaseId, Shown, TopicPartition, rendering, wire};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
@@ -169,8 +11,9 @@ pub struct Record<'a> {
     /// These two are as they were fetched. A client gets `shown`.
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    headers: &'a [u8],
-    rendering: &'a [u8],
+    pub(super) headers: &'a [u8],
+    pub(super) names_are_text: bool,
+    pub(super) rendering: &'a [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -183,13 +26,7 @@ pub struct Header<'a> {
 impl<'a> Record<'a> {
     pub fn headers(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
         let mut rest = self.headers;
-        std::iter::from_fn(move || {
-            let (name_len, tail) = rest.split_first_chunk()?;
-            let (value_len, tail) = tail.split_first_chunk()?;
-            rest = tail;
-            let name = split_off(&mut rest, u32::from_ne_bytes(*name_len))?;
-            Some(Header { name, value: split_off(&mut rest, u32::from_ne_bytes(*value_len)) })
-        })
+        std::iter::from_fn(move || wire::take_header(&mut rest))
     }
 
     #[inline]
@@ -215,12 +52,14 @@ impl<'a> Record<'a> {
     pub fn wire_size(&self, text: bool) -> usize {
         // Every field's tag and longest varint. A schema id counts thrice, to cover its own.
         const FRAMING: usize = 64;
-        const HEADER_FRAMING: usize = 18;
+        // Two lengths may each grow by a byte when a name is mended.
+        const MENDING: usize = 2;
         let Shown { key, value, schemas } = self.shown();
         let (key, value) = (key.unwrap_or_default(), value.unwrap_or_default());
-        let mut size = FRAMING + key.len() + value.len() + 3 * (schemas[0].len() + schemas[1].len());
-        for header in self.headers() {
-            size += HEADER_FRAMING + text_len(header.name) + header.value.map_or(0, <[u8]>::len);
+        let mut size = FRAMING + key.len() + value.len() + self.headers.len();
+        size += 3 * (schemas[0].len() + schemas[1].len());
+        if !self.names_are_text {
+            size += self.headers().map(|header| text_len(header.name) - header.name.len() + MENDING).sum::<usize>();
         }
         if text { size + text_len(key) + text_len(value) } else { size }
     }
@@ -269,12 +108,19 @@ impl Batch {
         }
     }
 
+    #[cfg(test)]
     pub fn len(&self) -> usize {
         self.runs.iter().map(|(_, run)| run.len()).sum()
     }
 
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
+    }
+
+    /// The stretches of chunks that make up the batch's records on the wire, if none has anything to add to them.
+    pub fn verbatim(&self) -> Option<Vec<(&Chunk, Range<usize>)>> {
+        let stretches = self.runs.iter().map(|(chunk, run)| Some((&**chunk, chunk.verbatim(run)?)));
+        self.tries.is_empty().then(|| stretches.collect())?
     }
 
     pub fn records(&self) -> impl Iterator<Item = (Record<'_>, Tries)> {

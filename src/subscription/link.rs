@@ -83,7 +83,7 @@ impl Link {
         let (cluster, group) = (&shared.settings.cluster, &spec.group);
         let generation = cluster.login.generation();
         let decoding = Decoding::new(shared.decoder.clone(), spec.formats, wake.clone());
-        let fetcher = Fetcher::open(cluster, group, wake.clone())?;
+        let fetcher = Fetcher::open(cluster, group, wake.clone())?.with_express(cluster, group);
         let now = Instant::now();
         Ok(Self {
             member: shared.settings.coordination.join(cluster, group, wake)?,

@@ -41,7 +41,7 @@ async fn steps_keep_the_order_and_mark_what_cannot_be_decoded() {
     let mut chunk = ChunkBuilder::new(0, 0, 0);
     let records: [(&[u8], Option<&[u8]>); 4] =
         [(b"k", Some(b"[1]")), (b"\xff", Some(b"1")), (b"k", None), (b"k", Some(b""))];
-    (0..).zip(records).for_each(|(offset, (key, value))| chunk.push(offset, 0, Some(key), value));
+    (0..).zip(records).for_each(|(offset, (key, value))| chunk.push((offset, 0), Some(key), value, []));
     let (decoder, mut raw) = (Decoder::new(None), Raw::new(chunk.finish().unwrap(), Instant::now()));
 
     let mut causes = Vec::new();

@@ -24,7 +24,7 @@ pub fn policy(ordering: Ordering) -> Policy {
 
 pub fn chunk<'a>(records: impl IntoIterator<Item = (i64, Option<&'a [u8]>)>, value: &[u8]) -> Chunk {
     let mut chunk = ChunkBuilder::new(0, 0, 0);
-    records.into_iter().for_each(|(offset, key)| chunk.push(offset, 0, key, Some(value)));
+    records.into_iter().for_each(|(offset, key)| chunk.push((offset, 0), key, Some(value), []));
     chunk.finish().unwrap()
 }
 

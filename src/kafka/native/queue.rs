@@ -20,7 +20,9 @@ pub struct PartitionQueue {
     // Fields drop in order, and a queue must go before its consumer.
     queue: Owned<c::rd_kafka_queue_t>,
     _on_arrival: Box<Callback>,
-    _handle: Handle,
+    handle: Handle,
+    topic: CString,
+    partition: i32,
 }
 
 // SAFETY: librdkafka's queues are locked inside, and belong to no thread.
@@ -48,7 +50,19 @@ impl PartitionQueue {
             c::rd_kafka_queue_cb_event_enable(queue.ptr(), Some(call), ptr::from_ref(&*callback).cast_mut().cast());
             queue
         };
-        Self { queue, _on_arrival: callback, _handle: handle.clone() }
+        Self { queue, _on_arrival: callback, handle: handle.clone(), topic, partition: name.partition }
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// From the last fetch response, without asking a broker.
+    pub fn high_watermark(&self) -> Option<i64> {
+        let (client, mut low, mut high) = (self.handle.consumer().client().native_ptr(), -1, -1);
+        // SAFETY: the handle is alive. A call that fails leaves the offsets as they are.
+        unsafe { c::rd_kafka_get_watermark_offsets(client, self.topic.as_ptr(), self.partition, &mut low, &mut high) };
+        (high >= 0).then_some(high)
     }
 
     /// Takes up to `max` messages without waiting.
@@ -116,6 +130,21 @@ impl Message<'_> {
     pub fn leader_epoch(&self) -> i32 {
         // SAFETY: we own the message.
         unsafe { c::rd_kafka_message_leader_epoch(self.0.as_ptr()) }
+    }
+
+    /// librdkafka makes several allocations to find that a record has no headers, which is a tenth of all that a small
+    /// record costs. But a value points into its record batch, where the count of headers follows it.
+    pub fn surely_lacks_headers(&self, next: &Self) -> bool {
+        const MAX_GAP: usize = 256;
+        let Some(end) = self.value().filter(|value| !value.is_empty()).map(|value| value.as_ptr_range().end) else {
+            return false;
+        };
+        let gap = next.key().or(next.value()).map(|bytes| bytes.as_ptr().addr().wrapping_sub(end.addr()));
+        // Formats before 2 have no epoch, and nothing behind the value.
+        self.leader_epoch() >= 0
+            && gap.is_some_and(|gap| (1..MAX_GAP).contains(&gap))
+            // SAFETY: the byte lies between this record's value and the next record, in the buffer that both keep alive.
+            && unsafe { self.fields().payload.cast::<u8>().add(self.fields().len).read() } == 0
     }
 
     /// The safe API panics on a name that is not UTF-8, which any producer can write.

@@ -229,10 +229,10 @@ impl World {
         let mut chunk = ChunkBuilder::new(0, 0, 0);
         for entry in log.entries.iter().filter(|entry| (from..to).contains(&entry.offset)) {
             chunk.push(
-                entry.offset,
-                0,
+                (entry.offset, 0),
                 entry.key.as_ref().map(|key| &key[..]),
                 Some(&[0; LARGE_VALUE][..entry.value_len]),
+                [],
             );
         }
         owned.fetched = to;

@@ -1,0 +1,108 @@
+//! Protobuf's framing, and the fields of `Record` in `consumer.proto`. Chunks store records in this form, so that
+//! most go out as they lie. The encoder's tests hold it to what the generated code decodes.
+
+use prost::encoding::{decode_varint, encoded_len_varint};
+
+use super::Header;
+
+/// The field of a `Batch` that repeats its records.
+pub const RECORDS: u8 = 4;
+
+pub const OFFSET: u8 = 1;
+pub const TIMESTAMP_MS: u8 = 2;
+pub const KEY: u8 = 3;
+pub const VALUE: u8 = 4;
+pub const TOMBSTONE: u8 = 5;
+const HEADERS: u8 = 6;
+pub const REDELIVERIES: u8 = 7;
+pub const FAILED_ATTEMPTS: u8 = 8;
+pub const SCHEMAS: [u8; 2] = [9, 10];
+pub const TEXTS: [u8; 2] = [11, 12];
+
+const HEADER_NAME: u8 = 1;
+const HEADER_VALUE: u8 = 2;
+
+/// Where fields go: into a buffer, or only into a count of bytes. All our field numbers fit a one-byte tag.
+pub trait Sink: Sized {
+    /// A tag, and then a value or a length.
+    fn head(&mut self, tag: u8, varint: u64);
+    fn raw(&mut self, bytes: &[u8]);
+
+    #[inline]
+    fn number(&mut self, field: u8, value: u64) {
+        self.head(field << 3, value);
+    }
+
+    #[inline]
+    fn open(&mut self, field: u8, len: usize) {
+        self.head(field << 3 | 2, len as u64);
+    }
+
+    #[inline]
+    fn bytes(&mut self, field: u8, bytes: &[u8]) {
+        self.open(field, bytes.len());
+        self.raw(bytes);
+    }
+
+    fn header(&mut self, Header { name, value }: Header<'_>) {
+        self.open(HEADERS, bytes_len(name) + value.map_or(0, bytes_len));
+        self.bytes(HEADER_NAME, name);
+        if let Some(value) = value {
+            self.bytes(HEADER_VALUE, value);
+        }
+    }
+}
+
+#[inline]
+pub fn head_len(varint: u64) -> usize {
+    1 + encoded_len_varint(varint)
+}
+
+#[inline]
+pub fn bytes_len(bytes: &[u8]) -> usize {
+    head_len(bytes.len() as u64) + bytes.len()
+}
+
+#[derive(Default)]
+pub struct Length(pub usize);
+
+impl Sink for Length {
+    #[inline]
+    fn head(&mut self, _: u8, varint: u64) {
+        self.0 += head_len(varint);
+    }
+
+    #[inline]
+    fn raw(&mut self, bytes: &[u8]) {
+        self.0 += bytes.len();
+    }
+}
+
+impl Sink for Vec<u8> {
+    #[inline]
+    fn head(&mut self, tag: u8, mut varint: u64) {
+        self.push(tag);
+        while varint >= 0x80 {
+            self.push(varint as u8 | 0x80);
+            varint >>= 7;
+        }
+        self.push(varint as u8);
+    }
+
+    #[inline]
+    fn raw(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+/// Reads back what `Sink::header` wrote.
+pub(super) fn take_header<'a>(headers: &mut &'a [u8]) -> Option<Header<'a>> {
+    let mut fields = take_bytes(headers)?;
+    Some(Header { name: take_bytes(&mut fields)?, value: take_bytes(&mut fields) })
+}
+
+fn take_bytes<'a>(fields: &mut &'a [u8]) -> Option<&'a [u8]> {
+    fields.split_off_first()?;
+    let len = decode_varint(fields).ok()?;
+    fields.split_off(..len as usize)
+}
