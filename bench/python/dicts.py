@@ -6,21 +6,18 @@ The setting `via` says how it gets them: from the sidecar with `json` or `orjson
 
 import io
 import json
-import queue
 import signal
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
 import fastavro
-import grpc
 import orjson
+import outrigger
 from confluent_kafka import Consumer
 from confluent_kafka.schema_registry import SchemaRegistryClient, prefix_schema_id_deserializer
 from confluent_kafka.schema_registry.avro import AvroDeserializer
-from outrigger.v1 import consumer_pb2 as pb
-from outrigger.v1.consumer_pb2_grpc import ConsumerServiceStub
+from contest import Job
 
 Decode = Callable[[bytes], Any]
 
@@ -28,56 +25,44 @@ FIELDS = 20
 
 
 class Tally:
-    """Checks that every order comes whole, once and in order, adds them up, and keeps the time."""
+    """Checks that every order comes whole, once and in order, and adds them up."""
 
-    def __init__(self, lanes: int, records: int) -> None:
-        self.expected = [0] * lanes
-        self.remaining = records
-        self.started: float | None = None
+    def __init__(self, job: Job, decode: Decode) -> None:
+        self.job, self.decode = job, decode
         self.total_cents = 0
 
-    def take(self, values: list[bytes], decode: Decode) -> None:
-        if self.started is None:
+    def take(self, values: list[bytes]) -> None:
+        job, decode, expected = self.job, self.decode, self.job.expected
+        if job.started is None:
             # Before the clock starts, since a peer's first record fetches its schema.
             decode(values[0])
-            self.started = time.monotonic()
-            print("first", flush=True)
+            job.start()
         for value in values:
             order = decode(value)
             lane = order["lane"]
-            if order["sequence"] != self.expected[lane] or len(order) != FIELDS:
-                sys.exit(f"lane {lane} gave {order} when its record {self.expected[lane]} was due")
-            self.expected[lane] += 1
+            if order["sequence"] != expected[lane] or len(order) != FIELDS:
+                job.out_of_order(lane, order)
+            expected[lane] += 1
             self.total_cents += order["total_cents"]
-        self.remaining -= len(values)
-        if self.remaining == 0:
-            figures = {"seconds": time.monotonic() - self.started, "total_cents": self.total_cents}
-            print("last\nfigures", json.dumps(figures), flush=True)
+        job.remaining -= len(values)
+        if job.remaining == 0:
+            job.finish(total_cents=self.total_cents)
 
 
-def from_sidecar(address: str, group: str, topic: str, tally: Tally, decode: Decode) -> None:
-    requests: queue.SimpleQueue[pb.ConsumeRequest | None] = queue.SimpleQueue()
-    subscription = pb.Subscription(group=group, topics=[topic], value_format=pb.FORMAT_REGISTRY)
-    requests.put(pb.ConsumeRequest(subscribe=pb.Subscribe(subscription=subscription)))
-    with grpc.insecure_channel(address) as channel:
-        for response in ConsumerServiceStub(channel).Consume(iter(requests.get, None)):
-            for batch in response.batches:
-                tally.take([record.value for record in batch.records], decode)
-                ack = pb.Settlement(batch=batch.id, all=True, outcome=pb.OUTCOME_ACK)
-                requests.put(pb.ConsumeRequest(settle=pb.SettleRequest(settlements=[ack])))
-            if tally.remaining == 0:
-                requests.put(None)
+def from_sidecar(job: Job, tally: Tally) -> None:
+    with outrigger.Client(job.address) as client:
+        orders = outrigger.Subscription(group=job.group, topics=[job.topic], value_format="registry")
+        client.batch_consumer(orders, lambda records: tally.take([record.value or b"" for record in records])).run()
 
 
-def from_brokers(address: str, group: str, topic: str, tally: Tally, decode: Decode, settings: dict[str, str]) -> None:
+def from_brokers(job: Job, tally: Tally) -> None:
     # At its default of a second, the pause after a full queue would leave the application idle.
     own = {"auto.offset.reset": "earliest", "fetch.queue.backoff.ms": "10"}
-    consumer = Consumer({"bootstrap.servers": address, "group.id": group, **own, **settings})
-    consumer.subscribe([topic])
-    while tally.remaining:
-        messages = consumer.consume(min(1000, tally.remaining), timeout=0.1)
-        if messages:
-            tally.take([message.value() or b"" for message in messages], decode)
+    consumer = Consumer({"bootstrap.servers": job.address, "group.id": job.group, **own, **job.settings})
+    consumer.subscribe([job.topic])
+    while job.remaining:
+        if messages := consumer.consume(min(1000, job.remaining), timeout=0.1):
+            tally.take([message.value() or b"" for message in messages])
     # Commits.
     consumer.close()
 
@@ -104,16 +89,13 @@ def by_hand(registry: SchemaRegistryClient) -> Decode:
 
 
 def main() -> None:
-    address, group, topic, lanes, records, *rest = sys.argv[1:]
-    settings = dict(setting.split("=", 1) for setting in rest)
-    tally = Tally(int(lanes), int(records))
-    via = settings.pop("via")
+    job = Job(sys.argv[1:])
+    via = job.settings.pop("via")
     if via in ("json", "orjson"):
-        from_sidecar(address, group, topic, tally, json.loads if via == "json" else orjson.loads)
+        from_sidecar(job, Tally(job, json.loads if via == "json" else orjson.loads))
     else:
-        registry = SchemaRegistryClient({"url": settings.pop("registry")})
-        decode = {"deserializer": deserializer, "fastavro": by_hand}[via](registry)
-        from_brokers(address, group, topic, tally, decode, settings)
+        registry = SchemaRegistryClient({"url": job.settings.pop("registry")})
+        from_brokers(job, Tally(job, {"deserializer": deserializer, "fastavro": by_hand}[via](registry)))
     signal.pause()
 
 

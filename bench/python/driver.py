@@ -1,53 +1,41 @@
-"""Runs the asyncio example as a contestant. `bench/run.rs` describes the arguments and what is printed."""
+"""Works on many keys at once with asyncio. `bench/run.rs` describes the arguments and what is printed.
+
+The setting `concurrency` says on how many.
+"""
 
 import asyncio
-import json
 import struct
 import sys
 import time
 
-from outrigger.v1.consumer_pb2 import Record
-from parallel import consume
+import outrigger.aio
+from contest import Job
 
 # The start of a value, as `bench/payload.rs` lays it out: lane, sequence, due time (skipped), work in microseconds.
 PAYLOAD = struct.Struct(">II8xI")
 
 
-class Tally:
-    """Does each record's work, checks that it comes once and in order, and keeps the time."""
+async def consume(job: Job) -> None:
+    work_seconds = 0.0
 
-    def __init__(self, lanes: int, records: int) -> None:
-        self.expected = [0] * lanes
-        self.remaining = records
-        self.started: float | None = None
-        self.work_seconds = 0.0
-
-    async def handle(self, record: Record) -> None:
+    async def handle(record: outrigger.Record) -> None:
+        nonlocal work_seconds
+        job.start()
         begun = time.monotonic()
-        if self.started is None:
-            self.started = begun
-            print("first", flush=True)
-        lane, sequence, work_us = PAYLOAD.unpack_from(record.value)
-        if sequence != self.expected[lane]:
-            # The example would turn an ordinary exception into a retry.
-            sys.exit(f"lane {lane} gave its record {sequence} when {self.expected[lane]} was due")
+        lane, sequence, work_us = PAYLOAD.unpack_from(record.value or b"")
+        if sequence != job.expected[lane]:
+            job.out_of_order(lane, sequence)
         await asyncio.sleep(work_us / 1e6)
-        ended = time.monotonic()
-        self.work_seconds += ended - begun
-        self.expected[lane] += 1
-        self.remaining -= 1
-        if self.remaining == 0:
-            print("last")
-            figures = {"seconds": ended - self.started, "work_seconds": self.work_seconds}
-            print("figures", json.dumps(figures), flush=True)
+        work_seconds += time.monotonic() - begun
+        job.expected[lane] += 1
+        job.remaining -= 1
+        if job.remaining == 0:
+            job.finish(work_seconds=work_seconds)
 
-
-def main() -> None:
-    address, group, topic, lanes, records, *rest = sys.argv[1:]
-    settings = dict(setting.split("=", 1) for setting in rest)
-    tally = Tally(int(lanes), int(records))
-    asyncio.run(consume(address, group, [topic], tally.handle, int(settings["concurrency"])))
+    async with outrigger.aio.Client(job.address) as client:
+        subscription = outrigger.Subscription(group=job.group, topics=[job.topic], ordering="key")
+        await client.consumer(subscription, handle, concurrency=int(job.settings["concurrency"])).run()
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(consume(Job(sys.argv[1:])))
