@@ -8,7 +8,7 @@ use crate::{
     Result, consumers,
     kafka::{Tethered, installed},
     stage::Stage,
-    tools::{complete, in_repository, install, install_jars},
+    tools::{in_repository, install, install_jars},
 };
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -17,21 +17,47 @@ pub enum Program {
     Rdkafka,
     /// Java's `KafkaConsumer`.
     Java,
+    /// Java's `KafkaShareConsumer`.
+    JavaShare,
     /// Confluent's Parallel Consumer.
     ParallelConsumer,
+    /// franz-go's `PollFetches`.
+    FranzGo,
+    /// confluent-kafka for Python.
+    ConfluentKafka,
+    /// confluent-kafka for Python, which decodes Avro itself.
+    ConfluentDicts,
+    /// aiokafka, for Python's asyncio.
+    Aiokafka,
     /// The sidecar, with a Rust client.
     Outrigger,
-    /// The sidecar, with the asyncio example.
-    Python,
-    /// The sidecar, with a Python client that parses its JSON.
+    /// The sidecar, with the Go library.
+    Go,
+    /// The sidecar, with the Python library on threads.
+    PythonThreads,
+    /// The sidecar, with the Python library on asyncio.
+    PythonAsyncio,
+    /// The sidecar, with the Python library working on many keys at once.
+    PythonKeys,
+    /// The sidecar, with the Python library, whose application parses JSON.
     PythonDicts,
-    /// confluent-kafka for Python, which decodes Avro itself.
-    ConfluentKafka,
 }
 
 impl Program {
     pub fn uses_sidecar(self) -> bool {
-        matches!(self, Self::Outrigger | Self::Python | Self::PythonDicts)
+        use Program::*;
+        matches!(self, Outrigger | Go | PythonThreads | PythonAsyncio | PythonKeys | PythonDicts)
+    }
+
+    pub fn language(self) -> &'static str {
+        use Program::*;
+        match self {
+            Rdkafka | Outrigger => "Rust",
+            FranzGo | Go => "Go",
+            Java | JavaShare | ParallelConsumer => "Java",
+            ConfluentKafka | ConfluentDicts | Aiokafka => "Python",
+            PythonThreads | PythonAsyncio | PythonKeys | PythonDicts => "Python",
+        }
     }
 
     /// The command, to which `run` adds the job.
@@ -39,31 +65,36 @@ impl Program {
         match self {
             Self::Rdkafka => this_binary("rdkafka"),
             Self::Java => stage.java("PlainConsumer", "kafka/libs"),
+            Self::JavaShare => stage.java("SharePeer", "kafka/libs"),
             Self::ParallelConsumer => {
                 install_jars("parallel-consumer")?;
                 stage.java("ParallelPeer", "parallel-consumer/libs")
             }
+            Self::FranzGo => stage.go("franz-go"),
+            Self::ConfluentKafka => python("drain.py", &["confluent-kafka"]),
+            Self::Aiokafka => python("drain.py", &["aiokafka"]),
             Self::Outrigger => this_binary("outrigger"),
-            Self::Python => python("bench/python/driver.py"),
-            Self::PythonDicts | Self::ConfluentKafka => python("bench/python/dicts.py"),
+            Self::Go => stage.go("outrigger"),
+            Self::PythonThreads => python("drain.py", &["outrigger"]),
+            Self::PythonAsyncio => python("drain.py", &["outrigger-asyncio"]),
+            Self::PythonKeys => python("driver.py", &[]),
+            Self::PythonDicts | Self::ConfluentDicts => python("dicts.py", &[]),
         }
     }
 }
 
-fn python(script: &str) -> Result<Command> {
+fn python(script: &str, args: &[&str]) -> Result<Command> {
     install("python")?;
-    let stubs = in_repository(".tools/python-stubs");
-    complete(Command::new(in_repository("scripts/python-stubs")).arg(&stubs))?;
     let mut command = Tethered::command(installed("python/bin/python"));
-    command
-        .arg(in_repository(script))
-        .env("PYTHONPATH", env::join_paths([stubs, in_repository("examples/python-stubs")])?);
+    command.arg(in_repository("bench/python").join(script)).args(args);
+    command.env("PYTHONPATH", in_repository("clients/python/src"));
     Ok(command)
 }
 
 pub fn this_binary(consumer: &str) -> Result<Command> {
     let mut command = Tethered::command(env::current_exe()?);
-    command.args([consumers::SUBCOMMAND, consumer]);
+    // This binary shares the sidecar's build of mimalloc. Whatever that chooses, an application gets huge pages.
+    command.args([consumers::SUBCOMMAND, consumer]).env("MIMALLOC_ALLOW_THP", "1");
     Ok(command)
 }
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Keys {
     /// This many keys, all equally likely.
     Uniform(u32),

@@ -4,9 +4,13 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum, value_parser};
 
-use crate::{contestant::Program, suites::Suite};
+use crate::{
+    contestant::{Contestant, Program},
+    suites::Suite,
+};
 
-/// Measures Outrigger beside its peers on a real broker. A failed check fails the command; a missed target does not.
+/// Measures Outrigger beside its peers on a real broker. A failed check fails the command at its end; a missed target
+/// does not.
 #[derive(Clone, Parser)]
 #[command(bin_name = "cargo bench --")]
 pub struct Options {
@@ -33,6 +37,9 @@ pub struct Options {
     /// Overrides a setting of the consuming processes; use it with --only. May be repeated.
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
+    /// Put the figures into docs/performance.md, and draw its chart. Only for whole suites, at the usual settings.
+    #[arg(long, conflicts_with_all = ["quick", "only", "workloads", "settings", "sidecar_args"])]
+    pub write: bool,
     /// Cargo passes this to every benchmark.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -54,6 +61,10 @@ impl Options {
 
     pub fn wants_program(&self, program: Program) -> bool {
         self.only.is_empty() || self.only.contains(&program)
+    }
+
+    pub fn wanted(&self, contestants: &[Contestant]) -> Vec<Contestant> {
+        contestants.iter().copied().filter(|contestant| self.wants_program(contestant.program)).collect()
     }
 
     pub fn wants_workload(&self, name: &str) -> bool {

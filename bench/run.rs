@@ -7,12 +7,19 @@
 //! 2. `last`, when it has dealt with its last one;
 //! 3. `figures` and a JSON object of numbers. `seconds` is the time between the other two.
 //!
-//! It then stays until it is killed, because a process that has ended no longer shows its peak memory.
+//! With the setting `headers=N` it also reads each record's headers, and fails unless there are N.
+//!
+//! After the third line it stays until it is killed: a process that has ended no longer shows its peak memory.
 
 use std::{collections::HashMap, time::Duration};
 
 use crate::{
-    Result, contestant::Contestant, process::Process, sidecar::Sidecar, stage::Stage, topic::Topic,
+    Result,
+    contestant::{Contestant, Program},
+    process::Process,
+    sidecar::Sidecar,
+    stage::Stage,
+    topic::Topic,
     zookeeper::ZooKeeper,
 };
 
@@ -51,7 +58,7 @@ pub struct Usage {
 }
 
 pub struct Outcome {
-    records: u64,
+    pub records: u64,
     figures: HashMap<String, f64>,
     pub consumer: Usage,
     pub sidecar: Option<Usage>,
@@ -62,6 +69,11 @@ impl Outcome {
         self.figures.get(name).copied()
     }
 
+    /// For a figure that the harness took itself.
+    pub fn add_figure(&mut self, name: &str, value: f64) {
+        self.figures.insert(name.to_owned(), value);
+    }
+
     pub fn rate(&self) -> Option<f64> {
         Some(self.records as f64 / self.figure("seconds")?)
     }
@@ -69,72 +81,91 @@ impl Outcome {
 
 /// Measures a contestant on a topic that is already loaded.
 pub fn drain(stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
-    follow(stage, contestant, topic, || Ok(()))
+    Run::begin(stage, contestant, topic)?.finish()
 }
 
 /// As `drain`, for a contestant that uses the sidecar.
 pub fn drain_under(coordinator: Coordinator, stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
-    measure(coordinator, None, stage, contestant, topic, |_| Ok(()))
+    Run::begin_with(coordinator, None, stage, contestant, topic)?.finish()
 }
 
 /// As `drain`. The URL goes to the contestant's sidecar, or, if it has none, into its setting `registry`.
 pub fn drain_decoded(registry: &str, stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
-    measure(Coordinator::Default, Some(registry), stage, contestant, topic, |_| Ok(()))
+    Run::begin_with(Coordinator::Default, Some(registry), stage, contestant, topic)?.finish()
 }
 
 /// Drains the topic through a sidecar, which is handed to `visit` once the first record has arrived.
 pub fn drain_visited(stage: &Stage, topic: &Topic, visit: impl FnOnce(&Sidecar) -> Result) -> Result<Outcome> {
-    let on_first = |sidecar: Option<&Sidecar>| visit(sidecar.expect("the contestant uses a sidecar"));
-    measure(Coordinator::Default, None, stage, &Contestant::OUTRIGGER, topic, on_first)
+    let run = Run::begin(stage, &Contestant::OUTRIGGER, topic)?;
+    visit(run.sidecar.as_ref().expect("the contestant uses a sidecar"))?;
+    run.finish()
 }
 
-/// Measures a contestant on a topic that `produce` completes. It is called once the first record has arrived.
-pub fn follow(
-    stage: &Stage,
-    contestant: &Contestant,
-    topic: &Topic,
-    produce: impl FnOnce() -> Result,
-) -> Result<Outcome> {
-    measure(Coordinator::Default, None, stage, contestant, topic, |_| produce())
+/// A contestant that has had its first record.
+pub struct Run<'a> {
+    stage: &'a Stage,
+    topic: &'a Topic,
+    coordinator: Coordinator<'a>,
+    program: Program,
+    group: String,
+    consumer: Process,
+    sidecar: Option<Sidecar>,
+    cpu_at_first: Vec<Duration>,
 }
 
-fn measure(
-    coordinator: Coordinator,
-    registry: Option<&str>,
-    stage: &Stage,
-    contestant: &Contestant,
-    topic: &Topic,
-    on_first: impl FnOnce(Option<&Sidecar>) -> Result,
-) -> Result<Outcome> {
-    let group = stage.fresh_name("group");
-    let records = topic.shape.records;
-    let mut command = contestant.program.command(stage)?;
-    let sidecar = contestant.program.uses_sidecar().then(|| coordinator.start_sidecar(stage, registry)).transpose()?;
-    let address = sidecar.as_ref().map_or(stage.kafka.address(), |sidecar| sidecar.address.clone());
-    command.args([&address, &group, &topic.name, &topic.shape.lanes().to_string(), &records.to_string()]);
-    command.args(registry.filter(|_| sidecar.is_none()).map(|url| format!("registry={url}")));
-    let consumer = Process::talking("the consumer", command.args(contestant.settings).args(&stage.options.settings));
+impl<'a> Run<'a> {
+    /// The topic must hold a record already, and get the others before `finish`.
+    pub fn begin(stage: &'a Stage, contestant: &Contestant, topic: &'a Topic) -> Result<Self> {
+        Self::begin_with(Coordinator::Default, None, stage, contestant, topic)
+    }
 
-    let processes: Vec<&Process> = [&consumer].into_iter().chain(sidecar.iter().map(|it| &it.process)).collect();
-    let cpu = || processes.iter().map(|process| process.cpu()).collect::<Result<Vec<Duration>>>();
-    consumer.await_line("first")?;
-    let before = cpu()?;
-    on_first(sidecar.as_ref())?;
-    consumer.await_line("last")?;
-    let after = cpu()?;
-    let figures = serde_json::from_str(&consumer.await_line("figures")?)?;
-    let usage = |index: usize| -> Result<Usage> {
-        Ok(Usage {
-            cpu_ns_per_record: (after[index] - before[index]).as_nanos() as f64 / records as f64,
-            peak_rss_mb: processes[index].peak_rss_bytes()? as f64 / 1e6,
-        })
-    };
-    let outcome =
-        Outcome { records, figures, consumer: usage(0)?, sidecar: sidecar.as_ref().map(|_| usage(1)).transpose()? };
+    fn begin_with(
+        coordinator: Coordinator<'a>,
+        registry: Option<&str>,
+        stage: &'a Stage,
+        &Contestant { program, settings, .. }: &Contestant,
+        topic: &'a Topic,
+    ) -> Result<Self> {
+        let group = stage.fresh_name("group");
+        let mut command = program.command(stage)?;
+        let sidecar = program.uses_sidecar().then(|| coordinator.start_sidecar(stage, registry)).transpose()?;
+        let address = sidecar.as_ref().map_or(stage.kafka.address(), |sidecar| sidecar.address.clone());
+        let (lanes, records) = (topic.shape.lanes().to_string(), topic.shape.records.to_string());
+        command.args([&address, &group, &topic.name, &lanes, &records]);
+        command.args(registry.filter(|_| sidecar.is_none()).map(|url| format!("registry={url}")));
+        let consumer = Process::talking("the consumer", command.args(settings).args(&stage.options.settings));
+        consumer.await_line("first")?;
+        let mut run = Self { stage, topic, coordinator, program, group, consumer, sidecar, cpu_at_first: Vec::new() };
+        run.cpu_at_first = run.processes().map(Process::cpu).collect::<Result<_>>()?;
+        Ok(run)
+    }
 
-    // Before the sidecar stops, whose commit on shutdown could make up for a missing one.
-    coordinator.check_committed(stage, topic, &group)?;
-    drop(consumer);
-    sidecar.map(Sidecar::stop).transpose()?;
-    Ok(outcome)
+    /// Waits for the last record, checks the commits, and ends the processes.
+    pub fn finish(self) -> Result<Outcome> {
+        self.consumer.await_line("last")?;
+        let cpu_at_last = self.processes().map(Process::cpu).collect::<Result<Vec<_>>>()?;
+        let figures = serde_json::from_str(&self.consumer.await_line("figures")?)?;
+        let records = self.topic.shape.records;
+        let usage = |(index, process): (usize, &Process)| {
+            Ok(Usage {
+                cpu_ns_per_record: (cpu_at_last[index] - self.cpu_at_first[index]).as_nanos() as f64 / records as f64,
+                peak_rss_mb: process.peak_rss_bytes()? as f64 / 1e6,
+            })
+        };
+        let usages = self.processes().enumerate().map(usage).collect::<Result<Vec<_>>>()?;
+
+        // A share group has no commits. Its consumer has checked what the broker stored before it gave its figures.
+        if self.program != Program::JavaShare {
+            // Before the sidecar stops, whose commit on shutdown could make up for a missing one.
+            self.coordinator.check_committed(self.stage, self.topic, &self.group)?;
+        }
+        drop(self.consumer);
+        self.sidecar.map(Sidecar::stop).transpose()?;
+        Ok(Outcome { records, figures, consumer: usages[0], sidecar: usages.get(1).copied() })
+    }
+
+    /// The consumer, then its sidecar if it has one.
+    fn processes(&self) -> impl Iterator<Item = &Process> {
+        [&self.consumer].into_iter().chain(self.sidecar.iter().map(|sidecar| &sidecar.process))
+    }
 }

@@ -2,7 +2,13 @@
 
 use std::{env, process::Command};
 
-use crate::{Result, kafka::Tethered, process::Process, stage::Stage};
+use crate::{
+    Result,
+    consumers::proto::{StatusRequest, StatusResponse, admin_service_client::AdminServiceClient},
+    kafka::Tethered,
+    process::Process,
+    stage::Stage,
+};
 
 pub struct Sidecar {
     pub process: Process,
@@ -16,7 +22,7 @@ pub fn outrigger(stage: &Stage, subcommand: &str) -> Command {
     command.args([subcommand, "--brokers", &stage.kafka.address(), "--http-listen", "127.0.0.1:0"]);
     // A setting left in the shell would change the figures without showing in the report.
     for (name, _) in env::vars_os() {
-        if name.to_string_lossy().starts_with("OUTRIGGER_") || name == "RUST_LOG" {
+        if ["OUTRIGGER_", "MIMALLOC_", "RUST_LOG"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }
@@ -38,6 +44,14 @@ impl Sidecar {
         let process = Process::logging("the sidecar", &mut command);
         let [address, http_address] = await_addresses(&process, ["grpc", "http"])?;
         Ok(Self { process, address, http_address })
+    }
+
+    /// Over a new connection, which is closed again.
+    pub fn status(&self) -> Result<StatusResponse> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let mut admin = AdminServiceClient::connect(format!("http://{}", self.address)).await?;
+            Ok(admin.status(StatusRequest::default()).await?.into_inner())
+        })
     }
 
     pub fn stop(mut self) -> Result {

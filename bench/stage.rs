@@ -1,8 +1,13 @@
-//! What every run shares: the options, the broker, and the peers' compiled programs.
+//! What every run shares: the options, the broker, the peers' compiled programs, and the list of failures.
 
 use std::{
+    mem,
+    panic::{self, AssertUnwindSafe},
     process::Command,
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
 use tempfile::TempDir;
@@ -17,18 +22,50 @@ use crate::{
 /// A fixed heap, so that the broker does not resize it during a run. Records pass through the page cache, not the heap.
 const BROKER_JVM: &[&str] = &["-Xms1g", "-Xmx1g", "-XX:+UseSerialGC"];
 
+/// What every suite's broker sets beyond the properties of the tests' broker.
+const BROKER_PROPERTIES: &[&str] = &[
+    // A deleted topic's files go while the next topic is loaded. By default they would go a minute later, in a run.
+    "log.segment.delete.delay.ms=500",
+    "log.initial.task.delay.ms=1000",
+    // For share groups: one node, the most records in flight that Kafka allows by default, and a prompt join.
+    "share.coordinator.state.topic.replication.factor=1",
+    "share.coordinator.state.topic.min.isr=1",
+    "share.coordinator.state.topic.num.partitions=1",
+    "group.share.partition.max.record.locks=4000",
+    "group.share.min.heartbeat.interval.ms=200",
+    "group.share.heartbeat.interval.ms=200",
+    "group.share.assignment.interval.ms=0",
+];
+
 pub struct Stage {
     pub options: Options,
     pub kafka: Kafka,
     scratch: TempDir,
     names: AtomicU32,
+    failures: Mutex<Vec<String>>,
 }
 
 impl Stage {
     pub fn start(options: Options, properties: &[&str]) -> Result<Self> {
         install("kafka")?;
+        let properties = &[BROKER_PROPERTIES, properties].concat();
         let kafka = Kafka::start(&kafka::Options { jvm_flags: BROKER_JVM, properties, ..Default::default() });
-        Ok(Self { options, kafka, scratch: TempDir::new()?, names: AtomicU32::new(1) })
+        Ok(Self { options, kafka, scratch: TempDir::new()?, names: AtomicU32::new(1), failures: Mutex::default() })
+    }
+
+    /// Notes a failure and gives `None`, so that the benchmark can go on. The broker's launcher fails by panicking.
+    pub fn attempt<T>(&self, name: &str, action: impl FnOnce() -> Result<T>) -> Option<T> {
+        let result = panic::catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|_| Err("see the panic".into()));
+        if let Err(error) = &result {
+            eprintln!("error: {name}: {error}");
+            self.failures.lock().expect("no holder panics").push(name.to_owned());
+        }
+        result.ok()
+    }
+
+    /// The names of the attempts that have failed since the last call.
+    pub fn take_failures(&self) -> Vec<String> {
+        mem::take(&mut self.failures.lock().expect("no holder panics"))
     }
 
     /// A name for a topic or a group that no earlier run has used.
@@ -53,5 +90,18 @@ impl Stage {
         java.args(["-XX:+UseSerialGC", "-Xms512m", "-Xmx512m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]);
         java.args(["-cp", &class_path, class]);
         Ok(java)
+    }
+
+    /// A command that runs one of the consumers of `bench/go`.
+    pub fn go(&self, consumer: &str) -> Result<Command> {
+        let binary = self.scratch.path().join("consumer");
+        if !binary.exists() {
+            let mut go = Command::new("go");
+            go.args(["build", "-C"]).arg(in_repository("bench/go")).args(["-buildvcs=false", "-o"]);
+            complete(go.arg(&binary).arg("."))?;
+        }
+        let mut command = Tethered::command(binary);
+        command.arg(consumer);
+        Ok(command)
     }
 }

@@ -37,6 +37,11 @@ pub fn install_jars(name: &str) -> Result {
     Ok(())
 }
 
+/// Has the kernel write the broker's logs to disk now, or it would do so during somebody's run.
+pub fn write_back() -> Result {
+    complete(&mut Command::new("sync"))
+}
+
 /// Runs a command to its end. Its output goes to stderr, which keeps stdout for the tables.
 pub fn complete(command: &mut Command) -> Result {
     let program = command.get_program().display().to_string();

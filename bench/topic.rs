@@ -1,25 +1,27 @@
 //! Creates topics, writes checkable records to them, and asks the broker what a group committed.
 
 use std::{
-    fmt,
-    process::Command,
-    thread,
+    fmt, thread,
     time::{Duration, Instant},
 };
 
-use fastrand::Rng;
 use rdkafka::{
+    admin::AdminOptions,
     error::{KafkaError, RDKafkaErrorCode},
+    message::{Header, OwnedHeaders},
     producer::{BaseProducer, BaseRecord, Producer},
 };
 
 use crate::{
     Result,
-    keys::{KeyPicker, Keys},
+    kafka::block_on,
+    keys::Keys,
     payload::Payload,
     report::number,
+    source::{HEADERS, Record, Source},
     stage::Stage,
-    tools::complete,
+    tools::write_back,
+    wire::WireProducer,
 };
 
 /// Only a broken broker takes this long.
@@ -28,19 +30,32 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// A client that stays attached leaves its last acks to the sidecar's periodic commit, which comes every second.
 const COMMIT_GRACE: Duration = Duration::from_secs(5);
 
-/// For a backlog: full, uncompressed batches of 128 KiB.
+/// For a backlog: full batches of 128 KiB, before any compression. The queue has room to fill 1,000 at once.
 const BULK: &[(&str, &str)] = &[
     ("batch.size", "131072"),
     ("linger.ms", "1000"),
-    ("queue.buffering.max.messages", "500000"),
-    ("queue.buffering.max.kbytes", "131072"),
+    ("queue.buffering.max.messages", "1500000"),
+    ("queue.buffering.max.kbytes", "262144"),
 ];
 
 /// For a paced load: each record leaves at once.
 pub const PROMPT: &[(&str, &str)] = &[("linger.ms", "0"), ("socket.nagle.disable", "true")];
 
+/// How the producer packs the records of a backlog.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Batching {
+    Full,
+    /// Full, of JSON events. Each has a random token of this many bytes, which sets how well they compress.
+    Compressed {
+        codec: &'static str,
+        token_bytes: usize,
+    },
+    /// One record in each batch. Such records have no keys or headers.
+    Single,
+}
+
 /// What a topic holds once it is written.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Shape {
     pub partitions: u32,
     pub records: u64,
@@ -49,11 +64,13 @@ pub struct Shape {
     pub keys: Option<Keys>,
     /// The least and the most work that a record takes.
     pub work_us: (u32, u32),
+    pub headers: usize,
+    pub batching: Batching,
 }
 
 impl Shape {
     pub const fn new(partitions: u32, records: u64, value_bytes: usize) -> Self {
-        Self { partitions, records, value_bytes, keys: None, work_us: (0, 0) }
+        Self { partitions, records, value_bytes, keys: None, work_us: (0, 0), headers: 0, batching: Batching::Full }
     }
 
     pub fn lanes(&self) -> u32 {
@@ -75,7 +92,10 @@ pub struct Topic {
 
 impl Topic {
     pub fn create(stage: &Stage, shape: Shape) -> Self {
-        let name = stage.fresh_name("topic");
+        Self::named(stage, stage.fresh_name("topic"), shape)
+    }
+
+    pub fn named(stage: &Stage, name: String, shape: Shape) -> Self {
         stage.kafka.create_topic(&name, shape.partitions as i32, &[]);
         Self { name, shape }
     }
@@ -87,14 +107,55 @@ impl Topic {
 
     /// As `load`, with the values that `encode` makes.
     pub fn load_with(stage: &Stage, shape: Shape, encode: impl Fn(Payload, &mut Vec<u8>)) -> Result<Self> {
-        eprintln!("loading {} records of {} bytes", shape.records, shape.value_bytes);
+        let began = Instant::now();
         let topic = Self::create(stage, shape);
-        let mut writer = topic.writer(stage, BULK)?;
-        (0..shape.records).try_for_each(|_| writer.send_with(0, &encode))?;
-        writer.flush()?;
-        // Otherwise the kernel would write the log to disk during somebody's run.
-        complete(&mut Command::new("sync"))?;
+        match shape.batching {
+            Batching::Full => topic.write_full(stage, "none", encode)?,
+            Batching::Compressed { codec, .. } => topic.write_full(stage, codec, encode)?,
+            Batching::Single => topic.write_singly(stage, encode)?,
+        }
+        write_back()?;
+        eprintln!("loaded {shape} of {} bytes in {:.1} s", shape.value_bytes, began.elapsed().as_secs_f64());
         Ok(topic)
+    }
+
+    fn write_full(&self, stage: &Stage, codec: &str, encode: impl Fn(Payload, &mut Vec<u8>)) -> Result {
+        let mut writer = self.writer(stage, &[BULK, &[("compression.type", codec)]].concat())?;
+        (0..self.shape.records).try_for_each(|_| writer.send_with(0, &encode))?;
+        writer.flush()
+    }
+
+    fn write_singly(&self, stage: &Stage, encode: impl Fn(Payload, &mut Vec<u8>)) -> Result {
+        let (mut source, mut producer) = (Source::new(self.shape), self.wire_producer(stage)?);
+        for made in 1..=self.shape.records {
+            let record = source.next_with(0, &encode);
+            producer.add(record.partition, record.value);
+            if made % u64::from(self.shape.partitions) == 0 || made == self.shape.records {
+                producer.send()?;
+            }
+        }
+        producer.flush()
+    }
+
+    pub fn delete(self, stage: &Stage) -> Result {
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        for result in block_on(stage.kafka.admin().delete_topics(&[&self.name], &options))? {
+            result.map_err(|(name, error)| format!("cannot delete {name}: {error}"))?;
+        }
+        Ok(())
+    }
+
+    /// The size of the topic's files, as the broker gives it.
+    pub fn log_bytes(&self, stage: &Stage) -> Result<u64> {
+        let output = stage.kafka.tool("LogDirsCommand", &["--describe", "--topic-list", &self.name]);
+        let answer: serde_json::Value = serde_json::from_str(output.lines().last().unwrap_or_default())?;
+        let partitions = answer["brokers"][0]["logDirs"][0]["partitions"].as_array();
+        let sizes = partitions.and_then(|all| all.iter().map(|partition| partition["size"].as_u64()).sum());
+        Ok(sizes.ok_or_else(|| format!("cannot find the sizes of partitions in {output}"))?)
+    }
+
+    pub fn wire_producer(&self, stage: &Stage) -> Result<WireProducer> {
+        WireProducer::connect(&stage.kafka.address(), &self.name, self.shape.partitions)
     }
 
     pub fn writer(&self, stage: &Stage, settings: &[(&str, &str)]) -> Result<Writer<'_>> {
@@ -104,13 +165,7 @@ impl Topic {
         for (key, value) in settings {
             config.set(*key, *value);
         }
-        let mut value = vec![0; self.shape.value_bytes];
-        // A fixed seed gives every benchmark the same records.
-        let mut rng = Rng::with_seed(1);
-        rng.fill(&mut value);
-        let keys = self.shape.keys.map(Keys::picker);
-        let sequences = vec![0; self.shape.lanes() as usize];
-        Ok(Writer { topic: self, producer: config.create()?, rng, keys, value, sequences, sent: 0 })
+        Ok(Writer { topic: self, producer: config.create()?, source: Source::new(self.shape) })
     }
 
     /// Fails unless the log holds every record, and `group` has committed the end of every partition.
@@ -144,12 +199,7 @@ impl Topic {
 pub struct Writer<'a> {
     topic: &'a Topic,
     producer: BaseProducer,
-    rng: Rng,
-    keys: Option<KeyPicker>,
-    value: Vec<u8>,
-    /// The next sequence number of each lane.
-    sequences: Vec<u32>,
-    sent: u64,
+    source: Source,
 }
 
 impl Writer<'_> {
@@ -159,20 +209,13 @@ impl Writer<'_> {
 
     fn send_with(&mut self, due_ns: u64, encode: impl Fn(Payload, &mut Vec<u8>)) -> Result {
         let Topic { name, shape } = self.topic;
-        let lane = match &self.keys {
-            Some(keys) => keys.pick(&mut self.rng),
-            None => (self.sent % u64::from(shape.partitions)) as u32,
-        };
-        let work_us = self.rng.u32(shape.work_us.0..=shape.work_us.1);
-        let sequence = &mut self.sequences[lane as usize];
-        encode(Payload { lane, sequence: *sequence, due_ns, work_us }, &mut self.value);
-        *sequence += 1;
-        self.sent += 1;
-
-        let partition = (lane % shape.partitions) as i32;
-        let mut record = BaseRecord::<[u8], [u8]>::to(name).partition(partition).payload(&self.value);
-        let key = lane.to_be_bytes();
-        record.key = shape.keys.map(|_| key.as_slice());
+        let Record { partition, key, value } = self.source.next_with(due_ns, encode);
+        let mut record = BaseRecord::<[u8], [u8]>::to(name).partition(partition).payload(value);
+        record.key = key.as_ref().map(|key| key.as_slice());
+        if shape.headers > 0 {
+            let add = |headers: OwnedHeaders, &(key, value)| headers.insert(Header { key, value: Some(value) });
+            record.headers = Some(HEADERS[..shape.headers].iter().fold(OwnedHeaders::new(), add));
+        }
         loop {
             match self.producer.send(record) {
                 Ok(()) => return Ok(()),

@@ -3,6 +3,7 @@
 mod member;
 mod outrigger;
 mod rdkafka;
+mod stopped;
 mod stream;
 mod tally;
 mod worker;
@@ -24,6 +25,8 @@ enum Kind {
     Outrigger,
     /// For a rolling restart. `restart::member` describes what it prints.
     Member,
+    /// Prints only `first`.
+    Stopped,
 }
 
 #[derive(Parser)]
@@ -45,6 +48,7 @@ impl Job {
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
         match self.kind {
             Kind::Member => return runtime()?.block_on(member::consume(self)),
+            Kind::Stopped => return runtime()?.block_on(stopped::consume(self)),
             Kind::Rdkafka => rdkafka::consume(self, &mut tally)?,
             Kind::Outrigger if self.setting("ordering").is_some() => {
                 runtime()?.block_on(worker::consume(self, &mut tally))?
@@ -55,6 +59,11 @@ impl Job {
         loop {
             thread::park();
         }
+    }
+
+    /// How many headers each record must have, if they are to be read.
+    fn headers(&self) -> Result<Option<usize>> {
+        Ok(self.setting("headers").map(str::parse).transpose()?)
     }
 
     /// The last value given wins.

@@ -80,7 +80,8 @@ impl Stream {
     }
 }
 
-/// The job's settings are named after the fields that they set, but for `decode`, which names an encoding.
+/// The job's settings are named after the fields that they set, but for `decode`, which names an encoding, and
+/// `also_topic`, which adds a topic.
 fn subscribe(job: &Job) -> Result<Subscribe> {
     let mut subscription =
         Subscription { group: job.group.clone(), topics: vec![job.topic.clone()], ..Default::default() };
@@ -89,6 +90,8 @@ fn subscribe(job: &Job) -> Result<Subscribe> {
         match key.as_str() {
             "ordering" if value == "key" => subscription.set_ordering(Ordering::Key),
             "decode" => subscription.set_value_format(Format::Registry),
+            "also_topic" => subscription.topics.push(value.clone()),
+            "headers" | "streams" => {}
             "max_per_key" => subscription.max_per_key = value.parse()?,
             "max_records" => window.max_records = Some(value.parse()?),
             "max_bytes" => window.max_bytes = Some(value.parse()?),

@@ -50,6 +50,8 @@ impl Tally {
             return Err(format!("lane {lane} gave its record {sequence} when {expected} was due").into());
         }
         if due_ns != 0 {
+            // Growing later would stall the consumer, and show in the latencies.
+            self.latencies_ms.reserve(self.remaining as usize);
             self.latencies_ms.push((now_ns() - due_ns) as f64 / 1e6);
         }
         Ok(payload)
@@ -86,5 +88,13 @@ impl Tally {
             }
         }
         figures
+    }
+}
+
+/// Fails unless a record has `expected` headers with a name and a value.
+pub fn check_headers<'a>(headers: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>, expected: usize) -> Result {
+    match headers.filter(|(name, value)| !name.is_empty() && value.is_some_and(|value| !value.is_empty())).count() {
+        whole if whole == expected => Ok(()),
+        whole => Err(format!("a record has {whole} whole headers, not {expected}").into()),
     }
 }

@@ -2,7 +2,9 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.common.header.Headers;
 
 /** The peer that uses Java's KafkaConsumer directly: a poll loop that commits in the background. */
 public final class PlainConsumer {
@@ -15,6 +17,7 @@ public final class PlainConsumer {
     /** Returns the seconds from the first record to the last. */
     private static double consume(Job job, boolean announce) {
         var config = job.consumerConfig(Map.of("auto.commit.interval.ms", "1000"));
+        int headers = Integer.parseInt((String) Objects.requireNonNullElse(config.remove("headers"), "0"));
         try (var consumer = new KafkaConsumer<ByteBuffer, ByteBuffer>(config)) {
             consumer.subscribe(List.of(job.topic()));
             int[] expected = new int[job.lanes()];
@@ -28,6 +31,7 @@ public final class PlainConsumer {
                 }
                 for (var record : records) {
                     check(record.value(), expected);
+                    if (headers > 0) checkHeaders(record.headers(), headers);
                 }
                 seen += records.count();
             }
@@ -35,6 +39,16 @@ public final class PlainConsumer {
             if (announce) System.out.println("last");
             consumer.commitSync();
             return seconds;
+        }
+    }
+
+    private static void checkHeaders(Headers headers, int expected) {
+        int whole = 0;
+        for (var header : headers) {
+            if (!header.key().isEmpty() && header.value() != null && header.value().length > 0) whole++;
+        }
+        if (whole != expected) {
+            throw new IllegalStateException("a record has %d whole headers, not %d".formatted(whole, expected));
         }
     }
 

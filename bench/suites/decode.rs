@@ -7,7 +7,7 @@ use crate::{
     contestant::{Contestant, Program},
     order::{self, Encoding},
     payload::Payload,
-    report::{self, Bound, Targets, cell, number},
+    report::{Bound, Report, cell, number},
     run::{self, Outcome},
     stage::Stage,
     tools::install,
@@ -26,11 +26,11 @@ const AVRO: Contestant = Contestant::new("Avro", Program::Outrigger).with(&["dec
 const PROTOBUF: Contestant = Contestant::new("Protobuf", Program::Outrigger).with(&["decode=protobuf"]);
 
 const BASELINE: &Contestant =
-    &Contestant::new("confluent-kafka, AvroDeserializer", Program::ConfluentKafka).with(&["via=deserializer"]);
+    &Contestant::new("confluent-kafka, AvroDeserializer", Program::ConfluentDicts).with(&["via=deserializer"]);
 const OURS: &Contestant = &Contestant::new("Outrigger, json", Program::PythonDicts).with(&["via=json"]);
 const PYTHON: &[Contestant] = &[
     *BASELINE,
-    Contestant::new("confluent-kafka, fastavro by hand", Program::ConfluentKafka).with(&["via=fastavro"]),
+    Contestant::new("confluent-kafka, fastavro by hand", Program::ConfluentDicts).with(&["via=fastavro"]),
     *OURS,
     Contestant::new("Outrigger, orjson", Program::PythonDicts).with(&["via=orjson"]),
 ];
@@ -38,22 +38,21 @@ const PYTHON: &[Contestant] = &[
 /// The sidecar's CPU includes fetching and sending.
 const PER_CORE: Figure = |outcome| Some(1e9 / SIDECAR_CPU(outcome)?);
 
-pub fn run(stage: &Stage) -> Result {
+pub fn run(stage: &Stage, report: &mut Report) -> Result {
     install("apicurio")?;
     let registry = Apicurio::start();
-    let mut targets = Targets::default();
     let [avro, protobuf, dicts] = WORKLOADS;
 
     for (name, encoding, contestant) in [(avro, Encoding::Avro, &AVRO), (protobuf, Encoding::Protobuf, &PROTOBUF)] {
         if stage.options.wants_workload(name) && stage.options.wants_program(contestant.program) {
             let topic = load(stage, &registry, encoding, RUST_RECORDS)?;
             let drain = |contestant: &Contestant| run::drain_decoded(&registry.url(), stage, contestant, &topic);
-            let rounds = Rounds::play(stage, name, &[*contestant], drain)?;
+            let rounds = Rounds::play(stage, name, &[*contestant], drain);
 
             let Topic { shape, .. } = topic;
-            print_sidecar_table(&format!("Decode: orders of about {} bytes, {shape}", shape.value_bytes), &rounds);
+            add_sidecar_table(report, &format!("Orders of about {} bytes, {shape}", shape.value_bytes), &rounds);
             let target = format!("{}: records/s per core of sidecar CPU", contestant.label);
-            targets.add(target, rounds.median(contestant, PER_CORE), Bound::AtLeast(300_000.0));
+            report.target(target, rounds.median(contestant, PER_CORE), Bound::AtLeast(300_000.0));
         }
     }
 
@@ -63,14 +62,13 @@ pub fn run(stage: &Stage) -> Result {
         let rounds = Rounds::play(stage, dicts, PYTHON, |contestant| {
             let topic = if contestant.program.uses_sidecar() { &long } else { &short };
             check_sum(run::drain_decoded(&registry.url(), stage, contestant, topic)?, topic.shape)
-        })?;
+        });
 
         let peers = number(Some(short.shape.records as f64), 0);
-        print_python_table(&format!("Decode: Avro to dicts in Python, {} ({peers} for peers)", long.shape), &rounds);
+        add_python_table(report, &format!("Avro to dicts in Python, {} ({peers} for peers)", long.shape), &rounds);
         let rate = rounds.ratio((OURS, RATE), (BASELINE, RATE));
-        targets.add("Python with its own json module: rate ÷ AvroDeserializer's".into(), rate, Bound::AtLeast(3.0));
+        report.target("Python with its own json module: rate ÷ AvroDeserializer's".into(), rate, Bound::AtLeast(3.0));
     }
-    targets.print("Decode targets");
     Ok(())
 }
 
@@ -90,21 +88,21 @@ fn check_sum(outcome: Outcome, shape: Shape) -> Result<Outcome> {
     if got == Some(expected) { Ok(outcome) } else { Err(format!("the total is {got:?}, not {expected}").into()) }
 }
 
-fn print_sidecar_table(title: &str, rounds: &Rounds) {
+fn add_sidecar_table(report: &mut Report, title: &str, rounds: &Rounds) {
     let header = ["To JSON from", "Records/s", "Per core of sidecar", "Sidecar CPU, ns/record", "Sidecar peak RSS, MB"];
     let rows = rounds.contestants().map(|contestant| {
         let whole = |figure| cell(rounds.spread(contestant, figure), 0);
         [contestant.label.to_owned(), whole(RATE), whole(PER_CORE), whole(SIDECAR_CPU), whole(SIDECAR_RSS)]
     });
-    report::table(title, header, rows);
+    report.table(title, header, rows);
 }
 
-fn print_python_table(title: &str, rounds: &Rounds) {
+fn add_python_table(report: &mut Report, title: &str, rounds: &Rounds) {
     let header = ["Consumer", "Records/s", "Of AvroDeserializer", "Python CPU, ns/record", "Sidecar CPU, ns/record"];
     let rows = rounds.contestants().map(|contestant| {
         let whole = |figure| cell(rounds.spread(contestant, figure), 0);
         let ratio = number(rounds.ratio((contestant, RATE), (BASELINE, RATE)), 2);
         [contestant.label.to_owned(), whole(RATE), ratio, whole(CONSUMER_CPU), whole(SIDECAR_CPU)]
     });
-    report::table(title, header, rows);
+    report.table(title, header, rows);
 }

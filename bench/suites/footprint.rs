@@ -11,10 +11,9 @@ use tempfile::TempDir;
 
 use crate::{
     Result,
-    consumers::proto::{StatusRequest, admin_service_client::AdminServiceClient},
     kafka::Tethered,
     process::Process,
-    report::{self, Bound, Targets, cell},
+    report::{Bound, Report, cell},
     sidecar::Sidecar,
     stage::Stage,
     stats::Spread,
@@ -35,7 +34,7 @@ struct Idle {
     cpu_percent: f64,
 }
 
-pub fn run(stage: &Stage) -> Result {
+pub fn run(stage: &Stage, report: &mut Report) -> Result {
     let (runs, size) = (stage.options.runs(), stripped_mb(stage)?);
     let topic = Topic::load(stage, SHAPE)?;
     let idles = (0..runs).map(|_| idle(stage, &topic)).collect::<Result<Vec<_>>>()?;
@@ -48,15 +47,13 @@ pub fn run(stage: &Stage) -> Result {
         ("Idle RSS, MB", idles.iter().map(|idle| idle.rss_mb).collect(), 20.0),
         ("Idle CPU, % of a core", idles.iter().map(|idle| idle.cpu_percent).collect(), 1.0),
     ];
-    let mut targets = Targets::default();
     let rows = figures.map(|(name, values, limit)| {
         let spread = Spread::of(values);
-        targets.add(name.into(), spread.map(|spread| spread.median), Bound::Under(limit));
+        report.target(name.into(), spread.map(|spread| spread.median), Bound::Under(limit));
         [name.to_owned(), cell(spread, 1)]
     });
-    let title = format!("Footprint: idle with one client attached to {} partitions", SHAPE.partitions);
-    report::table(&title, ["Figure", "Measured"], rows);
-    targets.print("Footprint targets");
+    let title = format!("Idle with one client attached to {} partitions", SHAPE.partitions);
+    report.table(&title, ["Figure", "Measured"], rows);
     Ok(())
 }
 
@@ -70,20 +67,12 @@ fn stripped_mb(stage: &Stage) -> Result<f64> {
 
 /// From before the process is made until a new connection has the answer to `Status`. The binary is in the page cache.
 fn start_ms(stage: &Stage) -> Result<f64> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let began = Instant::now();
     let sidecar = Sidecar::start(stage, &[])?;
-    runtime.block_on(ask_status(&sidecar.address))?;
+    sidecar.status()?;
     let taken = began.elapsed();
-    // It holds the connection, which the sidecar would wait for.
-    drop(runtime);
     sidecar.stop()?;
     Ok(taken.as_secs_f64() * 1e3)
-}
-
-async fn ask_status(address: &str) -> Result {
-    AdminServiceClient::connect(format!("http://{address}")).await?.status(StatusRequest::default()).await?;
-    Ok(())
 }
 
 fn idle(stage: &Stage, topic: &Topic) -> Result<Idle> {

@@ -1,5 +1,6 @@
 //! The suites. Each has its workloads, its contestants, its tables and its targets.
 
+mod backlog;
 mod decode;
 mod footprint;
 mod latency;
@@ -7,12 +8,13 @@ mod operations;
 mod parallel;
 mod rolling;
 mod rounds;
+mod scale;
 mod throughput;
 mod zookeeper;
 
 use clap::ValueEnum;
 
-use crate::{Result, stage::Stage};
+use crate::{Result, report::Report, stage::Stage};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Suite {
@@ -22,6 +24,8 @@ pub enum Suite {
     Latency,
     /// Work on many keys at once, in order per key.
     Parallel,
+    /// Grow the load tenfold, leave most partitions idle, and stop the client.
+    Scale,
     /// Restart the members of a group one by one, under a steady load.
     Rolling,
     /// Drain a backlog in a group that ZooKeeper coordinates, and in a classic one.
@@ -35,36 +39,44 @@ pub enum Suite {
 }
 
 impl Suite {
-    pub fn run(self, stage: &Stage) -> Result {
+    /// As on the command line.
+    pub fn name(self) -> String {
+        self.to_possible_value().expect("no suite is hidden").get_name().to_owned()
+    }
+
+    pub fn run(self, stage: &Stage, report: &mut Report) -> Result {
         match self {
-            Self::Throughput => throughput::run(stage),
-            Self::Latency => latency::run(stage),
-            Self::Parallel => parallel::run(stage),
-            Self::Rolling => rolling::run(stage),
-            Self::Zookeeper => zookeeper::run(stage),
-            Self::Decode => decode::run(stage),
-            Self::Operations => operations::run(stage),
-            Self::Footprint => footprint::run(stage),
+            Self::Throughput => throughput::run(stage, report),
+            Self::Latency => latency::run(stage, report),
+            Self::Parallel => parallel::run(stage, report),
+            Self::Scale => scale::run(stage, report),
+            Self::Rolling => rolling::run(stage, report),
+            Self::Zookeeper => zookeeper::run(stage, report),
+            Self::Decode => decode::run(stage, report),
+            Self::Operations => operations::run(stage, report),
+            Self::Footprint => footprint::run(stage, report),
         }
     }
 
-    /// What the suite's broker sets beyond the properties of the tests' broker.
+    /// What the suite's broker sets beyond what every stage's does.
     pub fn broker_properties(self) -> &'static [&'static str] {
         match self {
-            Self::Throughput | Self::Latency | Self::Parallel | Self::Zookeeper | Self::Decode | Self::Footprint => &[],
+            Self::Throughput | Self::Latency | Self::Parallel | Self::Scale => &[],
+            Self::Zookeeper | Self::Decode | Self::Footprint => &[],
             Self::Rolling => rolling::DEFAULT_GROUP_TIMINGS,
             Self::Operations => operations::DEFAULT_OFFSETS_TOPIC,
         }
     }
 
     pub fn workload_names() -> Vec<&'static str> {
-        let throughput = throughput::WORKLOADS.iter().map(|workload| workload.name);
+        let throughput = throughput::PLAIN.iter().chain(throughput::VARIANTS).map(|workload| workload.name);
         let latency = latency::WORKLOADS.iter().map(|workload| workload.name);
         let parallel = parallel::WORKLOADS.iter().map(|workload| workload.name);
         let rolling = rolling::WORKLOADS.iter().map(|workload| workload.name);
         throughput
             .chain(latency)
             .chain(parallel)
+            .chain(scale::WORKLOADS)
             .chain(rolling)
             .chain(decode::WORKLOADS)
             .chain(operations::WORKLOADS)

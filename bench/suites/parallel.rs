@@ -2,30 +2,36 @@
 //!
 //! Keys repeat in every workload: with all keys distinct, order costs nothing and proves nothing.
 
-use super::rounds::{CONSUMER_CPU, CONSUMER_RSS, Figure, RATE, Rounds, SIDECAR_CPU, SIDECAR_RSS};
+use super::{
+    backlog::Backlog,
+    rounds::{CONSUMER_CPU, CONSUMER_RSS, Figure, RATE, Rounds, SIDECAR_CPU, SIDECAR_RSS},
+};
 use crate::{
     Result,
     contestant::{Contestant, Program},
     keys::Keys,
-    report::{self, Bound, Targets, cell, number},
+    report::{Bound, Report, cell, number},
     run,
     stage::Stage,
-    topic::{Shape, Topic},
+    topic::Shape,
 };
 
 const PEER: Contestant = Contestant::new("Parallel Consumer", Program::ParallelConsumer);
 const RUST: Contestant = Contestant::OUTRIGGER.with(&["ordering=key"]);
 const RUST_64_PER_KEY: Contestant = Contestant::new("Outrigger, Rust client, max_per_key 64", Program::Outrigger)
     .with(&["ordering=key", "max_per_key=64"]);
-const PYTHON: Contestant = Contestant::new("Outrigger, Python example", Program::Python);
+const PYTHON: Contestant = Contestant::new("Outrigger, Python library", Program::PythonKeys);
 
 const SECONDS: Figure = |outcome| outcome.figure("seconds");
 const WORK_SECONDS: Figure = |outcome| outcome.figure("work_seconds");
+const WORK_MS_PER_RECORD: Figure = |outcome| Some(WORK_SECONDS(outcome)? * 1e3 / outcome.records as f64);
 
 pub struct Workload {
     pub name: &'static str,
     title: &'static str,
     shape: Shape,
+    /// The records of a shorter topic, for the peer and for Python.
+    short_records: Option<u64>,
     peer: Contestant,
     measure: Measure,
     /// Each with its target, in the unit of `measure`.
@@ -43,17 +49,19 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "uniform",
         title: "no work, 100,000 uniform keys",
-        shape: Shape { keys: Some(Keys::Uniform(100_000)), ..Shape::new(12, 1_000_000, 100) },
+        shape: Shape { keys: Some(Keys::Uniform(100_000)), ..Shape::new(12, 2_400_000, 100) },
+        short_records: Some(600_000),
         peer: PEER.with(&["maxConcurrency=2", "batchSize=100", "messageBufferSize=20000"]),
         measure: Measure::Rate,
-        ours: &[(RUST, 10.0)],
+        ours: &[(RUST, 15.0)],
     },
     // Few records, because the peer is slow here: a twelfth of them have the first key, and its control loop, which
     // hands out one record of a key per turn, sleeps 1 ms in each.
     Workload {
         name: "zipf",
         title: "no work, 100,000 Zipf keys",
-        shape: Shape { keys: Some(Keys::Zipf(100_000)), ..Shape::new(12, 100_000, 100) },
+        shape: Shape { keys: Some(Keys::Zipf(100_000)), ..Shape::new(12, 300_000, 100) },
+        short_records: Some(30_000),
         peer: PEER.with(&["maxConcurrency=2", "batchSize=100", "messageBufferSize=10000"]),
         measure: Measure::Rate,
         ours: &[(RUST, 3.0), (RUST_64_PER_KEY, 10.0)],
@@ -62,6 +70,7 @@ pub const WORKLOADS: &[Workload] = &[
         name: "100-at-once",
         title: "0 to 5 ms of work, 1,000 keys, 100 at once",
         shape: Shape { keys: Some(Keys::Uniform(1_000)), work_us: (0, 5_000), ..Shape::new(1, 10_000, 100) },
+        short_records: None,
         peer: PEER.with(&["maxConcurrency=100", "batchSize=1", "messageBufferSize=10000"]),
         measure: Measure::Time { concurrency: 100 },
         ours: &[(RUST.with(&["ordering=key", "max_records=100"]), 1.3)],
@@ -70,34 +79,42 @@ pub const WORKLOADS: &[Workload] = &[
         name: "1000-at-once",
         title: "10 ms of work, 10,000 keys, 1,000 at once",
         shape: Shape { keys: Some(Keys::Uniform(10_000)), work_us: (10_000, 10_000), ..Shape::new(12, 200_000, 100) },
+        short_records: Some(100_000),
         peer: PEER.with(&["maxConcurrency=1000", "batchSize=1", "messageBufferSize=20000"]),
         measure: Measure::Time { concurrency: 1_000 },
         ours: &[(RUST.with(&["ordering=key", "max_records=1000"]), 1.15), (PYTHON.with(&["concurrency=1000"]), 2.0)],
     },
 ];
 
-pub fn run(stage: &Stage) -> Result {
-    let mut targets = Targets::default();
+pub fn run(stage: &Stage, report: &mut Report) -> Result {
+    let mut peak_rss = None;
     for workload in WORKLOADS.iter().filter(|workload| stage.options.wants_workload(workload.name)) {
-        let shape = Shape { records: stage.options.scale(workload.shape.records), ..workload.shape };
-        let topic = Topic::load(stage, shape)?;
+        let backlog = Backlog::load(stage, workload.shape, workload.short_records)?;
         let contestants: Vec<_> = [workload.peer].into_iter().chain(workload.ours.iter().map(|ours| ours.0)).collect();
-        let rounds = Rounds::play(stage, workload.name, &contestants, |it| run::drain(stage, it, &topic))?;
+        let rounds = Rounds::play(stage, workload.name, &contestants, |contestant| {
+            let topic = if contestant.program == Program::Outrigger { backlog.long() } else { backlog.short() };
+            run::drain(stage, contestant, topic)
+        });
 
-        print_table(workload, &shape, &rounds);
+        add_table(report, workload, &backlog, &rounds);
         for (contestant, target) in workload.ours {
             let name = format!("{}; {}", workload.name, contestant.label);
             let (what, bound) = match workload.measure {
                 Measure::Rate => ("rate ÷ Parallel Consumer's", Bound::AtLeast(*target)),
                 Measure::Time { .. } => ("time ÷ the ideal", Bound::AtMost(*target)),
             };
-            targets.add(format!("{name}: {what}"), workload.ratio(&rounds, contestant), bound);
+            let ratio = workload.ratio(&rounds, contestant);
+            if workload.name == "uniform" {
+                report.headline(format!("Key order, no work, uniform keys: {what}"), ratio, bound);
+            } else {
+                report.target(format!("{name}: {what}"), ratio, bound);
+            }
         }
         let peaks = contestants.iter().filter_map(|contestant| rounds.spread(contestant, SIDECAR_RSS));
-        let rss = peaks.map(|rss| rss.highest).reduce(f64::max);
-        targets.add(format!("{}: sidecar peak RSS in any run, MB", workload.name), rss, Bound::Under(128.0));
+        peak_rss = peaks.map(|rss| rss.highest).chain(peak_rss).reduce(f64::max);
+        backlog.delete(stage)?;
     }
-    targets.print("Key order targets");
+    report.target("Sidecar peak RSS in any run, MB".into(), peak_rss, Bound::Under(128.0));
     Ok(())
 }
 
@@ -112,8 +129,7 @@ impl Workload {
     }
 }
 
-fn print_table(workload: &Workload, shape: &Shape, rounds: &Rounds) {
-    let records = shape.records as f64;
+fn add_table(report: &mut Report, workload: &Workload, backlog: &Backlog, rounds: &Rounds) {
     let (ratio, has_work) = match workload.measure {
         Measure::Rate => ("Of Parallel Consumer", false),
         Measure::Time { .. } => ("Time ÷ ideal", true),
@@ -131,17 +147,16 @@ fn print_table(workload: &Workload, shape: &Shape, rounds: &Rounds) {
     ];
     let rows = rounds.contestants().map(|contestant| {
         let whole = |figure| cell(rounds.spread(contestant, figure), 0);
-        let work_seconds = rounds.median(contestant, WORK_SECONDS).filter(|_| has_work);
         [
             contestant.label.to_owned(),
             whole(RATE),
             number(workload.ratio(rounds, contestant), 2),
-            number(work_seconds.map(|seconds| seconds * 1e3 / records), 2),
+            number(rounds.median(contestant, WORK_MS_PER_RECORD).filter(|_| has_work), 2),
             whole(CONSUMER_CPU),
             whole(SIDECAR_CPU),
             whole(CONSUMER_RSS),
             whole(SIDECAR_RSS),
         ]
     });
-    report::table(&format!("Key order (`{}`): {}, {shape}", workload.name, workload.title), header, rows);
+    report.table(&format!("`{}`: {}, {backlog}", workload.name, workload.title), header, rows);
 }

@@ -8,7 +8,7 @@ use crate::{
     Result,
     contestant::Contestant,
     kafka::block_on,
-    report::{self, Bound, Targets, cell, number},
+    report::{Bound, Report, cell, number},
     restart::{self, Entrant, Gaps, MEMBERS, Outcome, RECORDS_PER_SECOND, SHAPE},
     stage::Stage,
     stats::Spread,
@@ -67,7 +67,7 @@ struct Row {
     outcomes: Vec<Outcome>,
 }
 
-pub fn run(stage: &Stage) -> Result {
+pub fn run(stage: &Stage, report: &mut Report) -> Result {
     let mut rows = Vec::new();
     for workload in WORKLOADS.iter().filter(|workload| stage.options.wants_workload(workload.name)) {
         for entrant in workload.entrants.into_iter().filter(|it| stage.options.wants_program(it.contestant.program)) {
@@ -87,8 +87,8 @@ pub fn run(stage: &Stage) -> Result {
             })?;
         }
     }
-    print_table(&rows);
-    print_targets(&rows);
+    add_table(report, &rows);
+    add_targets(report, &rows);
     Ok(())
 }
 
@@ -133,7 +133,7 @@ impl Row {
     }
 }
 
-fn print_table(rows: &[Row]) {
+fn add_table(report: &mut Report, rows: &[Row]) {
     let header = [
         "Consumer",
         "Heartbeat, ms",
@@ -162,27 +162,25 @@ fn print_table(rows: &[Row]) {
         ]
     });
     let title = format!(
-        "Rolling restart: {MEMBERS} members, {} partitions, {} keys, {} records/s, 0 to {} ms of work (none for Java)",
+        "{MEMBERS} members, {} partitions, {} keys, {} records/s, 0 to {} ms of work (none for Java)",
         SHAPE.partitions,
         SHAPE.lanes(),
         number(Some(RECORDS_PER_SECOND as f64), 0),
         SHAPE.work_us.1 / 1_000,
     );
-    report::table(&title, header, rows);
+    report.table(&title, header, rows);
 }
 
-fn print_targets(rows: &[Row]) {
-    let mut targets = Targets::default();
+fn add_targets(report: &mut Report, rows: &[Row]) {
     for row in rows.iter().filter(|row| row.entrant.contestant.program.uses_sidecar()) {
         let mut add = |what: &str, spread: Option<Spread>, bound| {
-            targets.add(format!("{}, worst run: {what}", row.workload), spread.map(|it| it.highest), bound);
+            report.target(format!("{}, worst run: {what}", row.workload), spread.map(|it| it.highest), bound);
         };
         add("repeated records", row.repeats(), Bound::AtMost(0.0));
         add("gap on a partition that stays, ms", row.longest(|gaps| gaps.staying_ms), Bound::Under(100.0));
         let beyond = row.beyond_drain_and_heartbeat();
         add("gap on one that moves, beyond drain and heartbeat, ms", beyond, Bound::Under(2_000.0));
     }
-    targets.print("Rolling restart targets");
 }
 
 /// In a classic group, each member sets the interval.

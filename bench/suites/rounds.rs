@@ -1,4 +1,6 @@
-//! Runs the contestants of a workload in turns, and keeps their outcomes.
+//! Runs the contestants of a workload in rounds, and keeps their outcomes.
+
+use std::time::Instant;
 
 use crate::{Result, contestant::Contestant, run::Outcome, stage::Stage, stats::Spread};
 
@@ -6,6 +8,7 @@ use crate::{Result, contestant::Contestant, run::Outcome, stage::Stage, stats::S
 pub type Figure = fn(&Outcome) -> Option<f64>;
 
 pub const RATE: Figure = Outcome::rate;
+pub const MILLIONS: Figure = |outcome| Some(outcome.rate()? / 1e6);
 pub const CONSUMER_CPU: Figure = |outcome| Some(outcome.consumer.cpu_ns_per_record);
 pub const CONSUMER_RSS: Figure = |outcome| Some(outcome.consumer.peak_rss_mb);
 pub const SIDECAR_CPU: Figure = |outcome| Some(outcome.sidecar?.cpu_ns_per_record);
@@ -15,24 +18,54 @@ pub struct Rounds(Vec<(Contestant, Vec<Outcome>)>);
 
 impl Rounds {
     /// Each round has one run of every contestant, so that a slow spell of the machine does not fall on one alone.
+    ///
+    /// A contestant that fails is out, with all its figures. The others play on.
     pub fn play(
         stage: &Stage,
         workload: &str,
         contestants: &[Contestant],
         run: impl Fn(&Contestant) -> Result<Outcome>,
-    ) -> Result<Self> {
-        let wanted = contestants.iter().filter(|contestant| stage.options.wants_program(contestant.program));
-        let mut entries: Vec<_> = wanted.map(|contestant| (*contestant, Vec::new())).collect();
+    ) -> Self {
+        let mut rounds = Self::enter(stage, contestants);
         for round in 1..=stage.options.runs() {
-            for (contestant, outcomes) in &mut entries {
-                let name = format!("{workload}, run {round}, {}", contestant.label);
-                let outcome = run(contestant).map_err(|error| format!("{name}: {error}"))?;
+            rounds.0.retain_mut(|(contestant, outcomes)| {
+                let (name, began) = (format!("{workload}, run {round}, {}", contestant.label), Instant::now());
+                let Some(outcome) = stage.attempt(&name, || run(contestant)) else { return false };
                 let seconds = outcome.figure("seconds").unwrap_or_default();
-                eprintln!("{name}: {seconds:.2} s, {:.0} records/s", outcome.rate().unwrap_or_default());
+                let (rate, in_all) = (outcome.rate().unwrap_or_default(), began.elapsed().as_secs_f64());
+                eprintln!("{name}: {seconds:.2} s, {rate:.0} records/s ({in_all:.1} s in all)");
+                outcomes.push(outcome);
+                true
+            });
+        }
+        rounds
+    }
+
+    /// Each round is one run of all contestants at once. `run` gives their outcomes in the order that it got them.
+    pub fn play_together(
+        stage: &Stage,
+        workload: &str,
+        contestants: &[Contestant],
+        run: impl Fn(&[Contestant]) -> Result<Vec<Outcome>>,
+    ) -> Result<Self> {
+        let mut rounds = Self::enter(stage, contestants);
+        let entered = stage.options.wanted(contestants);
+        for round in 1..=stage.options.runs() {
+            let began = Instant::now();
+            for ((_, outcomes), outcome) in rounds.0.iter_mut().zip(run(&entered)?) {
                 outcomes.push(outcome);
             }
+            eprintln!("{workload}, run {round}: {:.1} s in all", began.elapsed().as_secs_f64());
         }
-        Ok(Self(entries))
+        Ok(rounds)
+    }
+
+    fn enter(stage: &Stage, contestants: &[Contestant]) -> Self {
+        Self(stage.options.wanted(contestants).into_iter().map(|contestant| (contestant, Vec::new())).collect())
+    }
+
+    fn outcomes(&self, contestant: &Contestant) -> &[Outcome] {
+        self.0.iter().find(|(entered, _)| entered.label == contestant.label).map_or(&[], |(_, outcomes)| outcomes)
     }
 
     pub fn contestants(&self) -> impl Iterator<Item = &Contestant> {
@@ -41,8 +74,13 @@ impl Rounds {
 
     /// `None` if the contestant did not run, or has no such figure.
     pub fn spread(&self, contestant: &Contestant, figure: Figure) -> Option<Spread> {
-        let (_, outcomes) = self.0.iter().find(|(entered, _)| entered.label == contestant.label)?;
-        Spread::of(outcomes.iter().filter_map(figure).collect())
+        Spread::of(self.outcomes(contestant).iter().filter_map(figure).collect())
+    }
+
+    /// Subtracts within each round, which takes out the noise that contestants who play together share.
+    pub fn excess(&self, ours: &Contestant, theirs: &Contestant, figure: Figure) -> Option<Spread> {
+        let pairs = self.outcomes(ours).iter().zip(self.outcomes(theirs));
+        Spread::of(pairs.filter_map(|(ours, theirs)| Some(figure(ours)? - figure(theirs)?)).collect())
     }
 
     pub fn median(&self, contestant: &Contestant, figure: Figure) -> Option<f64> {

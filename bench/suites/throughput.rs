@@ -1,73 +1,188 @@
 //! How fast a backlog drains when the application does nothing, and at what cost in CPU and memory.
 
-use super::rounds::{CONSUMER_CPU, CONSUMER_RSS, RATE, Rounds, SIDECAR_CPU, SIDECAR_RSS};
+use super::{
+    backlog::Backlog,
+    rounds::{CONSUMER_CPU, CONSUMER_RSS, Figure, MILLIONS, RATE, Rounds, SIDECAR_CPU, SIDECAR_RSS},
+};
 use crate::{
     Result,
-    contestant::Contestant,
-    report::{self, Bound, Targets, cell, number},
+    chart::{Bar, Panel},
+    contestant::{Contestant, Program},
+    report::{Bound, Report, cell, number},
     run,
     stage::Stage,
-    topic::{Shape, Topic},
+    topic::{Batching, Shape},
 };
 
-const OURS: &Contestant = &Contestant::OUTRIGGER;
-const BASELINE: &Contestant = &Contestant::RDKAFKA;
+const RDKAFKA: Contestant = Contestant::RDKAFKA;
+const RUST: Contestant = Contestant::OUTRIGGER;
+const FRANZ_GO: Contestant = Contestant::new("franz-go", Program::FranzGo);
+const GO: Contestant = Contestant::new("Outrigger, Go library", Program::Go);
+const JAVA: Contestant = Contestant::JAVA;
+const SHARE: Contestant = Contestant::new("Java share consumer", Program::JavaShare);
+const CONFLUENT: Contestant = Contestant::new("confluent-kafka", Program::ConfluentKafka);
+const THREADS: Contestant = Contestant::new("Outrigger, Python threads", Program::PythonThreads);
+const AIOKAFKA: Contestant = Contestant::new("aiokafka", Program::Aiokafka);
+const ASYNCIO: Contestant = Contestant::new("Outrigger, Python asyncio", Program::PythonAsyncio);
+
+/// Each of Outrigger's clients, with the library that an application of its kind would otherwise use.
+const PAIRS: [(Contestant, Contestant); 4] =
+    [(RUST, RDKAFKA), (GO, FRANZ_GO), (THREADS, CONFLUENT), (ASYNCIO, AIOKAFKA)];
+
+/// With large values, a fetch that fits the processor's cache is faster.
+const SMALL_FETCHES: &[&str] = &["max.partition.fetch.bytes=262144"];
+const HEADERS: &[&str] = &["headers=3"];
 
 pub struct Workload {
     pub name: &'static str,
     pub title: &'static str,
-    /// Enough records to keep the fastest contestant busy for 2 s.
+    /// Enough records to keep the fastest contestant busy for about 1.5 s.
     pub shape: Shape,
-    peers: &'static [Contestant],
-    /// The least share of rust-rdkafka's rate that Outrigger is to reach.
-    rate_target: f64,
+    /// The records of a shorter topic, for the contestants in Python and the share consumer.
+    short_records: Option<u64>,
+    contestants: &'static [Contestant],
+    targets: fn(&Rounds, &mut Report),
 }
 
-pub const WORKLOADS: &[Workload] = &[
+/// Full, uncompressed batches of records without headers.
+pub const PLAIN: &[Workload; 2] = &[
     Workload {
         name: "100b",
         title: "100-byte values",
-        shape: Shape::new(12, 12_000_000, 100),
-        peers: &[Contestant::RDKAFKA, Contestant::JAVA],
-        rate_target: 0.6,
+        shape: Shape::new(12, 7_200_000, 100),
+        short_records: Some(1_800_000),
+        contestants: &[RDKAFKA, RUST, FRANZ_GO, GO, JAVA, SHARE, CONFLUENT, THREADS, AIOKAFKA, ASYNCIO],
+        targets: small_value_targets,
     },
     Workload {
         name: "1kib",
         title: "1 KiB values",
-        shape: Shape::new(12, 3_000_000, 1024),
-        peers: &[Contestant::RDKAFKA, Contestant::JAVA.with(&["max.partition.fetch.bytes=262144"])],
-        rate_target: 0.75,
+        shape: Shape::new(12, 2_100_000, 1024),
+        short_records: Some(840_000),
+        contestants: &[
+            RDKAFKA,
+            RUST,
+            FRANZ_GO.with(SMALL_FETCHES),
+            GO,
+            JAVA.with(SMALL_FETCHES),
+            SHARE,
+            CONFLUENT,
+            THREADS,
+            AIOKAFKA.with(SMALL_FETCHES),
+            ASYNCIO,
+        ],
+        targets: large_value_targets,
     },
 ];
 
-pub fn run(stage: &Stage) -> Result {
-    let mut targets = Targets::default();
-    for workload in WORKLOADS.iter().filter(|workload| stage.options.wants_workload(workload.name)) {
-        let shape = Shape { records: stage.options.scale(workload.shape.records), ..workload.shape };
-        let topic = Topic::load(stage, shape)?;
-        // Unmeasured, so that the first contestant does not pay for compiling the broker's fetch path.
-        run::drain(stage, BASELINE, &topic)?;
-        let contestants = [workload.peers, &[*OURS]].concat();
-        let rounds = Rounds::play(stage, workload.name, &contestants, |it| run::drain(stage, it, &topic))?;
+pub const VARIANTS: &[Workload; 4] = &[
+    // The tokens are sized for each codec to give between 3:1 and 4:1.
+    compressed("lz4", "lz4, 1 KiB", 1_500_000, 2),
+    compressed("zstd", "zstd, 1 KiB", 1_200_000, 56),
+    Workload {
+        name: "headers",
+        title: "3 headers, 100 bytes",
+        shape: Shape { headers: 3, ..Shape::new(12, 2_400_000, 100) },
+        short_records: None,
+        contestants: &[
+            RDKAFKA.with(HEADERS),
+            RUST.with(HEADERS),
+            FRANZ_GO.with(HEADERS),
+            GO.with(HEADERS),
+            JAVA.with(HEADERS),
+        ],
+        targets: |_, _| (),
+    },
+    Workload {
+        name: "singles",
+        title: "One per batch, 100 bytes",
+        shape: Shape { batching: Batching::Single, ..Shape::new(12, 2_400_000, 100) },
+        short_records: None,
+        contestants: &[RDKAFKA, RUST, FRANZ_GO, GO, JAVA],
+        targets: |_, _| (),
+    },
+];
 
-        let title = workload.title;
-        print_table(&format!("Throughput: {title}, {shape}"), &rounds);
-        let rate = rounds.ratio((OURS, RATE), (BASELINE, RATE));
-        targets.add(format!("{title}: rate ÷ rust-rdkafka's"), rate, Bound::AtLeast(workload.rate_target));
-        let cpu = rounds.ratio((OURS, SIDECAR_CPU), (BASELINE, CONSUMER_CPU));
-        targets.add(format!("{title}: sidecar CPU per record ÷ rust-rdkafka's"), cpu, Bound::AtMost(1.5));
-        let rss = rounds.spread(OURS, SIDECAR_RSS).map(|rss| rss.highest);
-        targets.add(format!("{title}: sidecar peak RSS in any run, MB"), rss, Bound::Under(128.0));
+const fn compressed(codec: &'static str, title: &'static str, records: u64, token_bytes: usize) -> Workload {
+    const CONTESTANTS: &[Contestant] = &[RDKAFKA, RUST, FRANZ_GO.with(SMALL_FETCHES), GO, JAVA.with(SMALL_FETCHES)];
+    let shape = Shape { batching: Batching::Compressed { codec, token_bytes }, ..Shape::new(12, records, 1024) };
+    Workload { name: codec, title, shape, short_records: None, contestants: CONTESTANTS, targets: |_, _| () }
+}
+
+/// The runs of one workload, and what they read.
+struct Played {
+    rounds: Rounds,
+    records: u64,
+    description: String,
+    log_bytes_per_record: Option<f64>,
+}
+
+pub fn run(stage: &Stage, report: &mut Report) -> Result {
+    let play = |workload: &Workload| {
+        let has_contestants = !stage.options.wanted(workload.contestants).is_empty();
+        (has_contestants && stage.options.wants_workload(workload.name))
+            .then(|| stage.attempt(workload.name, || play(stage, workload)))?
+    };
+    for workload in PLAIN {
+        if let Some(played) = play(workload) {
+            add_plain_table(workload, &played, report);
+            report.chart.push(panel(workload, &played.rounds));
+            (workload.targets)(&played.rounds, report);
+        }
     }
-    targets.print("Throughput targets");
+    add_variants_table(&VARIANTS.each_ref().map(play), report);
     Ok(())
 }
 
-fn print_table(title: &str, rounds: &Rounds) {
+fn play(stage: &Stage, workload: &Workload) -> Result<Played> {
+    let backlog = Backlog::load(stage, workload.shape, workload.short_records)?;
+    let (long, description) = (backlog.long(), backlog.to_string());
+    let records = long.shape.records;
+    let log_bytes = (workload.shape.batching != Batching::Full).then(|| long.log_bytes(stage)).transpose()?;
+    let drain = |contestant: &Contestant| {
+        let is_slow = contestant.program.language() == "Python" || contestant.program == Program::JavaShare;
+        run::drain(stage, contestant, if is_slow { backlog.short() } else { long })
+    };
+    // Unmeasured, so that the first contestant does not pay for compiling the broker's fetch path.
+    if let Some(first) = stage.options.wanted(workload.contestants).first() {
+        stage.attempt(&format!("{}, warm-up", workload.name), || drain(first));
+    }
+    let rounds = Rounds::play(stage, workload.name, workload.contestants, drain);
+    backlog.delete(stage)?;
+    let log_bytes_per_record = log_bytes.map(|bytes| bytes as f64 / records as f64);
+    Ok(Played { rounds, records, description, log_bytes_per_record })
+}
+
+fn small_value_targets(rounds: &Rounds, report: &mut Report) {
+    let clients = [("Rust client", 0.9), ("Go library", 0.45), ("Python threads", 0.7), ("Python asyncio", 1.7)];
+    for ((ours, peer), (client, goal)) in PAIRS.iter().zip(clients) {
+        let name = format!("{client}, 100 bytes: rate ÷ {}'s", peer.label);
+        report.headline(name, rounds.ratio((ours, RATE), (peer, RATE)), Bound::AtLeast(goal));
+    }
+    cost_targets("100 bytes", rounds, report);
+}
+
+fn large_value_targets(rounds: &Rounds, report: &mut Report) {
+    let against = |peer| rounds.ratio((&RUST, RATE), (peer, RATE));
+    let against_better = against(&FRANZ_GO).zip(against(&JAVA)).map(|(go, java)| go.min(java));
+    let name = "Rust client, 1 KiB: rate ÷ the better of franz-go's and Java's";
+    report.headline(name.into(), against_better, Bound::AtLeast(1.2));
+    report.target("Rust client, 1 KiB: rate ÷ rust-rdkafka's".into(), against(&RDKAFKA), Bound::AtLeast(0.75));
+    cost_targets("1 KiB", rounds, report);
+}
+
+fn cost_targets(size: &str, rounds: &Rounds, report: &mut Report) {
+    let cpu = rounds.ratio((&RUST, SIDECAR_CPU), (&RDKAFKA, CONSUMER_CPU));
+    report.headline(format!("Sidecar CPU per record, {size}: ÷ rust-rdkafka's"), cpu, Bound::AtMost(0.9));
+    let rss = rounds.spread(&RUST, SIDECAR_RSS).map(|rss| rss.highest);
+    report.headline(format!("Peak RSS with a fast client, {size}: worst run, MB"), rss, Bound::AtMost(64.0));
+}
+
+fn add_plain_table(workload: &Workload, Played { rounds, description, .. }: &Played, report: &mut Report) {
     let header = [
         "Consumer",
-        "Records/s",
-        "Of rust-rdkafka",
+        "Million records/s",
+        "Of its peer above",
         "Client CPU, ns/record",
         "Sidecar CPU, ns/record",
         "Client peak RSS, MB",
@@ -75,15 +190,55 @@ fn print_table(title: &str, rounds: &Rounds) {
     ];
     let rows = rounds.contestants().map(|contestant| {
         let whole = |figure| cell(rounds.spread(contestant, figure), 0);
+        let pair = PAIRS.iter().find(|(ours, _)| ours.program == contestant.program);
         [
             contestant.label.to_owned(),
-            whole(RATE),
-            number(rounds.ratio((contestant, RATE), (BASELINE, RATE)), 2),
+            cell(rounds.spread(contestant, MILLIONS), 2),
+            number(pair.and_then(|(ours, peer)| rounds.ratio((ours, RATE), (peer, RATE))), 2),
             whole(CONSUMER_CPU),
             whole(SIDECAR_CPU),
             whole(CONSUMER_RSS),
             whole(SIDECAR_RSS),
         ]
     });
-    report::table(title, header, rows);
+    report.table(&format!("{}, {description}", workload.title), header, rows);
+}
+
+/// A column for each variant.
+fn add_variants_table(variants: &[Option<Played>], report: &mut Report) {
+    let any_has = |contestant: &&Contestant| {
+        variants.iter().flatten().any(|played| played.rounds.median(contestant, RATE).is_some())
+    };
+    let row = |name: &str, cell: &dyn Fn(&Played) -> String| -> [String; 5] {
+        std::array::from_fn(|column| match column {
+            0 => name.to_owned(),
+            _ => variants[column - 1].as_ref().map(cell).unwrap_or_default(),
+        })
+    };
+    let measured = |name: &str, contestant: &Contestant, figure: Figure, decimals| {
+        row(name, &|played| cell(played.rounds.spread(contestant, figure), decimals))
+    };
+    let contestants = VARIANTS[0].contestants.iter().filter(any_has);
+    let rates: Vec<_> = contestants.map(|contestant| measured(contestant.label, contestant, MILLIONS, 2)).collect();
+    if rates.is_empty() {
+        return;
+    }
+    let rest = [
+        measured("rust-rdkafka's CPU, ns/record", &RDKAFKA, CONSUMER_CPU, 0),
+        measured("Sidecar CPU with the Rust client, ns/record", &RUST, SIDECAR_CPU, 0),
+        measured("Sidecar peak RSS with the Rust client, MB", &RUST, SIDECAR_RSS, 0),
+        row("Records", &|played| number(Some(played.records as f64), 0)),
+        row("Bytes per record in the log", &|played| number(played.log_bytes_per_record, 0)),
+    ];
+    let header = std::array::from_fn(|column| if column == 0 { "Consumer" } else { VARIANTS[column - 1].title });
+    report.table("Other producers, in million records/s", header, rates.into_iter().chain(rest));
+}
+
+fn panel(workload: &Workload, rounds: &Rounds) -> Panel {
+    let bar = |contestant: &Contestant| {
+        let Contestant { label, program, .. } = *contestant;
+        let millions_per_second = rounds.spread(contestant, MILLIONS);
+        Bar { language: program.language(), label, ours: program.uses_sidecar(), millions_per_second }
+    };
+    Panel { title: workload.title, bars: workload.contestants.iter().map(bar).collect() }
 }

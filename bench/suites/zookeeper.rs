@@ -2,12 +2,12 @@
 
 use super::{
     rounds::{RATE, Rounds, SIDECAR_CPU, SIDECAR_RSS},
-    throughput::WORKLOADS,
+    throughput::PLAIN,
 };
 use crate::{
     Result,
     contestant::{Contestant, Program},
-    report::{self, Bound, Targets, cell, number},
+    report::{Bound, Report, cell, number},
     run::{self, Coordinator},
     stage::Stage,
     tools::install,
@@ -18,11 +18,10 @@ use crate::{
 const CLASSIC: &Contestant = &Contestant::new("classic", Program::Outrigger);
 const ZOOKEEPER: &Contestant = &Contestant::new("zookeeper", Program::Outrigger);
 
-pub fn run(stage: &Stage) -> Result {
+pub fn run(stage: &Stage, report: &mut Report) -> Result {
     install("zookeeper")?;
     let server = ZooKeeper::start(&Options { durable: true, ..Options::default() });
-    let mut targets = Targets::default();
-    for workload in WORKLOADS.iter().filter(|workload| stage.options.wants_workload(workload.name)) {
+    for workload in PLAIN.iter().filter(|workload| stage.options.wants_workload(workload.name)) {
         let shape = Shape { records: stage.options.scale(workload.shape.records), ..workload.shape };
         let topic = Topic::load(stage, shape)?;
         let drain = |contestant: &Contestant| {
@@ -35,18 +34,18 @@ pub fn run(stage: &Stage) -> Result {
         };
         // Unmeasured, so that no run pays for compiling the broker's fetch path or loading ZooKeeper's classes.
         drain(ZOOKEEPER)?;
-        let rounds = Rounds::play(stage, workload.name, &[*CLASSIC, *ZOOKEEPER], drain)?;
+        let rounds = Rounds::play(stage, workload.name, &[*CLASSIC, *ZOOKEEPER], drain);
 
         let title = workload.title;
-        print_table(&format!("ZooKeeper: {title}, {shape}"), &rounds);
+        add_table(report, &format!("{title}, {shape}"), &rounds);
         let rate = rounds.ratio((ZOOKEEPER, RATE), (CLASSIC, RATE));
-        targets.add(format!("{title}: rate under zookeeper ÷ under classic"), rate, Bound::AtLeast(0.9));
+        report.target(format!("{title}: rate under zookeeper ÷ under classic"), rate, Bound::AtLeast(0.9));
+        topic.delete(stage)?;
     }
-    targets.print("ZooKeeper targets");
     Ok(())
 }
 
-fn print_table(title: &str, rounds: &Rounds) {
+fn add_table(report: &mut Report, title: &str, rounds: &Rounds) {
     let header = ["Group protocol", "Records/s", "Of classic", "Sidecar CPU, ns/record", "Sidecar peak RSS, MB"];
     let rows = rounds.contestants().map(|contestant| {
         let whole = |figure| cell(rounds.spread(contestant, figure), 0);
@@ -58,5 +57,5 @@ fn print_table(title: &str, rounds: &Rounds) {
             whole(SIDECAR_RSS),
         ]
     });
-    report::table(title, header, rows);
+    report.table(title, header, rows);
 }

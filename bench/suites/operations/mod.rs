@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Result, report::Targets, stage::Stage};
+use crate::{Result, report::Report, stage::Stage};
 
 pub const WORKLOADS: [&str; 2] = ["monitor", "scrapes"];
 
@@ -20,16 +20,14 @@ pub const DEFAULT_OFFSETS_TOPIC: &[&str] = &["offsets.topic.num.partitions=50"];
 /// Reaching it fails the benchmark.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub fn run(stage: &Stage) -> Result {
-    let mut targets = Targets::default();
+pub fn run(stage: &Stage, report: &mut Report) -> Result {
     // First, since the broker compacts the monitor's million commits afterwards.
     if stage.options.wants_workload("scrapes") {
-        scrapes::run(stage, &mut targets)?;
+        scrapes::run(stage, report)?;
     }
     if stage.options.wants_workload("monitor") {
-        monitor::run(stage, &mut targets)?;
+        monitor::run(stage, report)?;
     }
-    targets.print("Operations targets");
     Ok(())
 }
 

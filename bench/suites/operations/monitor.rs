@@ -12,7 +12,7 @@ use crate::{
     Result,
     kafka::retry,
     process::Process,
-    report::{self, Bound, Targets, number},
+    report::{Bound, Report, number},
     sidecar::{await_addresses, outrigger},
     stage::Stage,
     stats::percentile,
@@ -28,7 +28,7 @@ const LAG: u64 = 5;
 /// For an answer that covers every group.
 const WHOLE_REQUESTS: usize = 5;
 
-pub fn run(stage: &Stage, targets: &mut Targets) -> Result {
+pub fn run(stage: &Stage, report: &mut Report) -> Result {
     let topic = Topic::load(stage, Shape::new(PARTITIONS, u64::from(PARTITIONS) * (WINDOW + LAG), 100))?;
     let groups: Vec<_> = (0..stage.options.scale(GROUPS)).map(|_| stage.fresh_name("watched")).collect();
     let title = format!("{} groups of {PARTITIONS} partitions", number(Some(groups.len() as f64), 0));
@@ -56,18 +56,18 @@ pub fn run(stage: &Stage, targets: &mut Targets) -> Result {
         let [before, after] = [life.before_scrapes_mb, life.peak_rss_mb].map(|mb| number(Some(mb), 0));
         [life.name.to_owned(), number(Some(life.ready_after.as_secs_f64()), 1), before, after]
     };
-    report::table(&format!("Monitor: memory, {title}"), header, [&live, &late].map(row));
+    report.table(&format!("Monitor: memory, {title}"), header, [&live, &late].map(row));
     let header = ["Answer", "Requests", "Median, ms", "99th percentile, ms", "Longest, ms"];
     let row = |answer: &Answer| {
         let [median, p99, longest] = [0.5, 0.99, 1.0].map(|rank| number(percentile(&answer.sorted_ms, rank), 2));
         [answer.name.to_owned(), number(Some(answer.sorted_ms.len() as f64), 0), median, p99, longest]
     };
-    report::table(&format!("Monitor: answers, {title}"), header, answers.iter().map(row));
+    report.table(&format!("Monitor: answers, {title}"), header, answers.iter().map(row));
 
-    targets.add("Monitor: peak RSS, MB".into(), Some(live.peak_rss_mb.max(late.peak_rss_mb)), Bound::Under(150.0));
+    report.target("Monitor: peak RSS, MB".into(), Some(live.peak_rss_mb.max(late.peak_rss_mb)), Bound::Under(150.0));
     for answer in answers.iter().filter(|answer| answer.has_target) {
         let name = format!("Monitor: {}, 99th percentile, ms", answer.name);
-        targets.add(name, percentile(&answer.sorted_ms, 0.99), Bound::Under(10.0));
+        report.target(name, percentile(&answer.sorted_ms, 0.99), Bound::Under(10.0));
     }
     Ok(())
 }

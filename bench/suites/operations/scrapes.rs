@@ -13,12 +13,12 @@ use crate::{
     Result,
     contestant::{Contestant, Program},
     kafka::retry,
-    report::{self, Bound, Targets, cell, number},
+    report::{Bound, Report, cell, number},
     run::{self, Outcome},
     stage::Stage,
     suites::{
         rounds::{RATE, Rounds, SIDECAR_CPU},
-        throughput::WORKLOADS,
+        throughput::PLAIN,
     },
     topic::{Shape, Topic},
 };
@@ -30,8 +30,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Enough for many ticks of the kernel's CPU clock.
 const SCRAPES_IN_A_ROW: u64 = 4000;
 
-pub fn run(stage: &Stage, targets: &mut Targets) -> Result {
-    let workload = &WORKLOADS[0];
+pub fn run(stage: &Stage, report: &mut Report) -> Result {
+    let workload = &PLAIN[0];
     let shape = Shape { records: stage.options.scale(workload.shape.records), ..workload.shape };
     let one_scrape = cpu_of_one_scrape(stage, shape)?;
     let topic = Topic::load(stage, shape)?;
@@ -39,7 +39,7 @@ pub fn run(stage: &Stage, targets: &mut Targets) -> Result {
     run::drain(stage, ALONE, &topic)?;
     let rounds = Rounds::play(stage, "scrapes", &[*ALONE, *SCRAPED], |contestant| {
         if contestant.label == SCRAPED.label { drain_scraped(stage, &topic) } else { run::drain(stage, ALONE, &topic) }
-    })?;
+    });
 
     let rows = rounds.contestants().map(|contestant| {
         let whole = |figure| cell(rounds.spread(contestant, figure), 0);
@@ -47,11 +47,11 @@ pub fn run(stage: &Stage, targets: &mut Targets) -> Result {
         [contestant.label.to_owned(), whole(RATE), share, whole(SIDECAR_CPU)]
     });
     let header = ["Scraped", "Records/s", "Of never", "Sidecar CPU, ns/record"];
-    report::table(&format!("Scrapes: {}, {shape}", workload.title), header, rows);
+    report.table(&format!("Scrapes: {}, {shape}", workload.title), header, rows);
     let rate = rounds.ratio((SCRAPED, RATE), (ALONE, RATE));
-    targets.add("A scrape each second: rate ÷ rate without".into(), rate, Bound::AtLeast(0.98));
+    report.target("A scrape each second: rate ÷ rate without".into(), rate, Bound::AtLeast(0.98));
     let percent = one_scrape.div_duration_f64(INTERVAL) * 100.0;
-    targets.add("A scrape each second: sidecar CPU, % of a core".into(), Some(percent), Bound::Under(2.0));
+    report.target("A scrape each second: sidecar CPU, % of a core".into(), Some(percent), Bound::Under(2.0));
     Ok(())
 }
 
