@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
@@ -164,15 +165,15 @@ func (s *stream) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	call, err := pb.NewConsumerServiceClient(s.client.conn).Consume(ctx)
+	call, err := pb.NewConsumerServiceClient(s.client.conn).Consume(ctx, grpc.ForceCodecV2(newCodec()))
 	if err != nil {
 		return err
 	}
 	go s.write(call)
 	go s.keepAlive()
 	for {
-		response, err := call.Recv()
-		if errors.Is(err, io.EOF) {
+		var response response
+		if err := call.RecvMsg(&response); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

@@ -5,11 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"time"
-
-	pb "outrigger.example/outrigger/outriggerv1"
 )
 
 // A Record is a Kafka record. Topic, Partition and Offset identify it.
+//
+// A handler may keep a record or its bytes, but they share memory with the records that came with them, and keep those
+// from being freed. Copy what is to stay for long.
 type Record struct {
 	Topic     string
 	Partition int32
@@ -77,25 +78,4 @@ func orText(err error, text string) error {
 		return errors.New(text)
 	}
 	return err
-}
-
-func newRecord(from *pb.Batch, r *pb.Record) *Record {
-	record := &Record{
-		Topic:          from.GetTopic(),
-		Partition:      from.GetPartition(),
-		Offset:         r.GetOffset(),
-		Key:            r.GetKey(),
-		Value:          r.GetValue(),
-		Redeliveries:   int(r.GetRedeliveries()),
-		FailedAttempts: int(r.GetFailedAttempts()),
-		KeySchema:      r.GetKeySchema(),
-		ValueSchema:    r.GetValueSchema(),
-	}
-	if ms := r.GetTimestampMs(); ms != -1 {
-		record.Timestamp = time.UnixMilli(ms)
-	}
-	for _, header := range r.GetHeaders() {
-		record.Headers = append(record.Headers, Header{header.GetName(), header.GetValue()})
-	}
-	return record
 }

@@ -64,10 +64,10 @@ func (c *consumer) sizedBySidecar() bool {
 	return c.subscription.Name == "" && c.subscription.Ordering <= pb.Ordering_ORDERING_PARTITION
 }
 
-func (s *session) receive(response *pb.ConsumeResponse) {
+func (s *session) receive(response response) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, event := range response.GetEvents() {
+	for _, event := range response.events {
 		switch event := event.GetEvent().(type) {
 		case *pb.Event_Subscribed:
 			s.attach(event.Subscribed.GetSubscription())
@@ -92,7 +92,7 @@ func (s *session) receive(response *pb.ConsumeResponse) {
 			s.log.Warn("outrigger: "+event.Notice.GetMessage(), "code", event.Notice.GetCode())
 		}
 	}
-	for _, b := range response.GetBatches() {
+	for _, b := range response.batches {
 		s.hold(b)
 	}
 }
@@ -157,46 +157,44 @@ func (s *session) setWindow(records uint32) {
 	s.outbox.send(&pb.ConsumeRequest{Request: &pb.ConsumeRequest_Window{Window: &pb.Window{MaxRecords: &records}}})
 }
 
-func (s *session) hold(message *pb.Batch) {
+func (s *session) hold(d delivery) {
 	if s.draining {
-		s.outbox.settle(&pb.Settlement{Batch: message.GetId(), All: true, Outcome: pb.Outcome_OUTCOME_RELEASE})
+		s.outbox.settle(&pb.Settlement{Batch: d.id, All: true, Outcome: pb.Outcome_OUTCOME_RELEASE})
 		return
 	}
-	b := &batch{id: message.GetId(), partition: partition{message.GetTopic(), message.GetPartition()}}
+	b := &batch{id: d.id, partition: d.partition, unsettled: len(d.records)}
 	b.ctx, b.cancel = context.WithCancel(s.values)
-	b.unsettled, s.held[b.id] = len(message.GetRecords()), b
+	s.held[b.id] = b
+	if s.inForce.GetOrdering() == pb.Ordering_ORDERING_PARTITION {
+		s.queue(b, d.records, []lane{{partition: b.partition, offset: -1}})
+		return
+	}
 
 	var inOrder []lane
-	byLane := map[lane]*job{}
-	for _, each := range message.GetRecords() {
-		record := newRecord(message, each)
-		lane := s.laneOf(b, record)
+	byLane := map[lane][]*Record{}
+	for _, record := range d.records {
+		lane := lane{partition: b.partition, offset: record.Offset}
+		if s.inForce.GetOrdering() == pb.Ordering_ORDERING_KEY && record.Key != nil {
+			lane.key, lane.offset = string(record.Key), -1
+		}
 		if byLane[lane] == nil {
-			if !s.batched || len(b.jobs) == 0 {
-				b.jobs = append(b.jobs, &job{batch: b})
-			}
-			inOrder, byLane[lane] = append(inOrder, lane), b.jobs[len(b.jobs)-1]
+			inOrder = append(inOrder, lane)
 		}
-		byLane[lane].waiting = append(byLane[lane].waiting, record)
+		byLane[lane] = append(byLane[lane], record)
 	}
-	for i, j := range b.jobs {
-		in := inOrder[i : i+1]
-		if s.batched {
-			in = inOrder
-		}
-		s.lanes.add(in, func() { s.run(j) })
+	if s.batched {
+		s.queue(b, d.records, inOrder)
+		return
+	}
+	for i, lane := range inOrder {
+		s.queue(b, byLane[lane], inOrder[i:i+1])
 	}
 }
 
-func (s *session) laneOf(b *batch, record *Record) lane {
-	switch ordering := s.inForce.GetOrdering(); {
-	case ordering == pb.Ordering_ORDERING_PARTITION:
-		return lane{partition: b.partition, offset: -1}
-	case ordering == pb.Ordering_ORDERING_KEY && record.Key != nil:
-		return lane{partition: b.partition, key: string(record.Key), offset: -1}
-	default:
-		return lane{partition: b.partition, offset: record.Offset}
-	}
+func (s *session) queue(b *batch, records []*Record, in []lane) {
+	j := &job{batch: b, waiting: records}
+	b.jobs = append(b.jobs, j)
+	s.lanes.add(in, func() { s.run(j) })
 }
 
 func (s *session) run(j *job) {
