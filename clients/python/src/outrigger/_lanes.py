@@ -25,6 +25,11 @@ class Lanes(Generic[T]):
         self._last: dict[Hashable, Turn[T]] = {}
         self._ready: deque[Turn[T]] = deque()
 
+    @property
+    def backlogged(self) -> bool:
+        """Whether any work waits only for a slot."""
+        return bool(self._ready)
+
     def add(self, work: T, lanes: set[Hashable]) -> None:
         turn = Turn(work, lanes)
         for lane in lanes:

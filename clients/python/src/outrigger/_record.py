@@ -7,8 +7,26 @@ from datetime import timedelta
 from typing import Any
 
 
+class _LazyHeaders:
+    """Makes the empty list of a record without headers only if it is asked for.
+
+    With a list each, a batch of 500 is more than the 700 new objects at which the garbage collector starts.
+    """
+
+    __slots__ = ("_headers",)
+    _headers: Sequence[tuple[str, bytes | None]] | None
+
+    def _get_headers(self) -> Sequence[tuple[str, bytes | None]]:
+        if self._headers is None:
+            self._headers = []
+        return self._headers
+
+    def _set_headers(self, headers: Sequence[tuple[str, bytes | None]]) -> None:
+        self._headers = headers
+
+
 @dataclass(kw_only=True, slots=True)
-class Record:
+class Record(_LazyHeaders):
     """A Kafka record. Topic, partition and offset identify it. A null key or value is None."""
 
     topic: str = ""
@@ -35,6 +53,10 @@ class Record:
     def json(self) -> Any:
         """The value, parsed as JSON. None for a tombstone."""
         return None if self.value is None else json.loads(self.value)
+
+
+# Within the class, the dataclass would take the property for the field's default.
+Record.headers = property(Record._get_headers, Record._set_headers)  # type: ignore[assignment, misc]
 
 
 class Reject(Exception):

@@ -2,9 +2,11 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import repeat
 
+from ._decode import Delivery, Response
 from ._lanes import Lanes
 from ._outbox import Outbox
 from ._outcome import failure, log
@@ -47,7 +49,10 @@ class Job:
 
     session: "Session"
     batch: Batch
-    waiting: deque[Record]
+    waiting: deque[int]
+    """The offsets that have not started."""
+    records: Iterator[Record]
+    """Gives the record for each of them."""
     interrupt: Callable[[], object] | None = None
 
 
@@ -75,7 +80,7 @@ class Session:
         )
         outbox.send(pb.ConsumeRequest(subscribe=subscribe))
 
-    def receive(self, response: pb.ConsumeResponse) -> None:
+    def receive(self, response: Response) -> None:
         for event in response.events:
             match event.WhichOneof("event"):
                 case "subscribed":
@@ -91,10 +96,15 @@ class Session:
         for batch in response.batches:
             self._hold(batch)
 
-    def take(self, job: Job) -> list[Record]:
-        """The records for the job's next call of the handler. Empty once the job is over."""
-        count = len(job.waiting) if self._terms.batch_size else min(len(job.waiting), 1)
-        return [job.waiting.popleft() for _ in range(count)]
+    def take(self, job: Job) -> tuple[list[int], list[Record]]:
+        """The offsets and the records for the job's next call of the handler. Empty once the job is over."""
+        if not job.waiting:
+            return [], []
+        if not self._terms.batch_size:
+            return [job.waiting.popleft()], [next(job.records)]
+        offsets = list(job.waiting)
+        job.waiting.clear()
+        return offsets, list(job.records)
 
     def settle(self, job: Job, offsets: list[int], error: BaseException | None) -> None:
         batch = job.batch
@@ -115,7 +125,7 @@ class Session:
 
     def release(self, job: Job) -> None:
         """Gives back what the job has not started."""
-        if offsets := [record.offset for record in job.waiting]:
+        if offsets := list(job.waiting):
             job.waiting.clear()
             self.outbox.settle(pb.Settlement(batch=job.batch.id, offsets=offsets, outcome=pb.OUTCOME_RELEASE))
             self._forget(job.batch, len(offsets))
@@ -153,29 +163,29 @@ class Session:
     def _set_window(self, max_records: int) -> None:
         self.outbox.send(pb.ConsumeRequest(window=pb.Window(max_records=max_records)))
 
-    def _hold(self, message: pb.Batch) -> None:
+    def _hold(self, delivery: Delivery) -> None:
         if self._draining:
-            self.outbox.settle(pb.Settlement(batch=message.id, all=True, outcome=pb.OUTCOME_RELEASE))
+            self.outbox.settle(pb.Settlement(batch=delivery.id, all=True, outcome=pb.OUTCOME_RELEASE))
             return
-        batch = self._held[message.id] = Batch(message.id, (message.topic, message.partition), len(message.records))
-        by_lane: dict[Hashable, deque[Record]] = {}
-        records = [_record(batch, each) for each in message.records]
-        for record in records:
-            by_lane.setdefault(self._lane(batch, record), deque()).append(record)
-        if self._terms.batch_size:
-            self._queue(batch, deque(records), set(by_lane))
-        else:
-            for lane, waiting in by_lane.items():
-                self._queue(batch, waiting, {lane})
-
-    def _lane(self, batch: Batch, record: Record) -> Hashable:
+        offsets, partition = delivery.offsets, delivery.partition
+        batch = self._held[delivery.id] = Batch(delivery.id, partition, len(offsets))
+        records = delivery.records(lambda: batch.cancelled)
         if self._in_force.ordering == pb.ORDERING_PARTITION:
-            return batch.partition
-        by_key = self._in_force.ordering == pb.ORDERING_KEY and record.key is not None
-        return batch.partition, record.key if by_key else record.offset
+            self._queue(batch, offsets, records, {partition})
+            return
+        keys = delivery.keys() if self._in_force.ordering == pb.ORDERING_KEY else repeat(None)
+        lanes = [(partition, offset if key is None else key) for offset, key in zip(offsets, keys, strict=False)]
+        if self._terms.batch_size:
+            self._queue(batch, offsets, records, set(lanes))
+            return
+        by_lane: dict[Hashable, list[Record]] = {}
+        for lane, record in zip(lanes, records, strict=True):
+            by_lane.setdefault(lane, []).append(record)
+        for each, its_records in by_lane.items():
+            self._queue(batch, [record.offset for record in its_records], iter(its_records), {each})
 
-    def _queue(self, batch: Batch, records: deque[Record], lanes: set[Hashable]) -> None:
-        batch.jobs.append(Job(self, batch, records))
+    def _queue(self, batch: Batch, offsets: Iterable[int], records: Iterator[Record], lanes: set[Hashable]) -> None:
+        batch.jobs.append(Job(self, batch, deque(offsets), records))
         self._lanes.add(batch.jobs[-1], lanes)
 
     def _release(self, batches: list[Batch]) -> None:
@@ -196,20 +206,3 @@ class Session:
                 job.waiting.clear()
                 if job.interrupt:
                     job.interrupt()
-
-
-def _record(batch: Batch, record: pb.Record) -> Record:
-    return Record(
-        topic=batch.partition[0],
-        partition=batch.partition[1],
-        offset=record.offset,
-        key=record.key if record.HasField("key") else None,
-        value=None if record.tombstone else record.value,
-        headers=[(each.name, each.value if each.HasField("value") else None) for each in record.headers],
-        timestamp_ms=record.timestamp_ms,
-        redeliveries=record.redeliveries,
-        failed_attempts=record.failed_attempts,
-        key_schema=record.key_schema,
-        value_schema=record.value_schema,
-        _cancelled=lambda: batch.cancelled,
-    )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 import grpc
 
 from . import _publish
+from ._decode import CONSUME, Response
 from ._endpoint import DEFAULT_MESSAGE_BYTES, Endpoint, StrPath
 from ._lanes import Lanes, Turn
 from ._outbox import Outbox
@@ -20,7 +21,6 @@ from ._record import Record
 from ._session import Job, Session, Terms
 from ._subscription import Subscription, to_proto
 from .v1 import consumer_pb2 as pb
-from .v1.consumer_pb2_grpc import ConsumerServiceStub
 from .v1.producer_pb2_grpc import ProducerServiceStub
 
 
@@ -204,10 +204,10 @@ class Consumer:
             with self._lock:
                 if self._stopping:
                     job.session.drain()
-                records = job.session.take(job)
+                offsets, records = job.session.take(job)
             if not records:
                 return
-            offsets, failure = [record.offset for record in records], None
+            failure = None
             try:
                 require_finished(self._handler(records))
             except BaseException as error:  # Even SystemExit would end only this thread, and leave its lane stuck.
@@ -227,7 +227,7 @@ class _Stream:
         with consumer._lock:
             self.session = Session(consumer._terms, consumer._lanes, Outbox(self._writable.notify))
         client = consumer._client
-        call = ConsumerServiceStub(client._channel).Consume
+        call = client._channel.stream_stream(CONSUME, pb.ConsumeRequest.SerializeToString, Response)
         self._call = call(iter(self._next_request, None), metadata=client._endpoint.metadata())
         self._reader = threading.Thread(target=self._read, name="outrigger-stream", daemon=True)
         self._reader.start()

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 import grpc
 
 from . import _publish
+from ._decode import CONSUME, Response
 from ._endpoint import DEFAULT_MESSAGE_BYTES, Endpoint, StrPath
 from ._lanes import Lanes, Turn
 from ._outbox import Outbox
@@ -19,10 +20,14 @@ from ._record import Record
 from ._session import Job, Session, Terms
 from ._subscription import Subscription, to_proto
 from .v1 import consumer_pb2 as pb
-from .v1.consumer_pb2_grpc import ConsumerServiceStub
 from .v1.producer_pb2_grpc import ProducerServiceStub
 
 __all__ = ["Client", "Consumer"]
+
+# A request and its response cost as much as a few hundred records. A job takes two steps of the event loop, so this
+# gathers the acks of four, and gives up sooner if handlers keep the loop busy.
+_GATHER_STEPS = 8
+_GATHER_SECONDS = 0.003
 
 
 class Client:
@@ -198,8 +203,8 @@ class Consumer:
             self._changed.set()
 
     async def _run_job(self, job: Job) -> None:
-        while not self._stopping and (records := job.session.take(job)):
-            offsets = [record.offset for record in records]
+        while not self._stopping and job.waiting:
+            offsets, records = job.session.take(job)
             try:
                 result = self._handler(records)
                 require_finished(await result if inspect.isawaitable(result) else result)
@@ -226,7 +231,8 @@ class _Stream:
         self.session = Session(consumer._terms, consumer._lanes, Outbox(self._writable.set))
         client = consumer._client
         metadata = client._endpoint.metadata()
-        self._call = ConsumerServiceStub(client._channel).Consume(self._requests(), metadata=metadata)
+        call = client._channel.stream_stream(CONSUME, pb.ConsumeRequest.SerializeToString, Response)
+        self._call = call(self._requests(), metadata=metadata)
         self._reader = asyncio.create_task(self._read())
 
     async def abort(self) -> None:
@@ -242,6 +248,15 @@ class _Stream:
             else:
                 self._writable.clear()
                 await self._writable.wait()
+                await self._gather()
+
+    async def _gather(self) -> None:
+        """Lets quick handlers add their acks to the next request, unless a slot could fall idle for want of it."""
+        deadline = time.monotonic() + _GATHER_SECONDS
+        for _ in range(_GATHER_STEPS):
+            if not self._consumer._lanes.backlogged or time.monotonic() > deadline:
+                return
+            await asyncio.sleep(0)
 
     async def _read(self) -> None:
         consumer, confirmed = self._consumer, False
