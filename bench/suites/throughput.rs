@@ -36,7 +36,7 @@ const HEADERS: &[&str] = &["headers=3"];
 pub struct Workload {
     pub name: &'static str,
     pub title: &'static str,
-    /// Enough records to keep the fastest contestant busy for about 1.5 s.
+    /// Enough records to keep most contestants busy for 2 to 4 s.
     pub shape: Shape,
     /// The records of a shorter topic, for the contestants in Python and the share consumer.
     short_records: Option<u64>,
@@ -49,16 +49,16 @@ pub const PLAIN: &[Workload; 2] = &[
     Workload {
         name: "100b",
         title: "100-byte values",
-        shape: Shape::new(12, 7_200_000, 100),
-        short_records: Some(1_800_000),
+        shape: Shape::new(12, 6_000_000, 100),
+        short_records: Some(1_500_000),
         contestants: &[RDKAFKA, RUST, FRANZ_GO, GO, JAVA, SHARE, CONFLUENT, THREADS, AIOKAFKA, ASYNCIO],
         targets: small_value_targets,
     },
     Workload {
         name: "1kib",
         title: "1 KiB values",
-        shape: Shape::new(12, 2_100_000, 1024),
-        short_records: Some(840_000),
+        shape: Shape::new(12, 1_800_000, 1024),
+        short_records: Some(720_000),
         contestants: &[
             RDKAFKA,
             RUST,
@@ -77,12 +77,12 @@ pub const PLAIN: &[Workload; 2] = &[
 
 pub const VARIANTS: &[Workload; 4] = &[
     // The tokens are sized for each codec to give between 3:1 and 4:1.
-    compressed("lz4", "lz4, 1 KiB", 1_500_000, 2),
-    compressed("zstd", "zstd, 1 KiB", 1_200_000, 56),
+    compressed("lz4", "lz4, 1 KiB", 1_200_000, 2),
+    compressed("zstd", "zstd, 1 KiB", 900_000, 56),
     Workload {
         name: "headers",
         title: "3 headers, 100 bytes",
-        shape: Shape { headers: 3, ..Shape::new(12, 2_400_000, 100) },
+        shape: Shape { headers: 3, ..Shape::new(12, 1_800_000, 100) },
         short_records: None,
         contestants: &[
             RDKAFKA.with(HEADERS),
@@ -96,7 +96,8 @@ pub const VARIANTS: &[Workload; 4] = &[
     Workload {
         name: "singles",
         title: "One per batch, 100 bytes",
-        shape: Shape { batching: Batching::Single, ..Shape::new(12, 2_400_000, 100) },
+        // Few, because the broker takes many times longer to append a batch than a consumer takes to read it.
+        shape: Shape { batching: Batching::Single, ..Shape::new(12, 720_000, 100) },
         short_records: None,
         contestants: &[RDKAFKA, RUST, FRANZ_GO, GO, JAVA],
         targets: |_, _| (),

@@ -20,7 +20,7 @@ use crate::{
 const PARTITIONS: u32 = 1_000;
 /// Small records cost more to keep than their bytes, and large ones fill a fetch.
 const SIZES: [(&str, Shape); 2] =
-    [("100 bytes", Shape::new(PARTITIONS, 8_000_000, 100)), ("1 KiB", Shape::new(PARTITIONS, 1_500_000, 1024))];
+    [("100 bytes", Shape::new(PARTITIONS, 6_000_000, 100)), ("1 KiB", Shape::new(PARTITIONS, 1_200_000, 1024))];
 
 /// A run ends once the peak has grown by less than `STEADY_BYTES` in this time. The backlog is finite, so it does end.
 const STEADY: Duration = Duration::from_secs(4);
