@@ -27,6 +27,7 @@ mod sidecar;
 mod source;
 mod stage;
 mod stats;
+mod steal;
 mod suites;
 mod tools;
 mod topic;
@@ -39,7 +40,7 @@ use std::{env, error::Error, process::ExitCode, time::Instant};
 
 use clap::Parser;
 
-use crate::{options::Options, report::Report, stage::Stage, suites::Suite};
+use crate::{options::Options, report::Report, stage::Stage, steal::Steal, suites::Suite};
 
 // With the system's allocator, rust-rdkafka runs at a third of its rate on small records.
 #[global_allocator]
@@ -82,11 +83,12 @@ fn benchmark(options: Options) -> Result {
 
 /// Returns the names of what failed. Writes as soon as the suite ends, so that nothing later can lose its figures.
 fn run_suite(suite: Suite, stage: &Stage) -> Result<Vec<String>> {
-    let (mut report, began) = (Report::default(), Instant::now());
+    let (mut report, began, steal) = (Report::default(), Instant::now(), Steal::start());
     println!("\n## {}", suite.name());
     stage.attempt(&suite.name(), || suite.run(stage, &mut report));
     let (failures, has_figures) = (stage.take_failures(), !report.tables.is_empty());
     failures.iter().for_each(|name| report.failure(name));
+    report.stolen_percent = steal.percent();
     report.finish(&suite.name());
     eprintln!("{} took {:.0} s", suite.name(), began.elapsed().as_secs_f64());
     if stage.options.write && has_figures {

@@ -38,7 +38,8 @@ pub fn check(options: &Options) -> Result {
 
 pub fn write(suite: Suite, report: &Report, options: &Options) -> Result {
     let mut page = read()?;
-    let text = format!("\n\n{}\n\n{}\n\n", report.tables.join("\n\n"), report::conditions(options));
+    let (tables, conditions, stolen) = (report.tables.join("\n\n"), report::conditions(options), report.stolen_percent);
+    let text = format!("\n\n{tables}\n\n{conditions} The host withheld {stolen:.0}% of the time.\n\n");
     page.replace_range(block(&page, &suite.name())?, &text);
     let headlines = block(&page, HEADLINES)?;
     let table = merge(&page[headlines.clone()], suite, &report.headlines);

@@ -41,6 +41,7 @@ pub struct Report {
     /// The other targets, until `finish` makes a table of them.
     targets: Vec<[String; 4]>,
     pub chart: Vec<Panel>,
+    pub stolen_percent: f64,
 }
 
 impl Report {

@@ -101,7 +101,8 @@ impl Stage {
             complete(go.arg(&binary).arg("."))?;
         }
         let mut command = Tethered::command(binary);
-        command.arg(consumer);
+        // These programs keep next to nothing, so at the default they would collect garbage every few megabytes.
+        command.arg(consumer).env("GOGC", "400");
         Ok(command)
     }
 }

@@ -2,7 +2,10 @@
 
 use std::time::Instant;
 
-use crate::{Result, contestant::Contestant, run::Outcome, stage::Stage, stats::Spread};
+use crate::{Result, contestant::Contestant, run::Outcome, stage::Stage, stats::Spread, steal::Steal};
+
+/// Beyond this share of the machine's time withheld by its host, a run says more of the host than of its contestant.
+const MAX_STOLEN_PERCENT: f64 = 5.0;
 
 /// Picks one figure out of a run.
 pub type Figure = fn(&Outcome) -> Option<f64>;
@@ -30,10 +33,10 @@ impl Rounds {
         for round in 1..=stage.options.runs() {
             rounds.0.retain_mut(|(contestant, outcomes)| {
                 let (name, began) = (format!("{workload}, run {round}, {}", contestant.label), Instant::now());
-                let Some(outcome) = stage.attempt(&name, || run(contestant)) else { return false };
+                let Some((outcome, stolen)) = stage.attempt(&name, || calmly(|| run(contestant))) else { return false };
                 let seconds = outcome.figure("seconds").unwrap_or_default();
                 let (rate, in_all) = (outcome.rate().unwrap_or_default(), began.elapsed().as_secs_f64());
-                eprintln!("{name}: {seconds:.2} s, {rate:.0} records/s ({in_all:.1} s in all)");
+                eprintln!("{name}: {seconds:.2} s, {rate:.0} records/s ({in_all:.1} s in all, {stolen:.0}% stolen)");
                 outcomes.push(outcome);
                 true
             });
@@ -91,4 +94,18 @@ impl Rounds {
     pub fn ratio(&self, ours: (&Contestant, Figure), theirs: (&Contestant, Figure)) -> Option<f64> {
         Some(self.median(ours.0, ours.1)? / self.median(theirs.0, theirs.1)?)
     }
+}
+
+/// Repeats a disturbed run once, and keeps the less disturbed of the two, whatever their figures.
+fn calmly(run: impl Fn() -> Result<Outcome>) -> Result<(Outcome, f64)> {
+    let watched = || {
+        let steal = Steal::start();
+        run().map(|outcome| (outcome, steal.percent()))
+    };
+    let first = watched()?;
+    if first.1 <= MAX_STOLEN_PERCENT {
+        return Ok(first);
+    }
+    let second = watched()?;
+    Ok(if second.1 < first.1 { second } else { first })
 }
