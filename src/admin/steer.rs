@@ -17,16 +17,19 @@ pub type Selected = (Running, Snapshot);
 impl Admin {
     /// Never empty. With a partition, the scope that it returns has a topic, and the subscription has that partition.
     pub(super) async fn select(&self, selector: &Selector) -> Result<(Scope, Vec<Selected>), Error> {
-        self.find(selector, true).await
+        let (scope, mut selected) = self.find(selector).await?;
+        if let Some(clash) = self.disowned(&selector.group, &scope, &selected).await {
+            return Err(Error::Clash(clash));
+        }
+        selected.retain(|(_, snapshot)| scope.partition.is_none() || !snapshot.partitions.is_empty());
+        if selected.is_empty() {
+            return Err(self.not_found(&selector.group, scope).await);
+        }
+        Ok((scope, selected))
     }
 
-    async fn find(
-        &self,
-        Selector { group, scope }: &Selector,
-        must_own: bool,
-    ) -> Result<(Scope, Vec<Selected>), Error> {
+    async fn find(&self, Selector { group, scope }: &Selector) -> Result<(Scope, Vec<Selected>), Error> {
         let mut selected = self.registry.running().await;
-        let others: BTreeSet<_> = selected.iter().map(|(_, snapshot)| snapshot.spec.group.clone()).collect();
         selected.retain(|(_, Snapshot { spec, .. })| {
             spec.group == *group && scope.topic.as_ref().is_none_or(|topic| spec.topics.includes(topic))
         });
@@ -37,35 +40,33 @@ impl Admin {
         selected
             .iter_mut()
             .for_each(|(_, snapshot)| snapshot.partitions.retain(|partition| scope.includes(&partition.name)));
-
-        if let Some((topic, partition)) = scope.topic.clone().zip(scope.partition).filter(|_| must_own) {
-            let subscribed = !selected.is_empty();
-            selected.retain(|(_, snapshot)| !snapshot.partitions.is_empty());
-            if selected.is_empty() {
-                let name = TopicPartition { topic, partition };
-                let members = self.members(group).await;
-                let owner = members.iter().flatten().find(|member| member.partitions.contains(&name));
-                let whose = match (owner, &members) {
-                    (Some(GroupMember { id, host, .. }), _) => {
-                        Some(format!("the member {id:?} on the host {host:?} has it"))
-                    }
-                    (None, _) if !subscribed => None,
-                    (None, Some(_)) => Some("no member of the group has it now".into()),
-                    (None, None) => Some("the brokers do not say who has it".into()),
-                };
-                if let Some(whose) = whose {
-                    return Err(Error::Clash(format!("{name} is not this sidecar's: {whose}")));
-                }
-            }
-        }
-        if selected.is_empty() {
-            let of_topic = scope.topic.map(|topic| format!(" to the topic {topic}")).unwrap_or_default();
-            return Err(Error::NotFound(format!(
-                "this sidecar has no subscription of the group {group:?}{of_topic}; one runs only while a client is \
-                 attached, and the groups that have one are {others:?}"
-            )));
-        }
         Ok((scope, selected))
+    }
+
+    /// If the scope is one partition that this sidecar lacks, says who has it.
+    async fn disowned(&self, group: &Arc<str>, scope: &Scope, selected: &[Selected]) -> Option<String> {
+        let name = TopicPartition { topic: scope.topic.clone()?, partition: scope.partition? };
+        if selected.iter().any(|(_, snapshot)| !snapshot.partitions.is_empty()) {
+            return None;
+        }
+        let members = self.members(group).await;
+        let owner = members.iter().flatten().find(|member| member.partitions.contains(&name));
+        let whose = match (owner, &members) {
+            (Some(GroupMember { id, host, .. }), _) => format!("the member {id:?} on the host {host:?} has it"),
+            (None, _) if selected.is_empty() => return None,
+            (None, Some(_)) => "no member of the group has it now".into(),
+            (None, None) => "the brokers do not say who has it".into(),
+        };
+        Some(format!("{name} is not this sidecar's: {whose}"))
+    }
+
+    async fn not_found(&self, group: &str, scope: Scope) -> Error {
+        let others: BTreeSet<_> = self.registry.running().await.into_iter().map(|(_, it)| it.spec.group).collect();
+        let of_topic = scope.topic.map(|topic| format!(" to the topic {topic}")).unwrap_or_default();
+        Error::NotFound(format!(
+            "this sidecar has no subscription of the group {group:?}{of_topic}; one runs only while a client is \
+             attached, and the groups that have one are {others:?}"
+        ))
     }
 
     pub(super) async fn members(&self, group: &Arc<str>) -> Option<Vec<GroupMember>> {
@@ -74,9 +75,12 @@ impl Admin {
 
     /// Returns the selected partitions that this sidecar has now. It holds for the others too, should they come.
     pub async fn set_paused(&self, selector: &Selector, paused: bool) -> Result<Vec<TopicPartition>, Error> {
-        let (scope, selected) = self.find(selector, false).await?;
+        let (scope, selected) = self.find(selector).await?;
+        if selected.is_empty() {
+            return Err(self.not_found(&selector.group, scope).await);
+        }
         let mut names = Vec::new();
-        for (running, snapshot) in selected {
+        for (running, snapshot) in &selected {
             let mut scope = scope.clone();
             // Its only topic is all of it.
             scope.topic.take_if(|_| {
@@ -84,12 +88,9 @@ impl Admin {
                     && matches!(&snapshot.spec.topics, Selection::Named(topics) if topics.len() == 1)
             });
             running.with(move |task| task.set_paused(scope, paused)).await?;
-            names.extend(snapshot.partitions.into_iter().map(|partition| partition.name));
+            names.extend(snapshot.partitions.iter().map(|partition| partition.name.clone()));
         }
-        if names.is_empty()
-            && scope.partition.is_some()
-            && let Err(Error::Clash(whose)) = self.select(selector).await
-        {
+        if let Some(whose) = self.disowned(&selector.group, &scope, &selected).await {
             return Err(Error::Clash(format!("{whose}; this will hold here if the partition comes")));
         }
         Ok(names)

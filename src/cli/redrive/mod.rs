@@ -147,9 +147,9 @@ impl Redrive {
             }
             self.tally.passed += reached - std::mem::replace(&mut position, reached);
             written.map_err(|(offset, cause)| {
+                let advice = if self.options.skip_refused { "" } else { ", and --skip-refused passes over a refusal" };
                 Failure::Other(format!(
-                    "stopped at offset {offset} of {}: {cause}; the same command goes on from there, and \
-                     --skip-refused passes over it",
+                    "stopped at offset {offset} of {}: {cause}; the same command goes on from there{advice}",
                     span.name
                 ))
             })?;
