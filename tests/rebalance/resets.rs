@@ -151,7 +151,16 @@ fn log_that_was_truncated_and_has_grown_again_is_noticed() {
     let segment = data.path().join(format!("{}-0/{:020}.log", topic.name, 0));
     topic.fill(10);
     let surviving_bytes = fs::metadata(&segment).unwrap().len();
+    let read_and_leave = |group, records| {
+        let mut sidecar = Sidecar::on(&kafka.address(), &[]);
+        let mut stream = sidecar.attach(subscribe(group, &[&topic.name]));
+        stream.consume(records);
+        stream.finish().unwrap();
+        sidecar.stop();
+    };
+    read_and_leave("left-below-the-cut", 10);
     topic.fill(10);
+    read_and_leave("left-above-the-cut", 20);
     let [mut going_on, mut stopping] = ["earliest", "stop"].map(|policy| {
         // The session outlasts the outage, however slowly the broker starts.
         let sidecar = Sidecar::on(&kafka.address(), &["--on-out-of-range", policy, "-X", "session.timeout.ms=200000"]);
@@ -176,6 +185,14 @@ fn log_that_was_truncated_and_has_grown_again_is_noticed() {
     assert_eq!(offsets(&going_on.1.consume(25)), range(0..25));
     await_stop(&mut stopping.1, &topic, 20, 0);
     stopping.1.assert_no_batch();
+
+    // As for any partition that was not being fetched at the time: one that rests, or changes its handle.
+    let later = Sidecar::on(&kafka.address(), &[]);
+    let [mut below, mut above] =
+        ["left-below-the-cut", "left-above-the-cut"].map(|group| later.attach(subscribe(group, &[&topic.name])));
+    assert_eq!(offsets(&below.consume(15)), range(10..25));
+    await_reset(&mut above, &topic, 0, 0, 0);
+    assert_eq!(offsets(&above.consume(25)), range(0..25));
 }
 
 fn operators_reset_is_followed_and_announced(protocol: Protocol) {

@@ -18,13 +18,13 @@ use tracing::debug;
 
 use super::Source;
 use crate::{
-    kafka::{Cluster, Error, Event, Handle},
-    model::PartitionId,
+    kafka::{Cluster, Edge, Error, ErrorCode, Event, Handle},
+    model::{PartitionId, TopicPartition},
 };
 
 /// Several queuefuls, so that a move saves more waits than it costs.
 const FAR_BEHIND_BYTES: usize = 4 << 20;
-/// A partition that gives no record for this long goes back, and an unused handle closes.
+/// A partition that has stood still or kept up for this long goes back, and an unused handle closes.
 const LINGER: Duration = Duration::from_secs(2);
 /// The handle only adds speed. After any error the first one, which reports troubles, does all the work for this long.
 const RETRY: Duration = Duration::from_secs(30);
@@ -35,12 +35,19 @@ enum State {
     Open { handle: Handle, used_at: Instant },
 }
 
+impl State {
+    fn failed(error: Error, now: Instant) -> Self {
+        debug!(%error, "the second fetching handle failed; the first takes its partitions");
+        Self::Closed { until: now + RETRY }
+    }
+}
+
 pub struct Express {
     cluster: Cluster,
     group: String,
     wake: Arc<Notify>,
     state: State,
-    /// Its partitions, each with its last position and since when that has stood.
+    /// Its partitions, each with its last position and when it last worked on a backlog.
     riders: BTreeMap<PartitionId, (i64, Instant)>,
     /// Those that were wanted and had nothing, since the last review.
     starved: BTreeSet<PartitionId>,
@@ -65,7 +72,12 @@ impl Express {
     ) -> Vec<(PartitionId, Handle)> {
         self.riders.retain(|id, _| sources.contains_key(id));
         let held_up = self.held_up(sources);
-        self.advance(!held_up.is_empty(), now);
+        let unanswered =
+            |(id, (_, since)): (_, &(_, Instant))| now >= *since + LINGER && sources[id].awaits_first_answer();
+        if self.riders.iter().any(unanswered) {
+            self.state = State::failed(ErrorCode::OperationTimedOut.into(), now);
+        }
+        self.advance(held_up.iter().map(|id| sources[id].name.clone()).collect(), now);
         let State::Open { handle, .. } = &self.state else {
             return mem::take(&mut self.riders).into_keys().map(|id| (id, first.clone())).collect();
         };
@@ -74,10 +86,11 @@ impl Express {
         let any_busy = !held_up.is_empty() || self.riders.keys().any(is_busy);
         let leaving = self.riders.extract_if(.., |id, (offset, since)| {
             let source = &sources[id];
-            if mem::replace(offset, source.position.offset) != source.position.offset {
+            let caught_up = source.backlog_bytes() == Some(0);
+            if mem::replace(offset, source.position.offset) != source.position.offset && !caught_up {
                 *since = now;
             }
-            now >= *since + LINGER || any_busy && source.backlog_bytes() == Some(0)
+            now >= *since + LINGER || any_busy && caught_up
         });
         moves.extend(leaving.map(|(id, _)| (id, first.clone())));
         self.riders.extend(held_up.into_iter().map(|id| (id, (sources[&id].position.offset, now))));
@@ -92,15 +105,17 @@ impl Express {
         if !behind.is_empty() && sources.keys().any(|id| backlog(id) == Some(0)) { behind } else { Vec::new() }
     }
 
-    fn advance(&mut self, wanted: bool, now: Instant) {
-        let failed = |error: Error| {
-            debug!(%error, "the second fetching handle failed; the first takes its partitions");
-            State::Closed { until: now + RETRY }
-        };
+    fn advance(&mut self, held_up: Vec<TopicPartition>, now: Instant) {
+        let (wanted, failed) = (!held_up.is_empty(), |error| State::failed(error, now));
         self.state = match mem::replace(&mut self.state, State::Closed { until: now }) {
             State::Closed { until } if wanted && now >= until => {
                 let (cluster, group, wake) = (self.cluster.clone(), self.group.clone(), self.wake.clone());
-                State::Opening(thread::spawn(move || Handle::open(&cluster, cluster.fetcher(&group), wake)))
+                State::Opening(thread::spawn(move || {
+                    let handle = Handle::open(&cluster, cluster.fetcher(&group), wake)?;
+                    // No partition leaves the first handle before this one has reached its leader.
+                    handle.offsets(&held_up, Edge::Latest).into_iter().try_for_each(|end| end.map(drop))?;
+                    Ok(handle)
+                }))
             }
             State::Opening(opening) if opening.is_finished() => {
                 let opened = opening.join().expect("a panic ends the process");

@@ -47,6 +47,8 @@ pub struct Source {
     pub assigned: bool,
     /// A broker has answered since it was assigned.
     heard: bool,
+    /// The log may have been truncated below the position while the partition was not assigned.
+    unchecked: bool,
     at_end: bool,
     /// The mean of the last chunk, and the largest of late. They turn a limit in bytes into one in records.
     record_bytes: usize,
@@ -65,6 +67,7 @@ impl Source {
             position,
             assigned: false,
             heard: false,
+            unchecked: false,
             at_end: false,
             // Until the size of its records is known, a partition is read with care.
             record_bytes: CHUNK_BYTES / 4,
@@ -76,6 +79,11 @@ impl Source {
 
     pub fn note_assigned(&mut self, now: Instant) {
         (self.assigned, self.heard, self.at_end, self.awaited_since) = (true, false, false, Some(now));
+        self.unchecked = self.position.leader_epoch >= 0;
+    }
+
+    pub fn awaits_first_answer(&self) -> bool {
+        self.assigned && !self.heard && self.queue.len() == 0
     }
 
     pub fn queued_bytes(&self) -> usize {
@@ -84,13 +92,12 @@ impl Source {
 
     /// What the records that are still to be fetched would take in the queue, by the broker's last answer.
     pub fn backlog_bytes(&self) -> Option<usize> {
-        let queued = self.queue.len();
-        if !self.assigned || !self.heard && queued == 0 {
+        if !self.assigned || self.awaits_first_answer() {
             return None;
         }
         // The end of an open transaction's partition lies below its high watermark.
         let end = if self.at_end { self.position.offset } else { self.queue.high_watermark()? };
-        let records = usize::try_from(end - self.position.offset).unwrap_or(0).saturating_sub(queued);
+        let records = usize::try_from(end - self.position.offset).unwrap_or(0).saturating_sub(self.queue.len());
         Some(records.saturating_mul(self.record_bytes + QUEUED_RECORD_BYTES))
     }
 
@@ -113,9 +120,19 @@ impl Source {
     }
 
     pub fn read(&mut self, max_bytes: usize, now: Instant) -> Read {
-        let fitting = max_bytes / self.record_bytes.max(self.largest_record_bytes);
+        let fitting = if self.unchecked { 1 } else { max_bytes / self.record_bytes.max(self.largest_record_bytes) };
         let messages = self.queue.consume(fitting.min(CHUNK_BYTES / self.record_bytes).clamp(1, CHUNK_RECORDS));
         let mut read = Read { chunks: Vec::new(), position: self.position, at_end: false, troubles: Vec::new() };
+        // librdkafka checks a position's epoch on a seek, but not on an assignment. A record of that very epoch shows
+        // that the log still leads up to it, and spares the seek.
+        if let Some(first) = messages.first().filter(|first| self.unchecked && moves_on(first, self.position)) {
+            self.unchecked = false;
+            if !first.is_record() || first.leader_epoch() != self.position.leader_epoch {
+                drop(messages);
+                self.queue.seek(&self.name, self.position);
+                return read;
+            }
+        }
         let mut rest = &messages[..];
         while let Some(first) = rest.first() {
             if first.is_record() {
@@ -161,6 +178,10 @@ impl Source {
         self.awaited_since = (!read.at_end && read.troubles.is_empty()).then_some(now);
         read
     }
+}
+
+fn moves_on(message: &Message<'_>, position: Position) -> bool {
+    message.is_record() || message.error().code == ErrorCode::PartitionEOF && message.offset() > position.offset
 }
 
 impl Read {

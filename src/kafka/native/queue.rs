@@ -3,14 +3,15 @@
 use std::{
     ffi::{CStr, CString, c_void},
     ptr::{self, NonNull},
+    time::Duration,
 };
 
-use rdkafka::{bindings as c, consumer::Consumer as _, types::RDKafkaRespErr};
+use rdkafka::{TopicPartitionList, bindings as c, consumer::Consumer as _, types::RDKafkaRespErr};
 
-use super::{Owned, borrowed, lossy};
+use super::{Owned, add_position, borrowed, lossy};
 use crate::{
     kafka::{Error, ErrorCode, Handle},
-    model::{Header, TopicPartition},
+    model::{Header, Position, TopicPartition},
 };
 
 type Callback = Box<dyn Fn() + Send + Sync>;
@@ -63,6 +64,14 @@ impl PartitionQueue {
         // SAFETY: the handle is alive. A call that fails leaves the offsets as they are.
         unsafe { c::rd_kafka_get_watermark_offsets(client, self.topic.as_ptr(), self.partition, &mut low, &mut high) };
         (high >= 0).then_some(high)
+    }
+
+    /// Drops the queued records, and fetches on once the leader has confirmed the position. If it does not, an error
+    /// comes through the queue. The partition must have been started, which a message from it proves.
+    pub fn seek(&self, name: &TopicPartition, position: Position) {
+        let mut list = TopicPartitionList::new();
+        add_position(&mut list, name, position);
+        self.handle.consumer().seek_partitions(list, Duration::ZERO).expect("only a seek that waits can fail");
     }
 
     /// Takes up to `max` messages without waiting.
@@ -143,7 +152,8 @@ impl Message<'_> {
         // Formats before 2 have no epoch, and nothing behind the value.
         self.leader_epoch() >= 0
             && gap.is_some_and(|gap| (1..MAX_GAP).contains(&gap))
-            // SAFETY: the byte lies between this record's value and the next record, in the buffer that both keep alive.
+            // SAFETY: a record of format 2 has its count of headers right behind its value, in the buffer that the
+            // message keeps alive. The gap guards against a librdkafka that would copy values out of that buffer.
             && unsafe { self.fields().payload.cast::<u8>().add(self.fields().len).read() } == 0
     }
 
