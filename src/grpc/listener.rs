@@ -6,13 +6,12 @@ use std::{
     path::{Path, PathBuf},
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
     time::Duration,
 };
 
 use futures_util::{StreamExt, future::ready, stream::BoxStream};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream, UnixListener, UnixSocket},
     time::{sleep, timeout},
 };
@@ -20,7 +19,7 @@ use tokio_stream::wrappers::{TcpListenerStream, UnixListenerStream};
 use tonic::transport::server::Connected;
 use tracing::{debug, warn};
 
-use super::Door;
+use super::{Door, gather::Gather};
 use crate::config::Address;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(250);
@@ -66,10 +65,9 @@ impl Listener {
                     .map(move |stream| open(stream, door.clone()));
                 opening.buffer_unordered(MAX_HANDSHAKES).filter_map(ready).boxed()
             }
-            Self::Unix(listener, _) => UnixListenerStream::new(listener)
-                .filter_map(pause_on_error)
-                .map(|stream| Connection(Box::pin(stream)))
-                .boxed(),
+            Self::Unix(listener, _) => {
+                UnixListenerStream::new(listener).filter_map(pause_on_error).map(connection).boxed()
+            }
         }
     }
 }
@@ -85,9 +83,9 @@ async fn pause_on_error<T>(accepted: io::Result<T>) -> Option<T> {
 
 async fn open(stream: TcpStream, door: Arc<Door>) -> Option<Connection> {
     stream.set_nodelay(true).ok()?;
-    let Some(tls) = &door.tls else { return Some(Connection(Box::pin(stream))) };
+    let Some(tls) = &door.tls else { return Some(connection(stream)) };
     match timeout(HANDSHAKE_TIMEOUT, tls.acceptor().ok()?.accept(stream)).await.ok()? {
-        Ok(stream) => return Some(Connection(Box::pin(stream))),
+        Ok(stream) => return Some(connection(stream)),
         // A probe that only connects ends so.
         Err(error) if error.kind() != io::ErrorKind::InvalidData => debug!(%error, "a TLS handshake was cut short"),
         Err(error) => warn!(%error, "a client's TLS handshake failed"),
@@ -102,46 +100,18 @@ fn is_stale_socket(path: &Path) -> bool {
             .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
-trait Socket: AsyncRead + AsyncWrite + Send {}
+pub trait Socket: AsyncRead + AsyncWrite + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Send> Socket for T {}
 
-pub struct Connection(Pin<Box<dyn Socket>>);
+pub type Connection = Gather<Pin<Box<dyn Socket>>>;
+
+fn connection(socket: impl Socket + 'static) -> Connection {
+    Gather::new(Box::pin(socket))
+}
 
 impl Connected for Connection {
     type ConnectInfo = ();
 
     fn connect_info(&self) {}
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        self.0.as_mut().poll_read(cx, buf)
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.0.as_mut().poll_write(cx, buf)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.0.as_mut().poll_write_vectored(cx, bufs)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.as_mut().poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.as_mut().poll_shutdown(cx)
-    }
 }

@@ -7,6 +7,7 @@ mod door;
 pub mod encode;
 mod events;
 mod gate;
+mod gather;
 mod listener;
 mod producer;
 mod request;
