@@ -97,14 +97,14 @@ impl Draft {
         self.held.len() >= self.room.records
     }
 
-    #[inline]
-    pub fn add(&mut self, slot: Slot, record: Record<'_>, lane: LaneId, log: &AttemptLog) -> Result<(), Refusal> {
+    #[inline(always)]
+    pub fn add(&mut self, slot: Slot, record: &Record<'_>, lane: LaneId, log: &AttemptLog) -> Result<(), Refusal> {
         if self.is_full() {
             return Err(Refusal::Full);
         }
         let (size, wire_size) = (record.size(), record.wire_size(self.room.text));
         if wire_size > self.room.largest_record {
-            return Err(Refusal::TooLarge(Reach::needed_by(&record)));
+            return Err(Refusal::TooLarge(Reach::needed_by(record)));
         }
         let alone = self.held.is_empty();
         if size > self.room.window_bytes && !(alone && self.room.idle)

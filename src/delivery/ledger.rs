@@ -154,14 +154,14 @@ impl Ledger {
     }
 
     /// The oldest record that no lane has been given yet.
-    #[inline]
+    #[inline(always)]
     pub fn next_unseen(&self) -> Option<(Slot, Record<'_>)> {
         let &segment = self.unseen.front()?;
         let record = self.segments[segment as usize].chunk.get(self.cursor);
         Some((Slot { offset: record.offset, segment }, record))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pass_unseen(&mut self) {
         let chunk = &self.segments[self.unseen[0] as usize].chunk;
         self.unseen_records -= 1;
@@ -184,7 +184,7 @@ impl Ledger {
         chunk.get(index)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, slot: Slot) {
         let segment = &mut self.segments[slot.segment as usize];
         let index = segment.chunk.index_of(slot.offset);

@@ -76,7 +76,8 @@ impl Chunk {
         self.offset(self.len() - 1)
     }
 
-    #[inline]
+    /// Returned through memory, a record stalls the reads that follow, and that doubles the cost of a handout.
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Record<'_> {
         let entry = &self.entries[index];
         let Entry { offset, timestamp_ms, names_are_text, .. } = *entry;

@@ -29,7 +29,7 @@ impl<'a> Record<'a> {
         std::iter::from_fn(move || wire::take_header(&mut rest))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn shown(&self) -> Shown<'a> {
         Shown::new(self.key, self.value, self.rendering)
     }
@@ -41,14 +41,14 @@ impl<'a> Record<'a> {
     }
 
     /// What the record counts toward a window's `max_bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn size(&self) -> usize {
         let Shown { key, value, .. } = self.shown();
         key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len) + self.headers.len()
     }
 
     /// No less than the record takes in a response. The encoder's tests hold it to that.
-    #[inline]
+    #[inline(always)]
     pub fn wire_size(&self, text: bool) -> usize {
         // Every field's tag and longest varint. A schema id counts thrice, to cover its own.
         const FRAMING: usize = 64;

@@ -60,7 +60,7 @@ pub(super) fn cause(rendering: &[u8]) -> Option<&str> {
 }
 
 impl<'a> Shown<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(key: Option<&'a [u8]>, value: Option<&'a [u8]>, rendering: &'a [u8]) -> Self {
         let [DECODED, rest @ ..] = rendering else { return Self { key, value, schemas: [&[], &[]] } };
         let mut rest = rest;

@@ -153,7 +153,7 @@ impl Lanes {
             } else if !draft.undecodable.is_empty() {
                 break;
             }
-            match draft.add(slot, record, ONLY, log) {
+            match draft.add(slot, &record, ONLY, log) {
                 Ok(()) => ledger.pass_unseen(),
                 Err(Refusal::TooLarge(size)) if draft.held.is_empty() => {
                     ledger.pass_unseen();
@@ -193,7 +193,9 @@ impl Lanes {
     }
 
     fn take_unseen(&mut self, draft: &mut Draft, ledger: &mut Ledger, log: &AttemptLog, max_per_lane: u32) {
-        while let Some((slot, record)) = ledger.next_unseen().filter(|_| !draft.is_full()) {
+        while !draft.is_full()
+            && let Some((slot, record)) = ledger.next_unseen()
+        {
             let key = record.key.filter(|_| self.ordering != Ordering::None).map(|key| self.hasher.hash_one(key));
             let known = key.and_then(|key| self.by_key.get(&key)).copied();
             if record.undecodable().is_some() {
@@ -205,14 +207,14 @@ impl Lanes {
             } else if let Some(id) = known {
                 let lane = &mut self.lanes[id as usize];
                 let joins = lane.holder == Some(draft.holder) && lane.held < max_per_lane && lane.waiting.is_empty();
-                if joins && draft.add(slot, record, id, log).is_ok() {
+                if joins && draft.add(slot, &record, id, log).is_ok() {
                     lane.held += 1;
                 } else {
                     self.enqueue(id, slot);
                 }
             } else {
                 let id = self.lanes.vacant_key() as LaneId;
-                match draft.add(slot, record, id, log) {
+                match draft.add(slot, &record, id, log) {
                     Ok(()) => self.open(Lane { key, held: 1, holder: Some(draft.holder), ..Lane::default() }),
                     Err(Refusal::TooLarge(size)) => {
                         self.open(Lane { key, ..Lane::default() });
@@ -230,7 +232,7 @@ impl Lanes {
         let lane = &mut self.lanes[id as usize];
         for taken in 0..limit {
             let Some(&slot) = lane.waiting.front().filter(|slot| !self.barred.contains(&slot.offset)) else { return };
-            match draft.add(slot, ledger.record(slot), id, log) {
+            match draft.add(slot, &ledger.record(slot), id, log) {
                 Ok(()) => {}
                 Err(Refusal::TooLarge(size)) if taken == 0 => return self.set_aside(id, size),
                 Err(_) => return,
