@@ -15,11 +15,11 @@ use super::{
     ledger::Ledger,
     rejects::Rejected,
     report::{Reported, Tally},
-    sizing::MAX_BATCH_RECORDS,
 };
 use crate::model::{Code, LeaseId, Notice, Position, TopicPartition};
 
-/// The next batch is read while this one is out. Reading further ahead would only cool the CPU's cache.
+/// The next batch is read while this one is out. Reading further ahead would only take memory.
+const READ_AHEAD_RECORDS: usize = 1536;
 const READ_AHEAD_BYTES: usize = 512 << 10;
 
 /// Where a newly assigned partition begins.
@@ -129,7 +129,7 @@ impl Partition {
 
     pub fn wants_records(&self) -> bool {
         self.phase == Phase::Flowing
-            && self.ledger.unseen_records() < MAX_BATCH_RECORDS
+            && self.ledger.unseen_records() < READ_AHEAD_RECORDS
             && self.ledger.unseen_bytes() < READ_AHEAD_BYTES
     }
 
