@@ -21,6 +21,9 @@ import (
 
 const defaultMessageBytes = 4 << 20
 
+// gRPC sizes its windows by the delay. Beside a sidecar there is next to none, and a response would not fit in them.
+const http2WindowBytes = 16 << 20
+
 // Config says where the sidecar is, and how to call it. The zero value is ready to use.
 type Config struct {
 	// Address is host:port or unix:PATH. Default: $OUTRIGGER_ADDRESS, or else 127.0.0.1:9470.
@@ -64,6 +67,9 @@ func NewClient(config Config) (*Client, error) {
 	conn, err := grpc.NewClient(config.Address,
 		grpc.WithTransportCredentials(transport),
 		grpc.WithNoProxy(),
+		grpc.WithStaticStreamWindowSize(http2WindowBytes),
+		grpc.WithStaticConnWindowSize(http2WindowBytes),
+		grpc.WithReadBufferSize(256<<10),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 20 * time.Second}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second}),
 		// The answer to a publish is not bound by MaxMessageBytes.

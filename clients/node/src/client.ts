@@ -46,6 +46,8 @@ export class Client {
       "grpc.max_reconnect_backoff_ms": 1000,
       "grpc.keepalive_time_ms": 30_000,
       "grpc.enable_http_proxy": 0,
+      // At HTTP/2's own 64 KiB, a response takes many round trips.
+      "grpc-node.flow_control_window": 16 << 20,
     });
     this.#producer = new ProducerServiceClient(address, transport, { channelOverride: this.#consumer.getChannel() });
   }
