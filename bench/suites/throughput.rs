@@ -31,6 +31,8 @@ const PAIRS: [(Contestant, Contestant); 4] =
 
 /// With large values, a fetch that fits the processor's cache is faster.
 const SMALL_FETCHES: &[&str] = &["max.partition.fetch.bytes=262144"];
+/// The sidecar's own sizes. They speed rust-rdkafka up with small values, and not with large ones or in Python.
+const SIDECARS_FETCHES: &[&str] = &["max.partition.fetch.bytes=262144", "fetch.max.bytes=2097152"];
 const HEADERS: &[&str] = &["headers=3"];
 
 pub struct Workload {
@@ -51,7 +53,18 @@ pub const PLAIN: &[Workload; 2] = &[
         title: "100-byte values",
         shape: Shape::new(12, 6_000_000, 100),
         short_records: Some(1_500_000),
-        contestants: &[RDKAFKA, RUST, FRANZ_GO, GO, JAVA, SHARE, CONFLUENT, THREADS, AIOKAFKA, ASYNCIO],
+        contestants: &[
+            RDKAFKA.with(SIDECARS_FETCHES),
+            RUST,
+            FRANZ_GO,
+            GO,
+            JAVA,
+            SHARE,
+            CONFLUENT,
+            THREADS,
+            AIOKAFKA,
+            ASYNCIO,
+        ],
         targets: small_value_targets,
     },
     Workload {
