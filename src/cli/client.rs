@@ -122,7 +122,8 @@ impl Credentials {
 pub fn refused(status: Status) -> Failure {
     let fix = match status.code() {
         tonic::Code::Unauthenticated => "; here that is --auth-token-file",
-        tonic::Code::Unknown | tonic::Code::Cancelled => {
+        // Which of these a failed handshake gives depends on how far HTTP/2 had got.
+        tonic::Code::Unknown | tonic::Code::Cancelled | tonic::Code::Internal => {
             "; if the sidecar uses TLS, check --tls-ca, --tls-cert and --tls-key"
         }
         _ => "",

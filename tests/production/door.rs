@@ -172,7 +172,11 @@ fn mutual_tls_admits_only_clients_of_the_ca_and_takes_up_new_files() {
     let gets_in = |ca, identity| gets_in(&sidecar, &files, ca, identity);
 
     assert!(gets_in(Some("ca"), Some("client")));
-    assert!(!gets_in(None, None) && !gets_in(Some("ca"), None));
+    // The connection can fail at several points, and each must give the hint.
+    for _ in 0..20 {
+        assert_says(&Process::run(&mut calling(&sidecar, &["status"]), 1).stderr(), &["--tls-ca"]);
+    }
+    assert!(!gets_in(Some("ca"), None));
     assert!(!gets_in(Some("ca"), Some("stranger")) && !gets_in(Some("other-ca"), Some("client")));
 
     swap_in("stranger", "other-ca.pem");
