@@ -177,9 +177,10 @@ fn show(rows: &[Row]) {
 
 fn objections(members: &[GroupMember], rows: &[Row]) -> Vec<String> {
     let ids: Vec<_> = members.iter().take(5).map(|member| &*member.id).collect();
-    let live = format!("the group has {} live members ({}), which must stop first", members.len(), ids.join(", "));
+    let live =
+        format!("the group has live members, which must stop first ({} in all): {}", members.len(), ids.join(", "));
     let back = rows.iter().filter(|row| row.action == Action::MoveBack).count();
-    let repeats = format!("{back} offsets would move back, so check --to");
+    let repeats = format!("offsets would move back ({back} in all), so check --to");
     [(members.len(), live), (back, repeats)].into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).collect()
 }
 

@@ -47,7 +47,7 @@ pub fn status(address: &str, status: &proto::StatusResponse) {
         status.version, status.brokers
     ));
     if status.subscriptions.is_empty() {
-        say("No such subscription runs. One starts when a client attaches.");
+        say("No subscription to show. One starts when a client attaches.");
     }
     status.subscriptions.iter().for_each(subscription);
 }

@@ -25,7 +25,7 @@ use crate::{
 /// Several queuefuls, so that a move saves more waits than it costs.
 const FAR_BEHIND_BYTES: usize = 4 << 20;
 /// A partition that has stood still or kept up for this long goes back, and an unused handle closes.
-const LINGER: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_secs(2);
 /// The handle only adds speed. After any error the first one, which reports troubles, does all the work for this long.
 const RETRY: Duration = Duration::from_secs(30);
 
@@ -73,7 +73,7 @@ impl Express {
         self.riders.retain(|id, _| sources.contains_key(id));
         let held_up = self.held_up(sources);
         let unanswered =
-            |(id, (_, since)): (_, &(_, Instant))| now >= *since + LINGER && sources[id].awaits_first_answer();
+            |(id, (_, since)): (_, &(_, Instant))| now >= *since + GRACE && sources[id].awaits_first_answer();
         if self.riders.iter().any(unanswered) {
             self.state = State::failed(ErrorCode::OperationTimedOut.into(), now);
         }
@@ -90,7 +90,7 @@ impl Express {
             if mem::replace(offset, source.position.offset) != source.position.offset && !caught_up {
                 *since = now;
             }
-            now >= *since + LINGER || any_busy && caught_up
+            now >= *since + GRACE || any_busy && caught_up
         });
         moves.extend(leaving.map(|(id, _)| (id, first.clone())));
         self.riders.extend(held_up.into_iter().map(|id| (id, (sources[&id].position.offset, now))));
@@ -124,7 +124,7 @@ impl Express {
             State::Open { handle, used_at } => match handle.poll() {
                 Some(Event::Error(error)) => failed(error),
                 _ if wanted || !self.riders.is_empty() => State::Open { handle, used_at: now },
-                _ if now >= used_at + LINGER => State::Closed { until: now },
+                _ if now >= used_at + GRACE => State::Closed { until: now },
                 _ => State::Open { handle, used_at },
             },
             unchanged => unchanged,

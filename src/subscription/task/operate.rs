@@ -103,7 +103,10 @@ impl Task {
         }
         let ids = link.assignment.restart_at(starts, "an operator moved the partition", parts!(self));
         for Move { name, from, to } in &moves {
-            let was = from.map(|from| format!(" from {from}, passing over {} offsets", (to - from).max(0)));
+            let was = from.map(|from| match to - from {
+                passed @ 1.. => format!(" from {from}, passing over {passed} offsets"),
+                _ => format!(" from {from}"),
+            });
             let message = format!("an operator moved {name} to offset {to}{}", was.unwrap_or_default());
             self.notices.announce(Notice::new(Code::OffsetReset, message).record(name, *to));
         }
@@ -122,8 +125,8 @@ impl Task {
             Error::NotFound(match absent {
                 Absent::Done => format!("offset {offset} of {name} is already done, or holds no record"),
                 Absent::NotFetched { fetched_to } => format!(
-                    "offset {offset} of {name} is not fetched yet, only those below {fetched_to} are; to pass over all \
-                     up to it, use `outrigger seek`"
+                    "offset {offset} of {name} is not fetched yet, as the next to fetch is {fetched_to}; to pass over \
+                     all up to it, use `outrigger seek`"
                 ),
             })
         })?;
