@@ -33,6 +33,9 @@ pub struct Sought {
 
 impl Admin {
     pub async fn seek(&self, Seek { selector, target, dry_run }: Seek) -> Result<Sought, Error> {
+        if let Target::Edge(Edge::Time(_)) = target {
+            self.registry.settings().check_time_lookup()?;
+        }
         let (scope, selected) = self.select(&selector).await?;
         let members = if scope.partition.is_none() { self.members(&selector.group).await } else { None };
         // All are looked up before any moves, so that a wrong offset changes nothing.

@@ -24,6 +24,8 @@ pub struct Cluster {
     /// From `-X` and the files, as they were at the start.
     pub properties: BTreeMap<String, String>,
     pub login: Arc<Login>,
+    /// The demo's broker, which finds no record at any time.
+    pub embedded: bool,
 }
 
 type Properties<'a> = &'a [(&'a str, &'a str)];

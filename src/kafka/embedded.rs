@@ -29,7 +29,12 @@ impl Embedded {
 
     pub fn cluster(&self) -> Cluster {
         // The mock's classic rebalances take a whole session timeout.
-        Cluster { brokers: self.mock.bootstrap_servers(), protocol: GroupProtocol::Consumer, ..Cluster::default() }
+        Cluster {
+            brokers: self.mock.bootstrap_servers(),
+            protocol: GroupProtocol::Consumer,
+            embedded: true,
+            ..Cluster::default()
+        }
     }
 
     pub fn produce(&self, topic: &str, key: &str, value: &[u8]) -> Result<(), Error> {

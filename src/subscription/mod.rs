@@ -96,6 +96,13 @@ impl Settings {
         }
         Ok(())
     }
+
+    pub fn check_time_lookup(&self) -> Result<(), Error> {
+        if self.cluster.embedded {
+            return Err(Error::Clash("the demo's broker cannot look up a time; give an offset".into()));
+        }
+        Ok(())
+    }
 }
 
 /// Random for each task, so that no batch id is ever reused, by this process or another.

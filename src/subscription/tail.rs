@@ -51,6 +51,9 @@ pub struct Spec {
 impl Registry {
     pub fn tail(&self, spec: Spec) -> Result<mpsc::Receiver<Item>, Error> {
         self.shared.settings.check_formats(spec.formats)?;
+        if let From::TimeMs(_) = spec.from {
+            self.shared.settings.check_time_lookup()?;
+        }
         let permit = self.tails.clone().try_acquire_owned();
         let permit =
             permit.map_err(|_| Error::Limit(format!("the limit of {MAX_TAILS} Tails is reached; end some")))?;

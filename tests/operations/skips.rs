@@ -215,3 +215,13 @@ fn retry_of_an_undecodable_record_keeps_the_attempts_of_the_others() {
 
     assert_eq!(stream.batch().records[0].failed_attempts, 1);
 }
+
+#[test]
+fn demo_refuses_a_time_since_its_broker_would_answer_with_the_end() {
+    let demo = Sidecar::demo();
+    let mut tail = outrigger(&["tail", "--address", demo.address(), "--topic", "orders", "--time", "15m"]);
+
+    for complaint in [Operator::of("shipping", &[&demo]).fail("seek --to 2h", 1), Process::run(&mut tail, 1).stderr()] {
+        assert_mentions(&complaint, &["the demo's broker cannot look up a time"]);
+    }
+}
