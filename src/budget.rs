@@ -1,7 +1,7 @@
 //! Shares `--memory-budget` among all that holds records, in all subscriptions.
 //!
 //! Two parts are for the brokers' answers and for unpacking them. What is there can be dropped and fetched again, so
-//! whoever waits for them gets a turn. The rest is for records that have been read, which stay until they are done:
+//! whoever waits for them gets a turn. The rest is for records that have been read, which stay until they are done or shelved:
 //!
 //! - Three quarters of it are common. One partition may take three quarters of that, unless it is the only one.
 //! - An eighth is an equal floor for each partition that may send, so that a blocked one cannot starve the others.
@@ -72,6 +72,7 @@ impl Share {
 pub struct Budget {
     pub answers: Pool,
     pub unpacking: Pool,
+    total: usize,
     /// The part for records that have been read, and what they take of it.
     limit: usize,
     used: AtomicUsize,
@@ -84,7 +85,7 @@ impl Budget {
     pub fn new(total: usize) -> Self {
         let [used, lent, partitions, accounts] = [0; 4].map(AtomicUsize::new);
         let (answers, unpacking) = (Pool::new(total / 16 * 3), Pool::new(total / 16 * 2));
-        Self { answers, unpacking, limit: total / 16 * 11, used, lent, partitions, accounts }
+        Self { answers, unpacking, total, limit: total / 16 * 11, used, lent, partitions, accounts }
     }
 
     pub fn used(&self) -> usize {
@@ -130,6 +131,11 @@ impl Account {
         if self.charged.remove(&id).is_some() {
             self.budget.partitions.fetch_sub(1, Relaxed);
         }
+    }
+
+    /// The size of the whole budget.
+    pub fn budget_bytes(&self) -> usize {
+        self.budget.total
     }
 
     pub fn partitions(&self) -> Vec<AssignmentId> {

@@ -1,5 +1,8 @@
 //! Acks out of order are stored with the commit, so that the next owner gets exactly the records that are not done.
 
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
 use crate::support::{mock::Mock, *};
 
 /// Holds `count` records of a new sidecar, acks those that are `picked`, and stops it.
@@ -111,8 +114,8 @@ fn metadata_that_is_foreign_damaged_or_misplaced_is_ignored() {
     for (what, offset, metadata) in [
         ("empty", 2, &b""[..]),
         ("another tool's", 2, br#"{"host": "worker-3"}"#),
-        ("not UTF-8", 2, b"or1:\xff\xfe\0\x80"),
-        ("only a prefix", 2, b"or1:"),
+        ("not UTF-8", 2, b"or2:\xff\xfe\0\x80"),
+        ("only a prefix", 2, b"or2:"),
         ("cut short", 2, &ours[..ours.len() - 3]),
         ("damaged", 2, &damaged),
         ("for another offset", 1, &ours),
@@ -123,6 +126,26 @@ fn metadata_that_is_foreign_damaged_or_misplaced_is_ignored() {
 
     raw::commit(&topic, 2, &ours);
     assert_eq!(remainder(&sidecar, &topic, 10), [2, 3, 4, 8, 9], "with the checkpoint put back as it was");
+}
+
+#[test]
+fn or1_checkpoint_is_read_whole() {
+    let topic = Topic::filled(1, 3100);
+    let cluster: BaseConsumer = topic.config.create().unwrap();
+    let place = format!("{}/{}/0/0/", cluster.client().fetch_cluster_id(PATIENCE).unwrap(), topic.name);
+    // No topic mark, no leader epoch, and as many runs as fit: one offset to pass, and one that is done.
+    let body = [vec![0; 5], vec![1; 2 * 1530]].concat();
+    let checksum = crc32fast::hash(&[place.as_bytes(), &body].concat()).to_be_bytes();
+    raw::commit(&topic, 0, format!("or1:{}", STANDARD_NO_PAD.encode([&body[..], &checksum].concat())).as_bytes());
+
+    // An owner that does nothing must hand all of it on.
+    let mut sidecar = Sidecar::start();
+    let mut idle = sidecar.attach(topic.subscribe().unordered().holding(1));
+    idle.batch();
+    idle.finish().unwrap();
+    sidecar.stop();
+
+    assert_eq!(remainder(&Sidecar::start(), &topic, 3100), below(3100, |offset| offset % 2 == 0 || offset >= 3060));
 }
 
 /// Apache Kafka replaces such bytes when it stores them. Other brokers hand them back.
@@ -164,9 +187,20 @@ fn failures_too_scattered_for_the_checkpoint_stop_no_commit_and_lose_nothing() {
     stream.settle(first);
 
     topic.await_committed(&[2]);
+    stream.await_notice("CHECKPOINT_FULL");
     assert_refused(stream.finish(), Code::Aborted, "checkpoint");
     sidecar.stop();
-    assert_lowest_acks_survive(&Sidecar::start(), &topic, END, 1500);
+    let sidecar = Sidecar::start();
+    // The lowest failures are stored with their endless waits.
+    let mut stream = sidecar.attach(topic.subscribe().by_key().holding(0));
+    stream.await_assigned();
+    assert!(
+        outrigger(&["retry", "--all", "--group", &topic.group, "--address", sidecar.address()])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert_lowest_acks_survive(&sidecar, &topic, END, 2500);
     assert!(peak <= BUDGET, "{peak} bytes were buffered");
 }
 

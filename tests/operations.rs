@@ -22,6 +22,7 @@ mod operator;
 mod stock;
 mod trial;
 
+mod blocked;
 mod breaker;
 mod burrow_api;
 mod deploy;

@@ -85,29 +85,20 @@ fn other_keys_go_on_for_many_budgets_past_one_that_waits() {
 }
 
 #[test]
-fn key_whose_waiting_records_fill_the_budget_is_named_and_all_flows_once_it_recovers() {
+fn blocked_records_that_fill_the_budget_by_themselves_are_named_and_all_flows_once_they_recover() {
     let topic = Topic::new(1);
-    topic.write(vec![Entry::of(vec![b'x'; 8 << 10]).key("customer-42"); 400]);
-    topic.write([Entry::of("beyond the budget").key("other")]);
+    topic.write((0..400).map(|key| Entry::of(vec![b'x'; 8 << 10]).key(key.to_string())));
     let sidecar = Sidecar::with(&["--memory-budget", "1MiB"]);
-    let mut stream = sidecar.attach(topic.subscribe().by_key().backoff_ms(50, 50));
+    let mut stream = sidecar.attach(topic.subscribe().by_key());
 
     eventually("the budget to fill", || {
-        let batch = stream.batch();
-        assert_eq!(offsets([&batch]), [0]);
-        stream.settle([retry(&batch)]);
+        stream.batch_within(QUIET).inspect(|batch| stream.settle([retry(batch).delay_ms(3000)]));
         stream.has_notice("BUDGET_FULL").then_some(())
     });
 
     let notice = stream.await_notice("BUDGET_FULL");
     assert_eq!((&notice.topic, notice.partition), (&topic.name, Some(0)));
-    assert!(notice.message.contains("customer-42"), "{notice:?}");
-    sidecar.process.await_stderr("BUDGET_FULL");
-    assert!(!sidecar.process.stderr().contains("customer-42"), "a key is in the log");
-
-    let mut delivered = offsets(&stream.consume_to(&topic, 401));
-    delivered.retain(|&offset| offset != 400);
-    assert_eq!(delivered, range(0..400));
+    assert_eq!(sorted_offsets(&stream.consume_to(&topic, 400)), range(0..400));
     sidecar.await_metric("outrigger_buffered_bytes", &[], 0.0);
 }
 

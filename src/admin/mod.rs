@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use operator::Wanted;
+pub use operator::{Records, Wanted};
 pub use seek::{Seek, Sought, Target};
 use tokio::time::timeout;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{Admin, PATIENCE, Selector};
 use crate::{
@@ -20,6 +20,20 @@ pub struct Wanted {
     pub selector: Selector,
     pub offset: i64,
     pub take_back: bool,
+}
+
+/// The records that a retry or a skip is for.
+pub enum Records {
+    One(Wanted),
+    /// Those that block this key, or with None all that block a lane.
+    Blocking(Selector, Option<Arc<str>>),
+}
+
+/// The selected partitions that this sidecar has.
+#[derive(Default)]
+pub struct Paused {
+    pub partitions: Vec<TopicPartition>,
+    pub not_stored: Vec<TopicPartition>,
 }
 
 impl Admin {
@@ -81,13 +95,13 @@ impl Admin {
         timeout(PATIENCE * 2, self.observer.members(group)).await.ok()?.ok()
     }
 
-    /// Returns the selected partitions that this sidecar has now. It holds for the others too, should they come.
-    pub async fn set_paused(&self, selector: &Selector, paused: bool) -> Result<Vec<TopicPartition>, Error> {
+    /// It holds for the partitions that this sidecar lacks too, should they come.
+    pub async fn set_paused(&self, selector: &Selector, paused: bool) -> Result<Paused, Error> {
         let (scope, selected) = self.find(selector).await?;
         if selected.is_empty() {
             return Err(self.not_found(&selector.group, scope).await);
         }
-        let mut names = Vec::new();
+        let mut pending = Vec::new();
         for (running, snapshot) in &selected {
             let mut scope = scope.clone();
             // Its only topic is all of it.
@@ -95,13 +109,32 @@ impl Admin {
                 scope.partition.is_none()
                     && matches!(&snapshot.spec.topics, Selection::Named(topics) if topics.len() == 1)
             });
-            running.with(move |task| task.set_paused(scope, paused)).await?;
-            names.extend(snapshot.partitions.iter().map(|partition| partition.name.clone()));
+            let asked = scope.clone();
+            let begun = running.with(move |task| (task.is_locating(&asked), task.set_paused(asked, paused))).await?;
+            pending.push((running, scope, begun));
         }
         if let Some(whose) = self.disowned(&selector.group, &scope, &selected).await {
             return Err(Error::Clash(format!("{whose}; this will hold here if the partition comes")));
         }
-        Ok(names)
+        let done = if paused { "this sidecar is paused" } else { "this sidecar has resumed" };
+        for (running, scope, (is_locating, mut confirmation)) in pending {
+            if is_locating {
+                let located = timeout(PATIENCE * 3, await_located(running, &scope)).await;
+                located.map_err(|_| unconfirmed(done))??;
+                confirmation = running.with(move |task| task.set_paused(scope, paused)).await?;
+            }
+            confirm(Some(confirmation), done).await?;
+        }
+        let mut answer = Paused::default();
+        for partition in self.find(selector).await?.1.into_iter().flat_map(|(_, snapshot)| snapshot.partitions) {
+            match (paused, partition.report.is_some_and(|report| report.is_pause_stored)) {
+                (true, false) => answer.not_stored.push(partition.name.clone()),
+                (false, true) => return Err(unconfirmed(done)),
+                _ => {}
+            }
+            answer.partitions.push(partition.name);
+        }
+        Ok(answer)
     }
 
     /// With None, the clients' limits hold again.
@@ -140,9 +173,20 @@ impl Admin {
         Ok((running, Target { name: snapshot.partitions.remove(0).name, offset, take_back }))
     }
 
-    pub async fn retry(&self, wanted: Wanted) -> Result<Found, Error> {
-        let (running, target) = self.select_one(wanted).await?;
-        running.with(move |task| task.retry(&target)).await?
+    pub async fn retry(&self, records: Records) -> Result<Vec<Found>, Error> {
+        let (selector, key) = match records {
+            Records::One(wanted) => {
+                let (running, target) = self.select_one(wanted).await?;
+                return Ok(vec![running.with(move |task| task.retry(&target)).await??]);
+            }
+            Records::Blocking(selector, key) => (selector, key),
+        };
+        let ((scope, selected), mut found) = (self.select(&selector).await?, Vec::new());
+        for (running, _) in selected {
+            let (scope, key) = (scope.clone(), key.clone());
+            found.extend(running.with(move |task| task.retry_blocked(&scope, key.as_deref())).await??);
+        }
+        found_for(key.as_deref(), found)
     }
 
     pub async fn reject(&self, wanted: Wanted, reason: Arc<str>, same_schema: bool) -> Result<Found, Error> {
@@ -150,19 +194,57 @@ impl Admin {
         running.with(move |task| task.reject(&target, reason, same_schema)).await?
     }
 
-    pub async fn skip(&self, wanted: Wanted, dry_run: bool) -> Result<Found, Error> {
-        let (running, target) = self.select_one(wanted).await?;
-        let (found, confirmation) = running.with(move |task| task.skip(&target, dry_run)).await??;
-        confirm(confirmation, "the record is skipped").await?;
-        Ok(found)
+    pub async fn skip(&self, records: Records, dry_run: bool) -> Result<Vec<Found>, Error> {
+        let (selector, key) = match records {
+            Records::One(wanted) => {
+                let (running, target) = self.select_one(wanted).await?;
+                let (found, confirmation) = running.with(move |task| task.skip(&target, dry_run)).await??;
+                return confirm(confirmation, "the record is skipped").await.map(|()| vec![found]);
+            }
+            Records::Blocking(selector, key) => (selector, key),
+        };
+        let ((scope, selected), mut all) = (self.select(&selector).await?, Vec::new());
+        for (running, _) in selected {
+            let (scope, key) = (scope.clone(), key.clone());
+            let (found, confirmation) =
+                running.with(move |task| task.skip_blocked(&scope, key.as_deref(), dry_run)).await??;
+            all.extend(found);
+            confirm(confirmation, &format!("{} records are skipped", all.len())).await?;
+        }
+        found_for(key.as_deref(), all)
     }
+}
+
+async fn await_located(running: &Running, scope: &Scope) -> Result<(), Error> {
+    loop {
+        let scope = scope.clone();
+        if !running.with(move |task| task.is_locating(&scope)).await? {
+            return Ok(());
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+fn found_for(key: Option<&str>, found: Vec<Found>) -> Result<Vec<Found>, Error> {
+    if key.is_some() && found.is_empty() {
+        return Err(Error::NotFound(
+            "no record of that key is blocked in the selected partitions of this sidecar; `outrigger status` lists those \
+             that are"
+                .into(),
+        ));
+    }
+    Ok(found)
+}
+
+fn unconfirmed(done: &str) -> Error {
+    Error::NotCommitted(format!(
+        "{done}, but no commit has confirmed that, so a restart or a rebalance would undo it; see `outrigger status`"
+    ))
 }
 
 pub(super) async fn confirm(confirmation: Option<Confirmation>, done: &str) -> Result<(), Error> {
     let Some(confirmation) = confirmation else { return Ok(()) };
-    confirmation.await.ok().and_then(Result::ok).ok_or_else(|| {
-        Error::NotCommitted(format!("{done}, but no commit has confirmed that, so a restart or a rebalance would undo it; see `outrigger status`"))
-    })
+    confirmation.await.ok().and_then(Result::ok).ok_or_else(|| unconfirmed(done))
 }
 
 fn sole_topic(selected: &[Selected]) -> Result<Arc<str>, Error> {

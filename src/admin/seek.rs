@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Admin, Selector, operator::confirm};
 use crate::{
-    checkpoint::{Done, LogIdentity},
+    checkpoint::{LogIdentity, Reading},
     delivery::{Origin, Start},
     error::Error,
     kafka,
@@ -45,7 +45,10 @@ impl Admin {
         for (running, snapshot) in selected {
             let kept = snapshot.partitions.into_iter().filter(|partition| partition.state != PartitionState::Draining);
             let (names, topics): (Vec<_>, _) = (kept.map(|partition| partition.name).collect(), snapshot.spec.topics);
-            let starts = starts(&client, names, target).await?;
+            let mut starts = starts(&client, names, target).await?;
+            if self.subscriptions.settings().coordination.store_traits().keeps_checkpoints {
+                keep_pauses(&client, &selector.group, &mut starts).await?;
+            }
             let partition_counts = client.partition_counts().await.map_err(unanswered)?;
             for (topic, count) in partition_counts.into_iter().filter(|(topic, _)| topics.includes(topic)) {
                 selectable.extend((0..count).map(|partition| TopicPartition::new(topic.clone(), partition)));
@@ -75,6 +78,19 @@ fn unanswered(error: kafka::Error) -> Error {
     Error::Unreachable(format!("the brokers did not tell the offsets, so nothing has moved: {error}"))
 }
 
+/// It asks the store, since the task may not have read a partition's checkpoint yet.
+async fn keep_pauses(client: &Client, group: &str, starts: &mut [Start]) -> Result<(), Error> {
+    let names: Vec<_> = starts.iter().map(|start| start.log.name.clone()).collect();
+    for (start, committed) in starts.iter_mut().zip(client.committed(group, &names).await) {
+        if let Some(committed) = committed.map_err(unanswered)?
+            && let Reading::Ours(checkpoint) = start.log.read(committed.position.offset, &committed.metadata)
+        {
+            start.checkpoint = checkpoint.moved();
+        }
+    }
+    Ok(())
+}
+
 async fn starts(client: &Client, names: Vec<TopicPartition>, target: Target) -> Result<Vec<Start>, Error> {
     let all = |offsets: Vec<_>| offsets.into_iter().collect::<Result<Vec<i64>, _>>().map_err(unanswered);
     let offsets = match target {
@@ -102,7 +118,7 @@ async fn starts(client: &Client, names: Vec<TopicPartition>, target: Target) -> 
             topic_id: topic.map_err(|code| unanswered(code.into()))?.id,
             name,
         };
-        Ok(Start { log, position: Position::at(offset), done: Done::default(), origin: Origin::Unstored })
+        Ok(Start::new(log, Position::at(offset), Origin::Unstored))
     };
     names.into_iter().zip(offsets).map(start).collect()
 }

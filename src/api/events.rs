@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::formats;
 use crate::{
-    delivery::{ClientOptions, Limits, Offsets, Ordering, Outcome, Window},
+    delivery::{ClientOptions, Limits, Offsets, Ordering, Outcome, Retry, Schedule, Window},
     model::{Notice, Selection, TopicPartition},
     proto,
     proto::event::Event as Kind,
@@ -107,12 +107,7 @@ pub fn subscription(spec: &Spec) -> proto::Subscription {
         value_format: formats::name(&spec.formats.value).into(),
         value_schema: formats::outline(&spec.formats.value),
         filters: super::filters::show(&spec.filters),
-        retry: Some(proto::RetryPolicy {
-            max_attempts: retry.max_attempts,
-            initial_backoff: duration(retry.backoff.initial),
-            max_backoff: duration(retry.backoff.max),
-            dead_letter_topic: retry.dead_letter_topic.as_deref().unwrap_or_default().into(),
-        }),
+        retry: Some(retry_policy(retry)),
         drain_timeout: spec.policy.drain_timeout.and_then(duration),
         max_rate: spec.policy.limits.rate.unwrap_or(0.0),
         max_rate_per_key: spec.policy.limits.per_key.unwrap_or(0.0),
@@ -140,4 +135,13 @@ fn subscribed(spec: Spec, options: ClientOptions, client_name: String) -> proto:
         client_name,
         text: options.text,
     }
+}
+
+fn retry_policy(retry: &Retry) -> proto::RetryPolicy {
+    let (initial_backoff, max_backoff, delays) = match &retry.schedule {
+        Schedule::Doubling(backoff) => (duration(backoff.initial), duration(backoff.max), Vec::new()),
+        Schedule::Listed(delays) => (None, None, delays.iter().copied().filter_map(duration).collect()),
+    };
+    let dead_letter_topic = retry.dead_letter_topic.as_deref().unwrap_or_default().into();
+    proto::RetryPolicy { max_attempts: retry.max_attempts, initial_backoff, max_backoff, dead_letter_topic, delays }
 }

@@ -6,7 +6,8 @@ use super::{Access, filters, formats::formats};
 use crate::{
     backoff::Backoff,
     delivery::{
-        ClientOptions, DEFAULT_MAX_MESSAGE_BYTES, Limits, Offsets, Ordering, Outcome, Policy, Retry, Settlement, Window,
+        ClientOptions, DEFAULT_MAX_MESSAGE_BYTES, Limits, Offsets, Ordering, Outcome, Policy, Retry, Schedule,
+        Settlement, Window,
     },
     error::Error,
     model::{LEGAL_NAME, Selection, check_group_name, is_legal_name},
@@ -16,6 +17,7 @@ use crate::{
     tail,
 };
 
+pub const MAX_DELAYS: usize = 100;
 const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 /// Of a client's name or a batch id. They are repeated in logs, metrics and events.
 const MAX_NAME_BYTES: usize = 255;
@@ -35,11 +37,24 @@ pub fn known<E: TryFrom<i32>>(field: &str, value: i32, choices: &str) -> Result<
 }
 
 pub fn duration(field: &str, value: Option<prost_types::Duration>) -> Result<Option<Duration>, Error> {
+    duration_up_to(field, value, (MAX_DURATION, "24 hours"))
+}
+
+/// A wait before a record comes again.
+fn wait(field: &str, value: Option<prost_types::Duration>) -> Result<Option<Duration>, Error> {
+    duration_up_to(field, value, (MAX_DURATION * 30, "30 days"))
+}
+
+fn duration_up_to(
+    field: &str,
+    value: Option<prost_types::Duration>,
+    (max, in_words): (Duration, &str),
+) -> Result<Option<Duration>, Error> {
     let Some(prost_types::Duration { seconds, nanos }) = value else { return Ok(None) };
     let parts = u64::try_from(seconds).ok().zip(u32::try_from(nanos).ok().filter(|&nanos| nanos < 1_000_000_000));
     match parts.map(|(seconds, nanos)| Duration::new(seconds, nanos)) {
-        Some(duration) if duration <= MAX_DURATION => Ok(Some(duration)),
-        _ => invalid(field, format_args!("{seconds} s and {nanos} ns is out of range; give 0 to 24 hours")),
+        Some(duration) if duration <= max => Ok(Some(duration)),
+        _ => invalid(field, format_args!("{seconds} s and {nanos} ns is out of range; give 0 to {in_words}")),
     }
 }
 
@@ -83,22 +98,45 @@ fn message_bytes(field: &str, value: Option<u32>) -> Result<Option<u32>, Error> 
     }
 }
 
-fn retry(policy: proto::RetryPolicy) -> Result<Retry, Error> {
+fn schedule(policy: &proto::RetryPolicy) -> Result<Schedule, Error> {
     const MAX_FIELD: &str = "subscription.retry.max_backoff";
-    let max = duration(MAX_FIELD, policy.max_backoff)?.filter(|max| !max.is_zero());
+    const DELAYS_FIELD: &str = "subscription.retry.delays";
+    let initial = wait("subscription.retry.initial_backoff", policy.initial_backoff)?.filter(|it| !it.is_zero());
+    let max = wait(MAX_FIELD, policy.max_backoff)?.filter(|max| !max.is_zero());
+    match policy.delays.len() {
+        0 => {}
+        _ if initial.or(max).is_some() => {
+            return invalid(DELAYS_FIELD, "it takes the place of initial_backoff and max_backoff; give it or them");
+        }
+        count @ ..=MAX_DELAYS => {
+            let delay =
+                |index| Ok(wait(&format!("{DELAYS_FIELD}[{index}]"), Some(policy.delays[index]))?.unwrap_or_default());
+            return (0..count).map(delay).collect::<Result<_, _>>().map(Schedule::Listed);
+        }
+        count => {
+            return invalid(
+                DELAYS_FIELD,
+                format_args!("it has {count}; give at most {MAX_DELAYS}, as the last repeats"),
+            );
+        }
+    }
     // A default gives way to the other end of the range, if that is set beyond it.
-    let default = Retry::default().backoff;
-    let initial = default.initial.min(max.unwrap_or(Duration::MAX));
-    let initial = duration_or("subscription.retry.initial_backoff", policy.initial_backoff, initial)?;
+    let default = Schedule::DEFAULT_BACKOFF;
+    let initial = initial.unwrap_or(default.initial.min(max.unwrap_or(Duration::MAX)));
     let max = max.unwrap_or(initial.max(default.max));
     if max < initial {
         return invalid(MAX_FIELD, "it is shorter than initial_backoff; raise it, or lower that");
     }
+    Ok(Schedule::Doubling(Backoff { initial, max }))
+}
+
+fn retry(policy: proto::RetryPolicy) -> Result<Retry, Error> {
+    let schedule = schedule(&policy)?;
     let dead_letter_topic = match &*policy.dead_letter_topic {
         "" => None,
         name => Some(topic("subscription.retry.dead_letter_topic", name)?),
     };
-    Ok(Retry { max_attempts: policy.max_attempts, backoff: Backoff { initial, max }, dead_letter_topic })
+    Ok(Retry { max_attempts: policy.max_attempts, schedule, dead_letter_topic })
 }
 
 /// None: no limit.
@@ -265,7 +303,7 @@ fn batch_settlement(settlement: proto::Settlement) -> Result<BatchSettlement, Er
         (true, false) => return invalid("offsets", "both it and `all` are set; give one of them"),
         (false, true) => return invalid("offsets", "it is empty; list the records' offsets, or set `all`"),
     };
-    let delay = duration("delay", delay)?;
+    let delay = if outcome == proto::Outcome::Extend as i32 { duration("delay", delay) } else { wait("delay", delay) }?;
     let reason = || self::reason(&reason);
     let outcome = match known("outcome", outcome, OUTCOMES)? {
         proto::Outcome::Unspecified => return invalid("outcome", format_args!("it is missing; use {OUTCOMES}")),

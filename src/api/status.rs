@@ -1,5 +1,7 @@
 //! Turns status and lag into the messages of `admin.proto`.
 
+use std::time::{Duration, SystemTime};
+
 use super::events::{duration, rate_scope, subscription};
 use crate::{
     admin,
@@ -9,6 +11,9 @@ use crate::{
     proto,
     subscription::{Found, PartitionSnapshot, PartitionState, Snapshot, age},
 };
+
+/// Of the records that one retry or skip has dealt with.
+const LISTED_RECORDS: usize = 100;
 
 pub fn sidecar(status: admin::Status) -> proto::StatusResponse {
     proto::StatusResponse {
@@ -82,7 +87,7 @@ fn partition(partition: PartitionSnapshot) -> proto::PartitionStatus {
         PartitionState::Stopped => proto::PartitionState::Stopped,
         PartitionState::Stalled => proto::PartitionState::Stalled,
     };
-    let backlog = partition.backlog();
+    let (backlog, blocked) = (partition.backlog(), partition.blocked().unwrap_or(0));
     let report = partition.report.unwrap_or_default();
     let shown = |shown: RecordReport| {
         let holder = partition.holders.get(&shown.offset).cloned();
@@ -101,7 +106,26 @@ fn partition(partition: PartitionSnapshot) -> proto::PartitionStatus {
         blocking: report.blocking.map(shown),
         parked_records: report.oldest_rejected.into_iter().map(shown).collect(),
         stalled_records: report.oldest_stalled.into_iter().map(shown).collect(),
+        shelved: report.shelved as u64,
+        blocked_keys: report.blocked_lanes as u64,
+        blocked,
+        blocked_records: report.oldest_blocked.into_iter().map(shown).collect(),
+        paused_since: report.paused_at_ms.map(|ms| (SystemTime::UNIX_EPOCH + Duration::from_millis(ms)).into()),
+        retention_left: partition.retention_left.and_then(duration),
     }
+}
+
+/// What a retry answers, and a skip too.
+pub fn freed(found: Vec<Found>) -> proto::RetryResponse {
+    let count = found.len() as u64;
+    let place = |found: Found| proto::PlacedRecord {
+        topic: found.name.topic.to_string(),
+        partition: Some(found.name.partition),
+        record: Some(record(found.record, found.holder)),
+    };
+    let records: Vec<_> = found.into_iter().take(LISTED_RECORDS).map(place).collect();
+    let proto::PlacedRecord { topic, record, .. } = records.first().cloned().unwrap_or_default();
+    proto::RetryResponse { topic, record, count, records }
 }
 
 /// The record's topic, and its status.
@@ -132,6 +156,7 @@ fn record(record: RecordReport, holder: Option<String>) -> proto::RecordStatus {
         holder: holder.unwrap_or_default(),
         held_for,
         retry_in,
+        waiting_behind: record.waiting_behind,
     }
 }
 
@@ -154,12 +179,15 @@ pub fn lag(report: &GroupReport<'_>) -> proto::LagResponse {
         member: partition.owner.map(|owner| owner.id.clone()).unwrap_or_default(),
         host: partition.owner.map(|owner| owner.host.clone()).unwrap_or_default(),
         samples: partition.entries.len() as u32,
+        blocked: partition.blocked as u64,
+        paused: partition.paused,
     };
     proto::LagResponse {
         group: report.group.to_string(),
         verdict: verdict(report.summary.status, report.summary.undecided),
         lag: report.summary.lag as u64,
         backlog: report.summary.backlog as u64,
+        blocked: report.summary.blocked as u64,
         partitions: report.partitions.iter().map(partition).collect(),
     }
 }

@@ -34,6 +34,7 @@ const MESSAGES: [Setting; 2] = [key("key-message"), key("value-message")];
 const MAX_ATTEMPTS: Setting = key("max-attempts");
 const INITIAL_BACKOFF: Setting = key("initial-backoff");
 const MAX_BACKOFF: Setting = key("max-backoff");
+const RETRY_DELAYS: Setting = Setting::many("retry-delays", "", Some(""), "");
 const DEAD_LETTER_TOPIC: Setting = key("dead-letter-topic");
 const DRAIN_TIMEOUT: Setting = key("drain-timeout");
 const MAX_RATE: Setting = key("max-rate");
@@ -53,6 +54,7 @@ const KEYS: &[Setting] = &[
     MAX_ATTEMPTS,
     INITIAL_BACKOFF,
     MAX_BACKOFF,
+    RETRY_DELAYS,
     DEAD_LETTER_TOPIC,
     DRAIN_TIMEOUT,
     MAX_RATE,
@@ -108,8 +110,10 @@ fn subscription(section: &mut Sources<'_>, folder: &Path) -> proto::Subscription
     let [max_per_key, max_attempts] = [&MAX_PER_KEY, &MAX_ATTEMPTS].map(|setting| {
         section.optional(setting, |text| text.parse().map_err(|_| "give a whole number".into())).unwrap_or(0)
     });
-    let [initial_backoff, max_backoff, drain_timeout] = [&INITIAL_BACKOFF, &MAX_BACKOFF, &DRAIN_TIMEOUT]
-        .map(|setting| section.optional(setting, |text| duration(text, Duration::ZERO))?.try_into().ok());
+    let [initial_backoff, max_backoff] =
+        [&INITIAL_BACKOFF, &MAX_BACKOFF].map(|setting| section.optional(setting, wait));
+    let delays = if section.is_given(&RETRY_DELAYS) { section.many(&RETRY_DELAYS, wait) } else { Vec::new() };
+    let drain_timeout = section.optional(&DRAIN_TIMEOUT, |text| duration(text, Duration::ZERO));
     let [max_rate, max_rate_per_key] = [&MAX_RATE, &MAX_RATE_PER_KEY].map(|setting| {
         section
             .optional(setting, |text| text.parse().map_err(|_| "give a number of records a second".into()))
@@ -130,10 +134,16 @@ fn subscription(section: &mut Sources<'_>, folder: &Path) -> proto::Subscription
         key_schema,
         value_schema,
         filters: filters::read(section),
-        retry: Some(proto::RetryPolicy { max_attempts, initial_backoff, max_backoff, dead_letter_topic }),
-        drain_timeout,
+        retry: Some(proto::RetryPolicy { max_attempts, initial_backoff, max_backoff, dead_letter_topic, delays }),
+        drain_timeout: drain_timeout.and_then(|time| time.try_into().ok()),
         max_rate,
         max_rate_per_key,
         rate_scope: value(section, &RATE_SCOPE, "rate_scope_", &scopes),
     }
+}
+
+/// Before a record comes again. Its range is checked with the rest of the subscription.
+fn wait(text: &str) -> Result<prost_types::Duration, String> {
+    let wait = humantime::parse_duration(text).ok().and_then(|wait| wait.try_into().ok());
+    wait.ok_or_else(|| "give a duration with its unit, such as 500ms, 10s or 2d".into())
 }

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use super::{
     Delivery, NotStored,
+    describe::Room,
     partition::{Partition, Phase},
     progress::{Progress, Stored},
 };
 use crate::{
     backoff::Backoff,
-    checkpoint::{self, Room},
     model::{AssignmentId, CommitFailure, Committed, TopicPartition},
 };
 
@@ -29,6 +29,8 @@ const ENTRY_BYTES: usize = 320;
 const BACKOFF: Backoff = Backoff { initial: Duration::from_millis(25), max: Duration::from_secs(1) };
 /// How long a size limit stays down after a refusal. A broker that really has a low limit refuses one commit this often.
 const LIMIT_HOLD: Duration = Duration::from_secs(10);
+/// A failure brings the next round forward, so that a crash does not forget it. That happens at most this often.
+const HASTE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct CommitSettings {
@@ -79,6 +81,8 @@ pub struct Commits {
     /// The member cannot commit now.
     held: bool,
     next_round: Instant,
+    /// The time to which a round was last brought forward.
+    hastened: Option<Instant>,
     /// No partition is due before this, so that `poll_commit` seldom has to look at them.
     next_look: Instant,
     metadata_limit: SizeLimit,
@@ -94,6 +98,7 @@ impl Commits {
             in_flight: None,
             held: false,
             next_round: now + settings.interval,
+            hastened: None,
             next_look: now,
             metadata_limit: SizeLimit::new(if settings.keeps_checkpoints { METADATA_LEN } else { 0 }, now),
             refused_metadata: usize::MAX,
@@ -110,6 +115,18 @@ impl Commits {
         self.next_look = self.next_look.min(now);
     }
 
+    /// A record's attempts or its wait have changed.
+    pub fn hasten(&mut self, now: Instant) {
+        let due = self.hastened.map_or(now, |last| now.max(last + HASTE));
+        if self.settings.keeps_checkpoints && due < self.next_round {
+            (self.hastened, self.next_round, self.next_look) = (Some(due), due, self.next_look.min(due));
+        }
+    }
+
+    pub fn keeps_checkpoints(&self) -> bool {
+        self.settings.keeps_checkpoints
+    }
+
     pub fn is_sending(&self, id: AssignmentId) -> bool {
         self.in_flight.as_ref().is_some_and(|commit| commit.entries.binary_search_by_key(&id, |(id, _)| *id).is_ok())
     }
@@ -120,7 +137,7 @@ impl Commits {
 
     /// Why a commit leaves out records that are done.
     pub fn why_incomplete(&self, partition: &Partition) -> NotStored {
-        let (name, blocking) = (partition.name().clone(), partition.ledger.commit_point().offset);
+        let (name, blocking) = (partition.name().clone(), partition.commit_point().offset);
         if self.settings.keeps_checkpoints {
             NotStored::CheckpointFull { name, blocking }
         } else {
@@ -147,28 +164,6 @@ impl Commits {
     }
 }
 
-impl Partition {
-    /// The offset and its checkpoint come from one and the same state of the ledger.
-    fn next_commit(&self, room: Room) -> (Committed, Stored) {
-        let position = self.ledger.commit_point();
-        // Listing every range can take long, and is needed only when they do not fit.
-        let mut done = self.ledger.done(checkpoint::max_ranges(room.max_len) + 1);
-        if !self.promised().is_empty() && checkpoint::encoded_len(position.offset, &done) > room.max_len {
-            done = self.ledger.done(usize::MAX);
-        }
-        let fitted = checkpoint::fit(position.offset, &done, self.promised(), room);
-        let metadata = self.log.write(position.offset, &fitted.done, fitted.max_len).into_bytes();
-        let stored = Stored {
-            version: self.ledger.version(),
-            completed: self.ledger.completed(),
-            offset: position.offset,
-            done: fitted.done.ranges,
-            complete_to: fitted.complete_to,
-        };
-        (Committed { position, metadata }, stored)
-    }
-}
-
 impl Delivery {
     /// The next commit to send. Answer with `commit_finished`.
     pub fn poll_commit(&mut self, now: Instant) -> Option<Vec<(TopicPartition, Committed)>> {
@@ -183,11 +178,12 @@ impl Delivery {
         let mut commit = InFlight { entries: Vec::new(), bytes: 0, longest_metadata: 0, proves_ownership: true };
         let mut offsets = Vec::new();
         for id in due {
-            let partition = self.partitions.get_mut(&id).expect("it is due");
+            let partition = &self.partitions[&id];
             if partition.progress.batch_key(&partition.log.name) != batch_key {
                 continue;
             }
-            let (committed, stored) = partition.next_commit(self.commits.checkpoint_room());
+            let stored = self.next_commit(id, None, now);
+            let (partition, committed) = (self.partitions.get_mut(&id).expect("it is due"), stored.committed.clone());
             partition.progress.sent();
             commit.bytes += ENTRY_BYTES + partition.name().topic.len() + committed.metadata.len();
             commit.longest_metadata = commit.longest_metadata.max(committed.metadata.len());
@@ -249,12 +245,23 @@ impl Delivery {
                     *retry_at.get_or_insert_with(|| now + BACKOFF.after(failures, &mut self.rng))
                 }),
             }
+            if result.is_ok() {
+                self.report_unstored(id, now);
+            }
             if refused_alone {
                 self.fail_flushes(id, &NotStored::CommitFailed);
             }
             self.partition_changed(id, now);
         }
         self.resolve_flushes();
+    }
+
+    /// What a checkpoint keeps of the partition's failures has changed.
+    pub(super) fn failures_changed(&mut self, id: AssignmentId, now: Instant) {
+        if self.commits.keeps_checkpoints() {
+            self.partitions.get_mut(&id).expect("the caller looked").ledger.note_change();
+            self.commits.hasten(now);
+        }
     }
 
     /// Commits all that is done so far, without waiting for the next round.

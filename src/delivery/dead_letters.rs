@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Action, Delivery, Timer, failures::Rejected};
+use super::{Action, Delivery, Timer, failures::Rejected, lanes::Met};
 use crate::{
     backoff::Backoff,
     model::{AssignmentId, Chunk, Record, TopicPartition},
@@ -37,12 +37,16 @@ impl DeadLetter {
 }
 
 impl Delivery {
-    /// Follows up on records that the lanes have just rejected because they cannot be decoded.
-    pub(super) fn dispose_of_undecodable(&mut self, id: AssignmentId, offsets: &[i64]) {
-        for &offset in offsets {
+    /// Does what the lanes could not do themselves for the records that they have just taken in.
+    pub(super) fn follow_up(&mut self, id: AssignmentId, met: &Met) {
+        self.timers.extend(met.delayed.iter().map(|&(due, lane)| (due, Timer::Lane(id, lane))));
+        for &offset in &met.undecodable {
             let partition = self.partitions.get_mut(&id).expect("it is being served");
             partition.tally.undecodable += 1;
             self.actions.extend(partition.report_undecodable(offset).map(Action::Notice));
+            self.dispose_if_rejected(id, offset);
+        }
+        for &offset in &met.parked {
             self.dispose_if_rejected(id, offset);
         }
     }

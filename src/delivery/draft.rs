@@ -6,7 +6,7 @@ use super::{
     ClientId,
     breaker::Probe,
     failures::{Failures, Isolation},
-    lanes::LaneId,
+    lanes::{LaneId, Met},
     lease::Held,
     ledger::Slot,
 };
@@ -73,10 +73,7 @@ pub struct Draft {
     /// The lease that it would become, and that lease's client.
     pub holder: (LeaseId, ClientId),
     pub held: Vec<Held>,
-    /// The offsets of records that were met on the way, and rejected because they cannot be decoded.
-    pub undecodable: Vec<i64>,
-    /// Lanes that were met on the way and now wait for their key's rate limit, each with the time to wake it.
-    pub limited: Vec<(Instant, LaneId)>,
+    pub met: Met,
     pub wire_bytes: usize,
     /// That of the one record in the batch, if it is a suspect.
     pub isolation: Isolation,
@@ -93,8 +90,7 @@ impl Draft {
             room,
             holder,
             held,
-            undecodable: Vec::new(),
-            limited: Vec::new(),
+            met: Met::default(),
             wire_bytes: 0,
             isolation: Isolation::None,
             needs_idle_stream: false,

@@ -132,7 +132,7 @@ impl Delivery {
         let mut open: BTreeMap<_, _> = self.lost_acks.get(&client).into_iter().flatten().collect();
         let mut highest = BTreeMap::new();
         for (&id, partition) in &self.partitions {
-            let reached = partition.ledger.commit_point().offset;
+            let reached = partition.commit_point().offset;
             if open.get(partition.name()).is_some_and(|lost| lost.are_redone(partition, reached)) {
                 open.remove(partition.name());
                 highest.insert(id, reached - 1);
@@ -175,7 +175,7 @@ impl Delivery {
         self.fail_flushes(id, &gone);
         if let Some(stored) = partition.progress.stored() {
             for lost_acks in self.lost_acks.values_mut() {
-                if lost_acks.get(name).is_some_and(|lost| lost.are_redone(partition, stored.offset)) {
+                if lost_acks.get(name).is_some_and(|lost| lost.are_redone(partition, stored.offset())) {
                     lost_acks.remove(name);
                 }
             }

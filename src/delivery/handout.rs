@@ -35,7 +35,7 @@ impl Delivery {
     /// Lists the partition if it has records to hand out, and if it wants more.
     pub(super) fn touch(&mut self, id: AssignmentId) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
-        if !partition.hungry && partition.wants_records() {
+        if !partition.hungry && (partition.wants_records() || partition.wants_to_catch_up()) {
             partition.hungry = true;
             self.hungry.push_back(id);
         }
@@ -176,9 +176,8 @@ impl Delivery {
                 partition.crowded_out_since = crowded_out.then(|| partition.crowded_out_since.unwrap_or(now));
                 keeps_its_turn = draft.needs_idle_stream
                     || partition.crowded_out_since.is_some_and(|since| has_priority(now - since));
-                self.timers.extend(draft.limited.iter().map(|&(due, lane)| (due, Timer::Lane(partition_id, lane))));
                 self.note_suspect(id, &draft, now);
-                self.dispose_of_undecodable(partition_id, &draft.undecodable);
+                self.follow_up(partition_id, &draft.met);
                 if !draft.held.is_empty() {
                     wire_bytes = room.wire_bytes.saturating_sub(draft.wire_bytes);
                     records -= draft.held.len();

@@ -1,5 +1,5 @@
-//! What outlives a partition's assignment and the membership: the pauses, the gate, and the attempt counts of
-//! partitions that have gone, in case they come back.
+//! What outlives a partition's assignment and the membership: the pauses, the gate, and the attempts of partitions that
+//! have gone, in case they come back. A checkpoint keeps less of those, and ZooKeeper keeps no checkpoint.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +11,10 @@ use super::{
 };
 use crate::model::{Code, Notice, TopicId, TopicPartition};
 
-/// Attempt counts kept for partitions that we no longer own, about 2 MiB. Past it they count from zero again.
+/// Attempt counts kept for partitions that we no longer own, about 2 MiB. Past it only the checkpoint tells of them.
 const REMEMBERED_RECORDS: usize = 16_000;
+/// Of each partition's oldest records. A reason can take 1 KiB.
+const REMEMBERED_REASONS: usize = 16;
 
 #[derive(Default)]
 pub struct History {
@@ -38,12 +40,13 @@ impl History {
             .attempts()
             .iter()
             .take(room)
-            .map(|(&offset, attempts)| (offset, attempts.remembered()))
+            .enumerate()
+            .map(|(index, (&offset, attempts))| (offset, attempts.remembered(index < REMEMBERED_REASONS)))
             .collect();
         self.records += attempts.len();
         let remembered = Remembered {
             topic_id: partition.log.topic_id,
-            stored: partition.progress.stored().map(|stored| stored.offset),
+            stored: partition.progress.stored().map(|stored| stored.offset()),
             attempts,
             left_group: false,
         };
@@ -59,7 +62,7 @@ impl History {
     /// Returns the attempts that still apply, and a notice if the offset was moved in our absence.
     pub(super) fn recall(&mut self, start: &Start) -> (AttemptLog, Option<Notice>) {
         let (name, offset) = (&start.log.name, start.position.offset);
-        let Some(Remembered { topic_id, stored, mut attempts, left_group }) = self.partitions.remove(name) else {
+        let Some(Remembered { topic_id, stored, attempts, left_group }) = self.partitions.remove(name) else {
             return Default::default();
         };
         self.records -= attempts.len();
@@ -81,7 +84,6 @@ impl History {
             );
             return (AttemptLog::new(), Some(Notice::new(Code::OffsetReset, message).record(name, offset)));
         }
-        attempts.retain(|&failed, _| failed >= offset && !start.done.contains(&(failed..failed + 1)));
         (attempts, None)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
+use foldhash::HashSet;
+
 use super::{ClientId, breaker::Stamp, failures::Isolation, lanes::LaneId, ledger::Slot};
 use crate::model::AssignmentId;
 
@@ -49,6 +51,16 @@ impl Lease {
 
     pub fn holds(&self, offset: i64) -> Option<usize> {
         self.find(&[offset]).flatten().find(|&index| self.records[index].out)
+    }
+
+    /// Those of the `named` records, which are in order, that come after one of their lane which stays out.
+    pub fn overtaking(&self, named: &[usize]) -> impl Iterator<Item = Slot> {
+        let (mut behind, mut next) = (HashSet::default(), 0);
+        named.iter().filter_map(move |&index| {
+            let between = &self.records[std::mem::replace(&mut next, index + 1)..index];
+            behind.extend(between.iter().filter(|held| held.out).map(|held| held.lane));
+            behind.contains(&self.records[index].lane).then_some(self.records[index].slot)
+        })
     }
 
     pub fn offsets_out(&self) -> impl Iterator<Item = i64> {

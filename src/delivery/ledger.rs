@@ -1,7 +1,8 @@
-//! Which of a partition's fetched records are not done, and so what may be committed.
+//! The records of a partition that are in memory and not done.
 //!
-//! The commit point is the lowest offset that is not done, or else the fetch position. It never counts offsets, so
-//! compaction gaps, aborted records and transaction markers cannot hold it back.
+//! A record leaves it when it is done, or when it is shelved. So what the ledger lacks is done only if no shelf has it,
+//! and `Partition::commit_point` asks both. Nothing here counts offsets, so compaction gaps, aborted records and
+//! transaction markers cannot hold a commit back.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,10 +12,7 @@ use std::{
 
 use slab::Slab;
 
-use crate::{
-    checkpoint::Done,
-    model::{Chunk, Position, Record},
-};
+use crate::model::{Chunk, Position, Record};
 
 /// Finds a record that is not done, in constant time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +23,9 @@ pub struct Slot {
 
 struct Segment {
     chunk: Arc<Chunk>,
-    /// This segment's key in `Ledger::order`.
-    key: i64,
+    /// This segment's key in `Ledger::order`. None if its records have come back from shelves.
+    key: Option<i64>,
+    /// For each record: it has left the ledger.
     done: Vec<bool>,
     live_records: usize,
     live_bytes: usize,
@@ -38,7 +37,7 @@ struct Segment {
 }
 
 impl Segment {
-    fn new(chunk: Chunk, key: i64, follows_done: Vec<bool>) -> Self {
+    fn new(chunk: Chunk, key: Option<i64>, follows_done: Vec<bool>) -> Self {
         let (live_records, live_bytes) = (chunk.len(), chunk.footprint());
         Self {
             chunk: Arc::new(chunk),
@@ -54,13 +53,19 @@ impl Segment {
     fn footprint(&self) -> usize {
         // The segment, the chunk's header, the entry in `order`, and the allocator's rounding of them.
         const OVERHEAD: usize = 256;
-        self.chunk.footprint() + 2 * self.done.len() + OVERHEAD
+        // Each record that has come back has an entry in `Ledger::taken_back`.
+        let per_record = if self.key.is_some() { 2 } else { 34 };
+        self.chunk.footprint() + per_record * self.done.len() + OVERHEAD
     }
 }
 
 pub struct Ledger {
     segments: Slab<Segment>,
+    /// The segments of the first reader, which do not overlap.
     order: BTreeMap<i64, u32>,
+    /// Each record of the second reader, with its segment. They lie anywhere between the others.
+    taken_back: BTreeMap<i64, u32>,
+    bytes_taken_back: usize,
     /// The segments with records that `next_unseen` has yet to pass, and how far it is in the first.
     unseen: VecDeque<u32>,
     cursor: usize,
@@ -69,10 +74,7 @@ pub struct Ledger {
     /// Segments of which less than half is still needed.
     sparse: Vec<u32>,
     position: Position,
-    /// What the previous owner had done at or beyond `position`.
-    carried: VecDeque<Range<i64>>,
-    /// That of the last chunk, or of `carried` while there is any.
-    leader_epoch: i32,
+    /// Of the records that are done or shelved.
     highest_done: i64,
     records: usize,
     bytes: usize,
@@ -81,19 +83,18 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Nothing in `done` lies below `start`.
-    pub fn new(start: Position, done: Done) -> Self {
+    pub fn new(start: Position) -> Self {
         Self {
             segments: Slab::new(),
             order: BTreeMap::new(),
+            taken_back: BTreeMap::new(),
+            bytes_taken_back: 0,
             unseen: VecDeque::new(),
             cursor: 0,
             unseen_records: 0,
             unseen_bytes: 0,
             sparse: Vec::new(),
             position: start,
-            carried: done.ranges.into(),
-            leader_epoch: done.leader_epoch,
             highest_done: -1,
             records: 0,
             bytes: 0,
@@ -102,80 +103,72 @@ impl Ledger {
         }
     }
 
-    /// Forgets what the previous owner had done beyond the position, and returns whether there was any.
-    pub fn drop_carried(&mut self) -> bool {
-        let any = !std::mem::take(&mut self.carried).is_empty();
-        self.version += u64::from(any);
-        any
-    }
-
-    /// Whether the chunk was written after all that the previous owner had done.
-    pub fn postdates_carried(&self, chunk: &Chunk) -> bool {
-        (0..chunk.leader_epoch).contains(&self.leader_epoch)
-    }
-
-    /// Takes in fetched records, leaving out those that the previous owner had done.
-    pub fn append(&mut self, chunk: Chunk) {
+    /// Takes in the first reader's records. `done` is empty, or says of each whether the previous owner had done it.
+    pub fn append(&mut self, chunk: Chunk, done: &[bool]) {
         assert!(chunk.offset(0) >= self.position.offset, "a fetch went backwards");
         let end = Position { offset: chunk.last_offset() + 1, leader_epoch: chunk.leader_epoch };
-        if self.carried.is_empty() {
-            self.leader_epoch = self.leader_epoch.max(chunk.leader_epoch);
-        }
-        let cut = self.carried.front().is_some_and(|range| range.start < end.offset);
-        let chunk = if cut {
-            chunk.filter(|index| !self.any_carried(chunk.offset(index)..chunk.offset(index) + 1))
+        let last_done = done.iter().rposition(|&done| done).map(|index| chunk.offset(index));
+        let (chunk, mut follows_done) = if last_done.is_some() {
+            let kept = (0..done.len()).filter(|&index| !done[index]);
+            (chunk.filter(|index| !done[index]), kept.map(|index| index > 0 && done[index - 1]).collect())
         } else {
-            Some(chunk)
+            let follows_done = vec![false; chunk.len()];
+            (Some(chunk), follows_done)
         };
         if let Some(chunk) = chunk {
             let key = chunk.offset(0);
-            let mut follows_done = vec![false; chunk.len()];
-            if cut {
-                let mut next = self.position.offset;
-                for (index, follows) in follows_done.iter_mut().enumerate() {
-                    *follows = self.any_carried(next..chunk.offset(index));
-                    next = chunk.offset(index) + 1;
-                }
-            }
             let last = self.order.last_key_value().map(|(_, &id)| self.segments[id as usize].chunk.last_offset());
             follows_done[0] |= last.is_some_and(|last| last < self.highest_done);
-            let segment = Segment::new(chunk, key, follows_done);
-            self.records += segment.live_records;
-            self.bytes += segment.footprint();
-            self.unseen_records += segment.live_records;
-            self.unseen_bytes += segment.live_bytes;
-            let id = self.segments.insert(segment) as u32;
+            self.unseen_records += chunk.len();
+            self.unseen_bytes += chunk.footprint();
+            let id = self.insert(Segment::new(chunk, Some(key), follows_done));
             self.order.insert(key, id);
             self.unseen.push_back(id);
         }
+        self.note_done(last_done.unwrap_or(-1));
         self.advance(end);
     }
 
-    fn any_carried(&self, offsets: Range<i64>) -> bool {
-        let next = self.carried.partition_point(|range| range.end <= offsets.start);
-        self.carried.get(next).is_some_and(|range| range.start < offsets.end)
+    /// Takes in records that were shelved. The cursor has passed them before.
+    pub fn take_back(&mut self, chunk: Chunk) -> Vec<Slot> {
+        let (segment, follows_done) = (self.segments.vacant_key() as u32, vec![false; chunk.len()]);
+        let slots: Vec<_> = (0..chunk.len()).map(|index| Slot { offset: chunk.offset(index), segment }).collect();
+        self.taken_back.extend(slots.iter().map(|slot| (slot.offset, segment)));
+        self.insert(Segment::new(chunk, None, follows_done));
+        slots
+    }
+
+    fn insert(&mut self, segment: Segment) -> u32 {
+        self.records += segment.live_records;
+        self.resize(segment.key, 0, segment.footprint());
+        self.segments.insert(segment) as u32
+    }
+
+    /// The footprint of the segment with this key has changed.
+    fn resize(&mut self, key: Option<i64>, from: usize, to: usize) {
+        self.bytes = self.bytes + to - from;
+        if key.is_none() {
+            self.bytes_taken_back = self.bytes_taken_back + to - from;
+        }
+    }
+
+    /// The record at this offset is done or shelved, and has never been here.
+    pub fn note_done(&mut self, offset: i64) {
+        self.highest_done = self.highest_done.max(offset);
     }
 
     /// Done records have left the end of the segment with this key. If no segment follows, `append` sees to it.
-    fn note_done_after(&mut self, key: i64) {
-        if let Some((_, &next)) = self.order.range(key + 1..).next() {
+    fn note_done_after(&mut self, key: Option<i64>) {
+        if let Some((_, &next)) = key.and_then(|key| self.order.range(key + 1..).next()) {
             self.segments[next as usize].follows_done[0] = true;
         }
     }
 
     /// Every record below `position` has been appended.
     pub fn advance(&mut self, position: Position) {
-        if position.offset <= self.position.offset {
-            return;
-        }
-        self.position = position;
-        self.version += 1;
-        while let Some(range) = self.carried.front_mut().filter(|range| range.start < position.offset) {
-            self.highest_done = self.highest_done.max(range.end.min(position.offset) - 1);
-            range.start = position.offset;
-            if range.is_empty() {
-                self.carried.pop_front();
-            }
+        if position.offset > self.position.offset {
+            self.position = position;
+            self.version += 1;
         }
     }
 
@@ -210,21 +203,36 @@ impl Ledger {
         chunk.get(index)
     }
 
+    pub fn position_of(&self, slot: Slot) -> Position {
+        Position { offset: slot.offset, leader_epoch: self.segments[slot.segment as usize].chunk.leader_epoch }
+    }
+
     #[inline(always)]
     pub fn complete(&mut self, slot: Slot) {
+        self.completed += 1;
+        self.shelve(slot);
+    }
+
+    /// Drops a record that the cursor has passed. Unless a shelf has it, it counts as done from now on.
+    #[inline(always)]
+    pub fn shelve(&mut self, slot: Slot) {
         let segment = &mut self.segments[slot.segment as usize];
         let index = segment.chunk.index_of(slot.offset);
-        assert!(!std::mem::replace(&mut segment.done[index], true), "a record was completed twice");
+        assert!(!std::mem::replace(&mut segment.done[index], true), "a record left the ledger twice");
         segment.live_records -= 1;
         segment.live_bytes -= segment.chunk.footprint_of(index);
         self.records -= 1;
-        self.completed += 1;
         self.version += 1;
         self.highest_done = self.highest_done.max(slot.offset);
+        if segment.key.is_none() {
+            self.taken_back.remove(&slot.offset);
+        }
         if segment.live_records == 0 {
             let segment = self.segments.remove(slot.segment as usize);
-            self.bytes -= segment.footprint();
-            self.order.remove(&segment.key);
+            self.resize(segment.key, segment.footprint(), 0);
+            if let Some(key) = segment.key {
+                self.order.remove(&key);
+            }
             self.note_done_after(segment.key);
         } else if !segment.listed && segment.live_bytes * 2 < segment.chunk.footprint() {
             segment.listed = true;
@@ -232,8 +240,11 @@ impl Ledger {
         }
     }
 
-    /// The record at this offset, if it is fetched and not done.
+    /// The record at this offset, if it is in memory and not done.
     pub fn find(&self, offset: i64) -> Option<Slot> {
+        if let Some(&segment) = self.taken_back.get(&offset) {
+            return Some(Slot { offset, segment });
+        }
         let (_, &id) = self.order.range(..=offset).next_back()?;
         let segment = &self.segments[id as usize];
         (!segment.done[segment.chunk.find(offset)?]).then_some(Slot { offset, segment: id })
@@ -277,38 +288,67 @@ impl Ledger {
                 continue;
             }
             let chunk = segment.chunk.filter(|index| !segment.done[index]).expect("a segment has a live record");
-            self.bytes -= segment.footprint();
-            let (key, done) = (segment.key, &segment.done);
+            let (key, done, before) = (segment.key, &segment.done, segment.footprint());
             let follows_done = (0..done.len())
                 .filter(|&index| !done[index])
                 .map(|index| segment.follows_done[index] || index > 0 && done[index - 1]);
             let ends_done = done.ends_with(&[true]);
             *segment = Segment::new(chunk, key, follows_done.collect());
-            self.bytes += segment.footprint();
+            let after = segment.footprint();
+            self.resize(key, before, after);
             if ends_done {
                 self.note_done_after(key);
             }
         }
     }
 
-    pub fn commit_point(&self) -> Position {
-        let Some(segment) = self.in_order().next() else { return self.position };
-        let index = segment.done.iter().position(|done| !done).expect("a segment has a live record");
-        Position { offset: segment.chunk.offset(index), leader_epoch: segment.chunk.leader_epoch }
+    pub fn oldest(&self) -> Option<Slot> {
+        let first = self.order.first_key_value().map(|(_, &id)| {
+            let segment = &self.segments[id as usize];
+            let index = segment.done.iter().position(|done| !done).expect("a segment has a live record");
+            (segment.chunk.offset(index), id)
+        });
+        let taken_back = self.taken_back.first_key_value().map(|(&offset, &id)| (offset, id));
+        first.into_iter().chain(taken_back).min().map(|(offset, segment)| Slot { offset, segment })
+    }
+
+    /// All its records, in no order.
+    pub fn not_done(&self) -> impl Iterator<Item = Record<'_>> {
+        self.segments.iter().flat_map(|(_, Segment { chunk, done, .. })| {
+            (0..chunk.len()).filter(|&index| !done[index]).map(|index| chunk.get(index))
+        })
+    }
+
+    /// No record from this offset on is done or shelved.
+    pub fn done_below(&self) -> i64 {
+        self.highest_done + 1
+    }
+
+    /// How many of its records lie below `end`, which is at least `done_below`.
+    pub fn records_below(&self, end: i64) -> usize {
+        let chunks = self.order.values().rev().map(|&id| &self.segments[id as usize].chunk);
+        let beyond = chunks.take_while(|chunk| chunk.last_offset() >= end).map(|chunk| {
+            if chunk.offset(0) >= end {
+                chunk.len()
+            } else {
+                (0..chunk.len()).filter(|&i| chunk.offset(i) >= end).count()
+            }
+        });
+        self.records - beyond.sum::<usize>()
     }
 
     fn in_order(&self) -> impl Iterator<Item = &Segment> {
         self.order.values().map(|&id| &self.segments[id as usize])
     }
 
-    pub fn done(&self, limit: usize) -> Done {
-        Done { ranges: self.done_ranges(limit), leader_epoch: self.leader_epoch }
-    }
-
-    /// The lowest `limit` ranges above the commit point in which every record is done.
-    fn done_ranges(&self, limit: usize) -> Vec<Range<i64>> {
+    /// The lowest `limit` ranges above its oldest record in which it has none, and had some. None while it has records
+    /// that came back from shelves.
+    pub fn done_ranges(&self, limit: usize) -> Option<Vec<Range<i64>>> {
+        if !self.taken_back.is_empty() {
+            return None;
+        }
         let mut ranges = Vec::new();
-        let mut next = self.commit_point().offset;
+        let mut next = self.oldest().map_or(self.position.offset, |slot| slot.offset);
         let mut any_done = false;
         for segment in self.in_order() {
             if next > self.highest_done || ranges.len() >= limit {
@@ -332,23 +372,17 @@ impl Ledger {
         if ranges.len() < limit && next <= self.highest_done {
             ranges.push(next..self.position.offset);
         }
-        for range in self.carried.iter().take(limit) {
-            match ranges.last_mut() {
-                Some(last) if last.end == range.start => last.end = range.end,
-                _ => ranges.push(range.clone()),
-            }
-        }
         ranges.truncate(limit);
-        ranges
+        Some(ranges)
     }
 
     pub fn position(&self) -> Position {
         self.position
     }
 
-    /// How many offsets at or beyond the position the previous owner had done.
-    pub fn carried_offsets(&self) -> i64 {
-        self.carried.iter().map(|range| range.end - range.start).sum()
+    /// Something has changed beside the records that a commit would carry, such as their attempts.
+    pub fn note_change(&mut self) {
+        self.version += 1;
     }
 
     /// Rises with every change that a commit could carry.
@@ -368,6 +402,10 @@ impl Ledger {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub fn bytes_taken_back(&self) -> usize {
+        self.bytes_taken_back
     }
 
     pub fn unseen_records(&self) -> usize {

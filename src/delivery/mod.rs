@@ -4,7 +4,7 @@
 //!
 //! | To | It calls |
 //! |---|---|
-//! | Tell it what happened | Of clients: `attach`, `update_window`, `set_writable`, `settle`, `flush`, `detach`, `set_policy`. Of the group: `assign`, `revoke`, `remove`, `suspend`, `left_group`, `set_group_partitions`. Of Kafka: `fetched`, `reached_end`, `commit_finished`, `hold_commits`, `keep_waiting_for_commits`, `dead_letter_written`. Of operators: those in `operator`. Of time: `tick`. |
+//! | Tell it what happened | Of clients: `attach`, `update_window`, `set_writable`, `settle`, `flush`, `detach`, `set_policy`. Of the group: `assign`, `revoke`, `remove`, `suspend`, `left_group`, `set_group_partitions`. Of the log: those in `intake`. Of Kafka: `commit_finished`, `hold_commits`, `keep_waiting_for_commits`, `dead_letter_written`. Of operators: those in `operator`. Of time: `tick`, `set_clock`. |
 //! | Learn what to do | `poll_action`, `hand_out`, `poll_hungry`, `poll_commit`, `poll_dead_letter` and `next_deadline` |
 //! | Look, with no effect | The methods that take `&self`, most of them in `snapshot` |
 //!
@@ -12,18 +12,24 @@
 //! state is whole, but work waits.
 //!
 //! A record is *held* while a client has it in a batch, and *done* once it is acked, its dead letter is confirmed
-//! or an operator skips it. A commit covers only records that are done.
+//! or an operator skips it. A commit covers only records that are done. A record that waits may be *shelved*: it
+//! leaves memory, and is read again when its key is free.
 
+mod blocked;
 mod breaker;
 mod client;
 mod commit;
 mod dead_letters;
+mod describe;
 mod draft;
+mod exceptions;
 mod failures;
 mod flush;
 mod gate;
 mod handout;
 mod history;
+mod inherited;
+mod intake;
 mod lanes;
 mod lease;
 mod ledger;
@@ -56,10 +62,11 @@ pub use dead_letters::DeadLetter;
 pub use flush::{AcksToConfirm, FlushId, NotStored};
 pub use gate::{GateReport, LimitReport};
 pub use history::History;
+pub use intake::Shortage;
 pub use operator::Absent;
 pub use partition::{Origin, Start};
 pub use pauses::Scope;
-pub use policy::{LimitChange, Limits, Ordering, Policy, Retry};
+pub use policy::{LimitChange, Limits, Ordering, Policy, Retry, Schedule};
 pub use settle::{NeverHeld, Offsets, Outcome, Settlement, Settlements, Stale};
 pub use snapshot::{PartitionReport, RecordReport, RecordState, Unconfirmed};
 
@@ -74,7 +81,7 @@ use self::{
     partition::{Partition, Phase},
     verdicts::Accused,
 };
-use crate::model::{AssignmentId, Chunk, LeaseId, Notice, Position, Tally, TopicPartition};
+use crate::model::{AssignmentId, LeaseId, Notice, Tally, TopicPartition, WallClock};
 
 /// A broken stream keeps its ordered lanes this long, in case its handlers are still running.
 const BREAK_GRACE: Duration = Duration::from_secs(2);
@@ -157,11 +164,13 @@ pub struct Delivery {
     isolated: Option<LeaseId>,
     last_id: u64,
     highest_assignment: AssignmentId,
+    clock: WallClock,
     rng: fastrand::Rng,
 }
 
 impl Delivery {
-    pub fn new(policy: Policy, commits: CommitSettings, history: History, seed: u64, now: Instant) -> Self {
+    pub fn new(policy: Policy, commits: CommitSettings, history: History, seed: u64, clock: WallClock) -> Self {
+        let now = clock.at;
         Self {
             policy,
             partitions: BTreeMap::new(),
@@ -186,8 +195,18 @@ impl Delivery {
             isolated: None,
             last_id: 0,
             highest_assignment: AssignmentId(0),
+            clock,
             rng: fastrand::Rng::with_seed(seed),
         }
+    }
+
+    /// The time of day can be set, so a reading gets old.
+    pub fn set_clock(&mut self, clock: WallClock) {
+        self.clock = clock;
+    }
+
+    pub fn clock(&self, now: Instant) -> WallClock {
+        self.clock.at(now)
     }
 
     fn next_id(&mut self) -> u64 {
@@ -312,60 +331,6 @@ impl Delivery {
     /// A client is attached, or still has a batch.
     pub fn has_clients(&self) -> bool {
         !self.clients.is_empty()
-    }
-
-    /// Takes in fetched records. Every record below `position` is in `chunks` or came before.
-    pub fn fetched(&mut self, id: AssignmentId, chunks: impl IntoIterator<Item = Chunk>, position: Position) {
-        let Some(partition) = self.partitions.get_mut(&id) else { return };
-        for chunk in chunks {
-            // A done run may end on a marker, below the chunk.
-            partition.ledger.advance(Position::at(chunk.offset(0)));
-            if partition.ledger.postdates_carried(&chunk) {
-                self.actions.extend(partition.distrust_checkpoint().map(Action::Notice));
-            }
-            partition.ledger.append(chunk);
-        }
-        partition.ledger.advance(position);
-        self.touch(id);
-    }
-
-    /// The log ends at the position last given to `fetched`.
-    pub fn reached_end(&mut self, id: AssignmentId) {
-        self.actions.extend(self.partitions.get_mut(&id).and_then(Partition::distrust_checkpoint).map(Action::Notice));
-    }
-
-    /// The next partition that wants records and did not when last asked.
-    pub fn poll_hungry(&mut self) -> Option<AssignmentId> {
-        let id = self.hungry.pop_front()?;
-        if let Some(partition) = self.partitions.get_mut(&id) {
-            partition.hungry = false;
-        }
-        Some(id)
-    }
-
-    pub fn has_hungry(&self) -> bool {
-        !self.hungry.is_empty()
-    }
-
-    /// If the partition wants records: the memory that it takes now.
-    pub fn demand(&self, id: AssignmentId) -> Option<usize> {
-        self.partitions.get(&id).filter(|partition| partition.wants_records()).map(Partition::bytes)
-    }
-
-    pub fn is_paused(&self, id: AssignmentId) -> bool {
-        self.partitions.get(&id).is_some_and(|partition| partition.paused)
-    }
-
-    /// Frees what memory can be freed, and returns what the partition then takes.
-    pub fn compact(&mut self, id: AssignmentId) -> usize {
-        self.partitions.get_mut(&id).map_or(0, |partition| {
-            partition.ledger.compact();
-            partition.bytes()
-        })
-    }
-
-    pub fn bytes(&self, id: AssignmentId) -> usize {
-        self.partitions.get(&id).map_or(0, Partition::bytes)
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {

@@ -6,18 +6,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Action, Delivery, draft::WireSize, partition::Partition};
+use super::{
+    Action, Delivery, draft::WireSize, failures::Hindrance, lanes::Wait, partition::Partition, policy::Ordering,
+};
 use crate::model::{AssignmentId, Batch, Code, Notice, Tally};
 
-/// A busy key can fill the budget and drain it over and over. That is worth saying, but not each time.
-const BUDGET_NOTICE_INTERVAL: Duration = Duration::from_secs(60);
-/// Finding the cause looks at every lane.
+/// A condition that comes and goes is worth saying, but not each time.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
+/// To find out why the budget is full takes a look at every lane.
 const BUDGET_LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// That a shorter wait ends with a restart is not worth a notice.
+const LONG_WAIT: Duration = Duration::from_secs(60);
 /// A flood of rejects must not become a flood of notices. This many of a partition's records get a notice each, and
 /// later ones only when the count has doubled.
 const SINGLY_REPORTED: usize = 20;
-/// Enough of a key to recognise it.
-const SHOWN_KEY_BYTES: usize = 128;
 
 /// What has been said of a partition, so that it is not said again.
 #[derive(Default)]
@@ -26,16 +28,26 @@ pub struct Reported {
     parked: usize,
     undecodable: usize,
     dead_letter: Option<Notice>,
-    budget: Option<BudgetReport>,
+    budget: Condition,
+    budget_looked_at: Option<Instant>,
+    unstored: Condition,
 }
 
-struct BudgetReport {
-    notice: Notice,
-    blocked: bool,
-    said_at: Instant,
-    looked_at: Instant,
-    /// The budget is still full.
-    holds: bool,
+#[derive(Default)]
+struct Condition {
+    holds: Option<Notice>,
+    said_at: Option<Instant>,
+}
+
+impl Condition {
+    /// Returns the notice if it is to be announced.
+    fn set(&mut self, notice: Option<Notice>, now: Instant) -> Option<Action> {
+        let is_news = self.holds.is_none() && self.said_at.is_none_or(|at| now >= at + REPEAT_INTERVAL);
+        self.holds = notice;
+        let news = self.holds.clone().filter(|_| is_news)?;
+        self.said_at = Some(now);
+        Some(Action::Notice(news))
+    }
 }
 
 impl Partition {
@@ -102,20 +114,41 @@ impl Partition {
             .then(|| Notice::too_large(self.name(), slot.offset, size))
     }
 
-    fn budget_notice(&self) -> Option<(Notice, bool)> {
-        let longest = self.lanes.longest(&self.failures)?;
-        let (name, offset) = (self.name(), longest.head.offset);
-        let state = if longest.blocked { "is held up by a failure" } else { "comes faster than it is worked off" };
+    /// What the last commit had no room for.
+    fn overflow_notice(&self) -> Option<Notice> {
+        let (name, stored) = (self.name(), self.progress.stored()?);
+        let lacks_pause = !self.has_unstored_changes() && stored.paused_at_ms.is_some() != self.paused_at_ms.is_some();
+        let left_out = [
+            (stored.complete_to < i64::MAX).then(|| format!("the acks from offset {} on", stored.complete_to)),
+            (stored.troubles_left_out > 0)
+                .then(|| format!("the attempts, waits or parking of {} records", stored.troubles_left_out)),
+            lacks_pause.then(|| "an operator's last pause or resume".into()),
+        ];
+        let left_out: Vec<_> = left_out.into_iter().flatten().collect();
         let message = format!(
-            "{name} has used its share of --memory-budget and is read only as room comes free: of {} records that \
-             wait, {} are in the lane of the record at offset {offset}, whose key {state}",
-            longest.waiting_in_all, longest.waiting
+            "the checkpoint of {name} has no room for {}, which a restart or a rebalance would therefore forget; no \
+             record is lost, and room comes free as the oldest records get done",
+            left_out.join(", or for ")
         );
-        let key = match self.ledger.record(longest.head).key {
-            Some(key) => format!("; the key is {:?}", String::from_utf8_lossy(&key[..key.len().min(SHOWN_KEY_BYTES)])),
-            None => "; the key is null".into(),
+        (!left_out.is_empty()).then(|| Notice::new(Code::CheckpointFull, message).record(name, stored.offset()))
+    }
+
+    /// What would last, if the store kept checkpoints.
+    fn no_checkpoint_notice(&self, now: Instant) -> Option<Notice> {
+        let is_long = |(_, hindrance)| matches!(hindrance, Hindrance::Until(due, Wait::Backoff | Wait::NotNow) if due > now + LONG_WAIT);
+        let what = if self.paused_at_ms.is_some() {
+            "ends its pause"
+        } else if self.failures.parked() > 0 || !self.failures.is_empty() && self.lanes.waits().any(is_long) {
+            "delivers its parked and waiting records at once, and may forget their attempts"
+        } else {
+            return None;
         };
-        Some((Notice::new(Code::BudgetFull, message).record(name, offset).private(key), longest.blocked))
+        let message = format!(
+            "the offset of {} is in ZooKeeper, which keeps no checkpoint, so a restart or a rebalance {what}; with \
+             --offset-storage dual or kafka that would last",
+            self.name()
+        );
+        Some(Notice::new(Code::NoCheckpoint, message).partition(self.name()))
     }
 }
 
@@ -130,30 +163,45 @@ impl Delivery {
         }
     }
 
+    /// Says what the store lacks of the partition's state.
+    pub(super) fn report_unstored(&mut self, id: AssignmentId, now: Instant) {
+        let partition = self.partitions.get_mut(&id).expect("the caller looked");
+        let notice = if self.commits.keeps_checkpoints() {
+            partition.overflow_notice()
+        } else {
+            partition.no_checkpoint_notice(now)
+        };
+        self.actions.extend(partition.reported.unstored.set(notice, now));
+    }
+
     /// Whether the memory budget is what keeps the partition from being read.
     pub fn set_starved(&mut self, id: AssignmentId, starved: bool, now: Instant) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
         // While it has records that no lane has seen, it is the client that it waits for.
-        let starved = starved && partition.ledger.unseen_records() == 0;
-        if let Some(report) = &mut partition.reported.budget {
-            report.holds = starved;
-            if now < report.looked_at + BUDGET_LOOK_INTERVAL {
-                return;
-            }
-        }
-        if !starved {
+        if !starved || partition.ledger.unseen_records() > 0 {
+            partition.reported.budget.holds = None;
             return;
         }
-        let Some((notice, blocked)) = partition.budget_notice() else { return };
-        let said = partition.reported.budget.as_ref().filter(|last| {
-            let same_cause = !blocked || last.blocked && last.notice.offset == notice.offset;
-            same_cause && now < last.said_at + BUDGET_NOTICE_INTERVAL
-        });
-        let said_at = said.map_or(now, |last| last.said_at);
-        if said.is_none() {
-            self.actions.push_back(Action::Notice(notice.clone()));
+        if partition.reported.budget_looked_at.is_some_and(|at| now < at + BUDGET_LOOK_INTERVAL) {
+            return;
         }
-        partition.reported.budget = Some(BudgetReport { notice, blocked, said_at, looked_at: now, holds: true });
+        partition.reported.budget_looked_at = Some(now);
+        let notice = self.budget_notice(&self.partitions[&id]);
+        let partition = self.partitions.get_mut(&id).expect("it was there above");
+        self.actions.extend(partition.reported.budget.set(notice, now));
+    }
+
+    /// Records that are held or will be shelved free their memory by themselves. Those that block a lane do not.
+    fn budget_notice(&self, partition: &Partition) -> Option<Notice> {
+        let (name, blocked) = (partition.name(), self.blocked_lanes(partition));
+        let message = format!(
+            "{name} is read only as room comes free, since {} records that are parked or wait for a retry fill its share \
+             of --memory-budget; free them with `outrigger retry --all` or `outrigger skip --all`, or raise the budget",
+            blocked.len()
+        );
+        let is_their_doing = blocked.len() * 2 >= partition.ledger.records();
+        let first = blocked.first().filter(|_| is_their_doing && self.policy.ordering != Ordering::Partition)?;
+        Some(Notice::new(Code::BudgetFull, message).record(name, first.head.offset))
     }
 
     /// The notices that still hold.
@@ -164,7 +212,8 @@ impl Delivery {
             notices.extend(parked.map(|rejected| partition.parked_notice(rejected.slot.offset)));
             notices.extend(partition.too_large_notice(self.receivable));
             notices.extend(partition.dead_letter_notice().cloned());
-            notices.extend(partition.reported.budget.iter().filter(|report| report.holds).map(|r| r.notice.clone()));
+            let Reported { budget, unstored, .. } = &partition.reported;
+            notices.extend([budget, unstored].into_iter().filter_map(|condition| condition.holds.clone()));
         }
         notices
     }

@@ -3,20 +3,22 @@
 use std::{sync::Arc, time::Instant};
 
 use super::{
-    Delivery, LimitChange, NotStored, Origin, Start,
+    Delivery, FlushId, LimitChange, NotStored,
     lease::Lease,
     ledger::Slot,
     partition::Carried,
     pauses::{Pauses, Scope},
     snapshot::RecordReport,
 };
-use crate::{checkpoint, model::AssignmentId};
+use crate::model::AssignmentId;
 
 /// Why there is nothing to act on at an offset.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Absent {
     /// Or the log has no record there.
     Done,
+    /// Or it is shelved, which only reading it could tell.
+    DoneOrShelved,
     NotFetched {
         fetched_to: i64,
     },
@@ -27,15 +29,36 @@ impl Delivery {
         &self.history.pauses
     }
 
-    pub fn set_paused(&mut self, scope: Scope, paused: bool) {
+    pub fn is_paused(&self, id: AssignmentId) -> bool {
+        self.partitions.get(&id).is_some_and(|partition| partition.paused_at_ms.is_some())
+    }
+
+    /// By a command to this sidecar, or by a partition's checkpoint.
+    pub fn is_any_paused(&self) -> bool {
+        self.history.pauses.any() || self.partitions.values().any(|partition| partition.paused_at_ms.is_some())
+    }
+
+    /// The flush ends when the selected partitions have committed the change, or have found no room for it.
+    pub fn set_paused(&mut self, scope: Scope, paused: bool, now: Instant) -> FlushId {
         if !paused && scope.partition.is_none() {
             self.history.gate.end_put_off();
         }
-        self.history.pauses.set(scope, paused);
-        for partition in self.partitions.values_mut() {
-            partition.paused = self.history.pauses.includes(&partition.log.name);
+        let (at_ms, mut unstored) = (self.clock.at(now).unix_ms(), Vec::new());
+        for (&id, partition) in self.partitions.iter_mut().filter(|(_, it)| scope.includes(it.name())) {
+            let was_paused = partition.paused_at_ms.is_some();
+            partition.set_paused(paused.then_some(at_ms));
+            let is_stored = partition.progress.stored().is_some_and(|it| it.paused_at_ms.is_some()) == paused;
+            if self.commits.keeps_checkpoints() && (was_paused != paused || !is_stored) {
+                unstored.push((id, None));
+            }
         }
+        self.history.pauses.set(scope, paused, at_ms);
         self.options_changed();
+        let flush = self.flush_only(&unstored, now);
+        for id in self.partitions.keys().copied().collect::<Vec<_>>() {
+            self.report_unstored(id, now);
+        }
+        flush
     }
 
     /// With None, the clients' limits hold again.
@@ -53,8 +76,30 @@ impl Delivery {
     pub fn record(&self, id: AssignmentId, offset: i64, now: Instant) -> Result<RecordReport, Absent> {
         let partition = &self.partitions[&id];
         let fetched_to = partition.ledger.position().offset;
-        let absent = if offset < fetched_to { Absent::Done } else { Absent::NotFetched { fetched_to } };
-        partition.ledger.find(offset).map(|slot| self.inspect(partition, slot, now)).ok_or(absent)
+        let may_be_shelved = || partition.lanes.shelves.iter().any(|(_, it)| (it.from..it.until).contains(&offset));
+        match partition.ledger.find(offset) {
+            Some(slot) => Ok(self.inspect(partition, slot, None, now)),
+            None if offset >= fetched_to => Err(Absent::NotFetched { fetched_to }),
+            None if may_be_shelved() => Err(Absent::DoneOrShelved),
+            None => Err(Absent::Done),
+        }
+    }
+
+    /// The records that block their lanes, oldest first. With a `key`, only that lane's.
+    pub fn blocking_records(&self, id: AssignmentId, key: Option<&[u8]>, now: Instant) -> Vec<RecordReport> {
+        let partition = &self.partitions[&id];
+        let mut blocked = self.blocked_lanes(partition);
+        blocked.retain(|blocked| {
+            let record = partition.ledger.record(blocked.head);
+            key.is_none() || record.key == key || record.shown().key == key
+        });
+        blocked.iter().map(|blocked| self.inspect_blocked(partition, blocked, now)).collect()
+    }
+
+    /// Frees the records that the previous owner had parked or put off, and that no lane has met yet.
+    pub fn end_inherited_holds(&mut self, id: AssignmentId, now: Instant) {
+        self.partitions.get_mut(&id).expect("the caller looked").failures.end_inherited_holds();
+        self.failures_changed(id, now);
     }
 
     /// A record that `record` found. If a client holds it, its batch is withdrawn.
@@ -85,16 +130,16 @@ impl Delivery {
     pub fn retry_now(&mut self, id: AssignmentId, offset: i64, now: Instant) {
         let slot = self.seize(id, offset, now);
         self.partitions.get_mut(&id).expect("it was there above").retry_now(slot);
+        self.failures_changed(id, now);
         self.partition_changed(id, now);
     }
 
     /// Whether a commit could say that this record is done. Above the commit point, only a checkpoint can.
-    pub fn could_store(&self, id: AssignmentId, offset: i64) -> Result<(), NotStored> {
-        let partition = &self.partitions[&id];
-        let (base, record) = (partition.ledger.commit_point().offset, offset..offset + 1);
-        let done = partition.ledger.done(usize::MAX).with(&[record]);
-        let fitted = checkpoint::fit(base, &done, partition.promised(), self.commits.checkpoint_room());
-        if offset == base || offset < fitted.complete_to { Ok(()) } else { Err(self.commits.why_incomplete(partition)) }
+    pub fn could_store(&mut self, id: AssignmentId, offset: i64, now: Instant) -> Result<(), NotStored> {
+        if offset == self.reached(id) || offset < self.next_commit(id, Some(offset), now).complete_to {
+            return Ok(());
+        }
+        Err(self.commits.why_incomplete(&self.partitions[&id]))
     }
 
     /// Counts the record as done.
@@ -102,13 +147,6 @@ impl Delivery {
         let slot = self.seize(id, offset, now);
         self.partitions.get_mut(&id).expect("it was there above").skip(slot);
         self.partition_changed(id, now);
-    }
-
-    /// Where the partition would begin, if it were fetched anew with nothing repeated that is done.
-    pub fn restart_point(&self, id: AssignmentId) -> Start {
-        let partition = &self.partitions[&id];
-        let (position, done) = (partition.ledger.commit_point(), partition.ledger.done(usize::MAX));
-        Start { log: partition.log.clone(), position, done, origin: Origin::Unstored }
     }
 
     /// For a partition that is about to start again at its `restart_point`. Give the result to `adopt`.

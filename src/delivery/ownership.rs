@@ -9,7 +9,6 @@ use std::time::Instant;
 use super::{
     Action, Delivery, History, Timer,
     commit::COMMIT_TIMEOUT,
-    lanes::Lanes,
     partition::{Partition, Phase, Start},
 };
 use crate::model::{AssignmentId, Code, CommitFailure, Notice};
@@ -20,9 +19,8 @@ impl Delivery {
         self.highest_assignment = self.highest_assignment.max(id);
         let (attempts, notice) = self.history.recall(&start);
         self.actions.extend(notice.map(Action::Notice));
-        let lanes = Lanes::new(self.policy.ordering, self.rng.u64(..));
-        let paused = self.history.pauses.includes(&start.log.name);
-        let mut partition = Partition::new(start, lanes, attempts, paused, now);
+        let mut partition = Partition::new(start, &self.policy, attempts, self.rng.u64(..), self.clock.at(now));
+        partition.set_paused(self.history.pauses.decide(partition.name(), partition.paused_at_ms));
         if partition.has_unstored_changes() {
             self.commits.want(&mut partition.progress, now);
         }
@@ -102,7 +100,7 @@ impl Delivery {
 
     /// The offset up to which all is done.
     pub fn reached(&self, id: AssignmentId) -> i64 {
-        self.partitions[&id].ledger.commit_point().offset
+        self.partitions[&id].commit_point().offset
     }
 
     /// Drops the partition at once, with all that was not committed. `reason` goes to the clients that this concerns.
@@ -110,7 +108,7 @@ impl Delivery {
         self.abandon(id, None, reason, now);
         let partition = self.partitions.remove(&id).expect("only the caller removes partitions");
         self.note_lost_acks(id, &partition, reason);
-        // A back-off can be a day long. The partition's other timers are few, and soon fire to no effect.
+        // A back-off can be days long. The partition's other timers are few, and soon fire to no effect.
         if !partition.failures.attempts().is_empty() {
             self.timers.retain(|(_, timer)| !matches!(timer, Timer::Lane(owner, _) if *owner == id));
         }

@@ -3,25 +3,28 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Range,
     sync::Arc,
     time::Instant,
 };
 
 use super::{
     ClientId,
-    failures::{AttemptLog, Attempts, Cause, Failures, Rules, Setback, Verdict},
+    exceptions::Exceptions,
+    failures::{AttemptLog, Cause, Failures, Rules, Setback, Verdict},
     flush::Acks,
+    inherited::Inherited,
+    intake::Pressure,
     lanes::{Lanes, Wait},
     lease::Held,
     ledger::{Ledger, Slot},
     notices::Reported,
+    policy::{Ordering, Policy},
     progress::{Progress, Stored},
     verdicts::WAIT_FOR_PROOF,
 };
 use crate::{
-    checkpoint::{Done, LogIdentity},
-    model::{AssignmentId, Code, LeaseId, Notice, Position, Tally, TopicPartition},
+    checkpoint::{Checkpoint, LogIdentity},
+    model::{AssignmentId, Committed, LeaseId, Position, Tally, TopicPartition, WallClock},
 };
 
 /// The next batch is read while this one is out. Reading further ahead would only take memory.
@@ -33,9 +36,17 @@ const READ_AHEAD_BYTES: usize = 512 << 10;
 pub struct Start {
     pub log: LogIdentity,
     pub position: Position,
-    /// From the previous owner's checkpoint.
-    pub done: Done,
+    /// What it says of offsets below `position` is of records that the log has lost.
+    pub checkpoint: Checkpoint,
     pub origin: Origin,
+    /// What `checkpoint` was read from, if it is stored.
+    pub metadata: Vec<u8>,
+}
+
+impl Start {
+    pub fn new(log: LogIdentity, position: Position, origin: Origin) -> Self {
+        Self { log, position, checkpoint: Checkpoint::default(), origin, metadata: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +86,7 @@ impl Phase {
 /// What a partition hands on to its next assignment when it is only fetched anew.
 pub struct Carried {
     attempts: AttemptLog,
-    promised: Vec<Range<i64>>,
+    promise: Option<Stored>,
     acked_by: BTreeMap<ClientId, Acks>,
 }
 
@@ -85,14 +96,23 @@ pub struct Partition {
     pub ledger: Ledger,
     pub lanes: Lanes,
     pub failures: Failures,
+    pub inherited: Inherited,
+    /// Until the commit point gets here, our checkpoints may need lanes whatever our ordering is.
+    pub inherited_horizon: i64,
+    pub exceptions: Exceptions,
     pub progress: Progress,
-    pub paused: bool,
+    /// These two are as in `Checkpoint`.
+    pub paused_at_ms: Option<u64>,
+    pub first_partitions: Option<u32>,
+    pub pressure: Option<Pressure>,
     pub leases: BTreeSet<LeaseId>,
     pub held: usize,
     /// The acks of each stream, and of `Settle` calls, until a commit is known to cover them.
     pub acked_by: BTreeMap<ClientId, Acks>,
-    /// The done ranges that an earlier assignment had stored. They matter until this one has stored its own.
-    promised_before: Vec<Range<i64>>,
+    /// What an earlier assignment had stored. It matters until this one has stored its own.
+    promised_before: Option<Stored>,
+    /// What commits of earlier versions of the ledger say is done has turned out to be in doubt.
+    trusted_version: u64,
     pub tally: Tally,
     pub reported: Reported,
     /// Since when its next record has not fitted beside what clients hold.
@@ -104,27 +124,39 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn new(start: Start, lanes: Lanes, attempts: AttemptLog, paused: bool, now: Instant) -> Self {
-        let Start { log, position, done, origin } = start;
+    pub fn new(start: Start, policy: &Policy, attempts: AttemptLog, seed: u64, clock: WallClock) -> Self {
+        let Start { log, position, checkpoint, origin, metadata } = start;
+        let mut failures = Failures::inherit(attempts, &checkpoint, &policy.retry, clock);
+        failures.forget_absent(i64::MIN..position.offset, |_| true);
+        let Checkpoint { done, paused_at_ms, first_partitions, counts, .. } = checkpoint;
         let stored = (origin != Origin::Unstored).then(|| Stored {
             version: 0,
             completed: 0,
-            offset: position.offset,
-            done: done.ranges.clone(),
+            committed: Committed { position, metadata },
+            done: done.clone(),
+            paused_at_ms,
+            troubles_left_out: 0,
             complete_to: i64::MAX,
         });
+        let inherited = Inherited::new(done, counts.done, position.offset);
         Self {
             log,
             phase: Phase::Flowing,
-            ledger: Ledger::new(position, done),
-            lanes,
-            failures: Failures::new(attempts),
-            progress: Progress::new(stored, now),
-            paused,
+            ledger: Ledger::new(position),
+            lanes: Lanes::new(policy.ordering, seed),
+            failures,
+            exceptions: Exceptions::new(matches!(policy.ordering, Ordering::Key { .. }) || inherited.has_lanes()),
+            inherited_horizon: inherited.horizon(),
+            inherited,
+            progress: Progress::new(stored, clock.at),
+            paused_at_ms,
+            first_partitions,
+            pressure: None,
             leases: BTreeSet::new(),
             held: 0,
             acked_by: BTreeMap::new(),
-            promised_before: Vec::new(),
+            promised_before: None,
+            trusted_version: 0,
             tally: Tally::default(),
             reported: Reported::default(),
             crowded_out_since: None,
@@ -137,16 +169,25 @@ impl Partition {
         &self.log.name
     }
 
-    /// The log turns out not to hold the records that the previous owner had done from here on.
-    pub fn distrust_checkpoint(&mut self) -> Option<Notice> {
-        let name = &self.log.name;
-        self.ledger.drop_carried().then(|| {
-            let message = format!(
-                "the log of {name} was truncated below records that its checkpoint lists as done; the records now at \
-                 those offsets are delivered, passing over 0 offsets"
-            );
-            Notice::new(Code::OffsetReset, message).partition(name)
-        })
+    /// All below it is done. A shelf may have no record in memory, and then holds it at its key's last done record,
+    /// since the next owner must read that one to learn the key.
+    pub fn commit_point(&self) -> Position {
+        let oldest = self.ledger.oldest().map_or(self.ledger.position(), |slot| self.ledger.position_of(slot));
+        let shelves = self.lanes.shelves.iter().map(|(_, shelf)| shelf.previous);
+        let others = shelves.chain(self.inherited.open_lanes().map(|(_, lane)| lane.previous));
+        others.fold(oldest, |lowest, other| if other.offset < lowest.offset { other } else { lowest })
+    }
+
+    /// About how many records are known not to be done, and are not in memory.
+    pub fn shelved(&self) -> u64 {
+        self.inherited.uncounted.saturating_add_signed(self.lanes.shelves.records())
+    }
+
+    /// The record is about to be done, and an earlier one of its key may not be.
+    pub fn note_exception(&mut self, slot: Slot) {
+        if let Some(key) = self.ledger.record(slot).key {
+            self.exceptions.add(slot.offset..slot.offset + 1, Some(self.lanes.hash(key)));
+        }
     }
 
     /// A client has processed a record that it held.
@@ -194,6 +235,7 @@ impl Partition {
         let Some((slot, lane)) = self.failures.rejected(offset).map(|rejected| (rejected.slot, rejected.lane)) else {
             return;
         };
+        self.note_exception(slot);
         self.failures.forget(offset);
         self.lanes.remove_waiting(lane, slot, &self.failures);
         self.ledger.complete(slot);
@@ -219,6 +261,7 @@ impl Partition {
 
     /// Counts a record that no client holds as done.
     pub fn skip(&mut self, slot: Slot) {
+        self.note_exception(slot);
         self.failures.forget(slot.offset);
         self.tally.skipped += 1;
         if self.lanes.remove(slot, self.ledger.record(slot).key, &self.failures) {
@@ -241,35 +284,51 @@ impl Partition {
         self.ledger.completed() - self.progress.stored().map_or(0, |stored| stored.completed)
     }
 
-    /// The done ranges that are stored, and that later checkpoints must therefore keep.
-    pub fn promised(&self) -> &[Range<i64>] {
-        self.progress.stored().map_or(&self.promised_before, |stored| &stored.done)
+    /// The commit whose done records later checkpoints must keep, since clients may have been told of it.
+    pub fn promise(&self) -> Option<&Stored> {
+        self.progress.stored().or(self.promised_before.as_ref()).filter(|it| it.version >= self.trusted_version)
+    }
+
+    /// Records that the commits so far have as done must come again after all.
+    pub fn withdraw_promises(&mut self) {
+        self.ledger.note_change();
+        self.trusted_version = self.ledger.version();
     }
 
     pub fn take_carried(&mut self) -> Carried {
-        let attempts =
-            self.failures.attempts().iter().map(|(&offset, it)| (offset, Attempts::remembered(it))).collect();
-        let promised = self.promised().to_vec();
-        Carried { attempts, promised, acked_by: std::mem::take(&mut self.acked_by) }
+        let attempts = self.failures.attempts().iter().map(|(&offset, it)| (offset, it.remembered(true))).collect();
+        let promise = self.promise().map(|promise| Stored { version: 0, ..promise.clone() });
+        Carried { attempts, promise, acked_by: std::mem::take(&mut self.acked_by) }
     }
 
     /// Call it before any record is fetched.
-    pub fn adopt(&mut self, Carried { attempts, promised, mut acked_by }: Carried) {
+    pub fn adopt(&mut self, Carried { attempts, promise, mut acked_by }: Carried) {
         for acks in acked_by.values_mut() {
             // The new ledger has these acks from its start.
             acks.version = 0;
         }
-        (self.failures, self.promised_before, self.acked_by) = (Failures::new(attempts), promised, acked_by);
+        self.failures.adopt(attempts);
+        (self.promised_before, self.acked_by) = (promise, acked_by);
+    }
+
+    pub fn set_paused(&mut self, at_ms: Option<u64>) {
+        if std::mem::replace(&mut self.paused_at_ms, at_ms) != at_ms {
+            self.ledger.note_change();
+        }
     }
 
     pub fn may_send(&self) -> bool {
-        self.phase == Phase::Flowing && self.progress.is_owned() && !self.paused
+        self.phase == Phase::Flowing && self.progress.is_owned() && self.paused_at_ms.is_none()
     }
 
     pub fn wants_records(&self) -> bool {
         self.phase == Phase::Flowing
             && self.ledger.unseen_records() < READ_AHEAD_RECORDS
             && self.ledger.unseen_bytes() < READ_AHEAD_BYTES
+    }
+
+    pub fn wants_to_catch_up(&self) -> bool {
+        self.phase == Phase::Flowing && self.lanes.shelves.any_hungry()
     }
 
     /// What it counts toward the memory budget.

@@ -1,4 +1,5 @@
-//! What an operator has paused.
+//! What operators have told this sidecar to pause and to resume. A partition's own pause is in its checkpoint, and these
+//! commands are weighed against that when it comes.
 
 use std::sync::Arc;
 
@@ -23,27 +24,40 @@ impl Scope {
     }
 }
 
-/// Each scope, and whether it was paused or resumed. The last that includes a partition counts.
+struct Command {
+    scope: Scope,
+    paused: bool,
+    at_ms: u64,
+}
+
+/// The last command that includes a partition counts.
 #[derive(Default)]
-pub struct Pauses(Vec<(Scope, bool)>);
+pub struct Pauses(Vec<Command>);
 
 impl Pauses {
-    pub fn set(&mut self, scope: Scope, paused: bool) {
-        self.0.retain(|(earlier, _)| !scope.covers(earlier));
-        self.0.push((scope, paused));
-        let needless = self.0.iter().take_while(|(_, paused)| !paused).count();
-        self.0.drain(..needless);
+    pub fn set(&mut self, scope: Scope, paused: bool, at_ms: u64) {
+        self.0.retain(|earlier| !scope.covers(&earlier.scope));
+        self.0.push(Command { scope, paused, at_ms });
+    }
+
+    /// Since when a partition is paused that comes with this in its checkpoint. A resume ends only an earlier pause.
+    pub fn decide(&self, name: &TopicPartition, stored_ms: Option<u64>) -> Option<u64> {
+        match self.0.iter().rfind(|command| command.scope.includes(name)) {
+            Some(&Command { paused: true, at_ms, .. }) => stored_ms.max(Some(at_ms)),
+            Some(&Command { at_ms, .. }) => stored_ms.filter(|&paused_at| paused_at > at_ms),
+            None => stored_ms,
+        }
     }
 
     pub fn includes(&self, name: &TopicPartition) -> bool {
-        self.0.iter().rfind(|(scope, _)| scope.includes(name)).is_some_and(|(_, paused)| *paused)
+        self.decide(name, None).is_some()
     }
 
     pub fn any(&self) -> bool {
-        !self.0.is_empty()
+        self.0.iter().any(|command| command.paused)
     }
 
     pub fn all(&self) -> bool {
-        self.0.first().is_some_and(|(scope, _)| *scope == Scope::default()) && self.0.iter().all(|(_, paused)| *paused)
+        self.0.first().is_some_and(|first| first.scope == Scope::default()) && self.0.iter().all(|it| it.paused)
     }
 }

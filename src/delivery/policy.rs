@@ -68,13 +68,38 @@ impl LimitChange {
 pub struct Retry {
     /// 0: no limit.
     pub max_attempts: u32,
-    pub backoff: Backoff,
+    pub schedule: Schedule,
     pub dead_letter_topic: Option<Arc<str>>,
+}
+
+/// How long a record waits after each failed attempt.
+#[derive(Clone, Debug)]
+pub enum Schedule {
+    Doubling(Backoff),
+    /// Never empty. The last holds for all later attempts.
+    Listed(Arc<[Duration]>),
+}
+
+impl Schedule {
+    pub const DEFAULT_BACKOFF: Backoff = Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(60) };
+
+    pub fn first(&self) -> Duration {
+        match self {
+            Self::Doubling(backoff) => backoff.initial,
+            Self::Listed(delays) => delays[0],
+        }
+    }
+
+    pub fn after(&self, failures: u32, rng: &mut fastrand::Rng) -> Duration {
+        match self {
+            Self::Doubling(backoff) => backoff.after(failures, rng),
+            Self::Listed(delays) => delays[(failures as usize).clamp(1, delays.len()) - 1],
+        }
+    }
 }
 
 impl Default for Retry {
     fn default() -> Self {
-        let backoff = Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(60) };
-        Self { max_attempts: 0, backoff, dead_letter_topic: None }
+        Self { max_attempts: 0, schedule: Schedule::Doubling(Schedule::DEFAULT_BACKOFF), dead_letter_topic: None }
     }
 }

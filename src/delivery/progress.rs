@@ -1,11 +1,11 @@
 //! What the offset store has of one partition, and when that partition should be committed next.
 
-use std::{
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use crate::model::{CommitFailure, TopicPartition};
+use crate::{
+    checkpoint::Done,
+    model::{CommitFailure, Committed, TopicPartition},
+};
 
 /// At this many refusals in a row, the partition has been refused on its own, as it is once its topic is deleted.
 const REFUSED_ALONE: u32 = 4;
@@ -17,11 +17,20 @@ pub struct Stored {
     pub version: u64,
     /// How many records that ledger had completed.
     pub completed: u64,
-    pub offset: i64,
-    /// The ranges in its checkpoint.
-    pub done: Vec<Range<i64>>,
+    pub committed: Committed,
+    /// By its checkpoint.
+    pub done: Done,
+    pub paused_at_ms: Option<u64>,
+    /// How many records' attempts, waits or parking the checkpoint had no room for.
+    pub troubles_left_out: usize,
     /// It covers every record below this that was done. It is `i64::MAX` unless the checkpoint had to leave some out.
     pub complete_to: i64,
+}
+
+impl Stored {
+    pub fn offset(&self) -> i64 {
+        self.committed.position.offset
+    }
 }
 
 pub struct Progress {

@@ -175,7 +175,7 @@ impl Delivery {
                 }
                 Outcome::Reject { reason } => self.give_back(id, &named, Cause::Reject { reason }, now),
                 Outcome::NotNow { delay, whole_subscription, reason } => {
-                    let mut delay = delay.unwrap_or(self.policy.retry.backoff.initial);
+                    let mut delay = delay.unwrap_or(self.policy.retry.schedule.first());
                     if *whole_subscription {
                         self.history.gate.put_off(now + std::mem::take(&mut delay), reason);
                     }
@@ -196,6 +196,16 @@ impl Delivery {
             lease.records[*named.last().expect("the caller looked")];
         let lane = partition.lanes.identity(lane).map(|identity| (lease.partition, identity));
         self.history.gate.breaker.succeeded(named.len(), (lease.stamp.batch, highest), lane, now);
+        match self.policy.ordering {
+            Ordering::Key { max_per_key: 2.. } if named.len() < lease.out => {
+                lease.overtaking(named).for_each(|slot| partition.note_exception(slot));
+            }
+            // The lanes do not follow keys here, so any ack may be out of its key's order.
+            Ordering::Partition | Ordering::None if partition.exceptions.are_kept() => {
+                named.iter().for_each(|&index| partition.note_exception(lease.records[index].slot));
+            }
+            _ => {}
+        }
         for &index in named {
             let held = &mut lease.records[index];
             held.out = false;
@@ -295,6 +305,9 @@ impl Delivery {
             Cause::Retry { .. } | Cause::Reject { .. } | Cause::NotNow { .. } => sizing.setback(&topic, done),
             Cause::TimedOut { .. } => sizing.timed_out(&topic),
             Cause::Released | Cause::Recalled | Cause::Broken { .. } => {}
+        }
+        if !matches!(cause, Cause::Released | Cause::Recalled) {
+            self.failures_changed(partition_id, now);
         }
         self.lease_shrank(id, now);
         for offset in accused {

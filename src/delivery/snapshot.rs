@@ -5,11 +5,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{ClientId, Delivery, client::Presence, gate::GateReport, ledger::Slot, partition::Partition};
-use crate::model::{AssignmentId, Record};
+use super::{
+    ClientId, Delivery,
+    blocked::Blocked,
+    client::Presence,
+    failures::Hindrance,
+    gate::GateReport,
+    lanes::{LaneId, Wait},
+    ledger::Slot,
+    partition::Partition,
+};
+use crate::{
+    checkpoint::Counts,
+    model::{AssignmentId, Record},
+};
 
 const SHOWN_KEY_BYTES: usize = 256;
 const SHOWN_RECORDS: usize = 10;
+const SHOWN_BLOCKED: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordState {
@@ -38,6 +51,18 @@ pub enum RecordState {
     DeadLettering,
 }
 
+impl RecordState {
+    pub(super) fn of(hindrance: Hindrance, now: Instant) -> Self {
+        let Hindrance::Until(due, wait) = hindrance else { return Self::Parked };
+        let due_in = due.saturating_duration_since(now);
+        match wait {
+            Wait::Backoff => Self::Retrying { due_in },
+            Wait::NotNow => Self::PutOff { due_in },
+            Wait::Limit => Self::Limited { due_in },
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct RecordReport {
     pub offset: i64,
@@ -48,6 +73,8 @@ pub struct RecordReport {
     pub attempts: u32,
     pub reason: Option<Arc<str>>,
     pub is_undecodable: bool,
+    /// If it blocks its lane: how many fetched records wait behind it.
+    pub waiting_behind: u64,
 }
 
 impl RecordReport {
@@ -62,6 +89,7 @@ impl RecordReport {
             attempts: 0,
             reason: None,
             is_undecodable: record.undecodable().is_some(),
+            waiting_behind: 0,
         }
     }
 }
@@ -71,12 +99,17 @@ pub struct PartitionReport {
     pub committed: Option<i64>,
     /// Every record below this has been fetched.
     pub fetched_to: i64,
-    /// How many offsets beyond that the previous owner had done.
+    /// How many offsets beyond that the previous owner had done, or are counted as `shelved`.
     pub done_ahead: i64,
+    /// The Unix time at which it was paused, and whether the last commit has that pause.
+    pub paused_at_ms: Option<u64>,
+    pub is_pause_stored: bool,
 
     pub held: usize,
     /// Fetched, and neither held nor rejected.
     pub waiting: usize,
+    /// Those of them that are not in memory.
+    pub shelved: usize,
     pub rejected: usize,
     /// Those of them that have no dead-letter topic.
     pub parked: usize,
@@ -85,6 +118,14 @@ pub struct PartitionReport {
     pub oldest_rejected: Vec<RecordReport>,
     pub stalled: usize,
     pub oldest_stalled: Vec<RecordReport>,
+
+    pub blocked_lanes: usize,
+    pub counts: Counts,
+    /// The first records of those lanes.
+    pub oldest_blocked: Vec<RecordReport>,
+    /// Among all of them: the most failed attempts, and the time until the next wait ends.
+    pub most_attempts: u32,
+    pub next_try: Option<Duration>,
 }
 
 pub struct ClientReport {
@@ -110,24 +151,54 @@ impl Delivery {
 
     pub fn report(&self, id: AssignmentId, now: Instant) -> PartitionReport {
         let partition = &self.partitions[&id];
-        let (ledger, rejected) = (&partition.ledger, partition.failures.all_rejected().len());
-        let record = |offset| Some(self.inspect(partition, ledger.find(offset)?, now));
+        let Partition { ledger, failures, .. } = partition;
+        let record = |offset| Some(self.inspect(partition, ledger.find(offset)?, None, now));
+        let (blocked, shelved) = (self.blocked_lanes(partition), partition.shelved() as usize);
+        let oldest_blocked: Vec<_> =
+            blocked.iter().take(SHOWN_BLOCKED).map(|blocked| self.inspect_blocked(partition, blocked, now)).collect();
+        let oldest = ledger.oldest().map(|slot| slot.offset);
+        let blocking = oldest_blocked.first().filter(|first| Some(first.offset) == oldest).cloned();
+        let parked_before =
+            blocked.iter().filter(|it| failures.inherited_hold(it.head.offset) == Some(Hindrance::Parked));
+        let parked_before = parked_before.count();
+        let rejected = failures.all_rejected().len() + parked_before;
+        let waits = partition.lanes.waits().take_while(|_| !blocked.is_empty()).chain(failures.inherited_holds());
+        let next_try = waits.filter_map(|(_, hindrance)| match RecordState::of(hindrance, now) {
+            RecordState::Retrying { due_in } | RecordState::PutOff { due_in } => Some(due_in),
+            _ => None,
+        });
+        let stored = partition.progress.stored();
         PartitionReport {
-            committed: partition.progress.stored().map(|stored| stored.offset),
+            committed: stored.map(|stored| stored.offset()),
             fetched_to: ledger.position().offset,
-            done_ahead: ledger.carried_offsets(),
+            done_ahead: partition.inherited.offsets_ahead(),
+            paused_at_ms: partition.paused_at_ms,
+            is_pause_stored: stored.is_some_and(|stored| stored.paused_at_ms.is_some()),
 
             held: partition.held,
-            waiting: ledger.records() - partition.held - rejected,
+            waiting: ledger.records() - partition.held - rejected + shelved,
+            shelved,
             rejected,
-            parked: partition.failures.parked(),
-            blocking: record(ledger.commit_point().offset),
-            oldest_rejected: (partition.failures.all_rejected().take(SHOWN_RECORDS))
-                .map(|rejected| self.inspect(partition, rejected.slot, now))
+            parked: failures.parked() + parked_before,
+            blocking: blocking.or_else(|| record(oldest?)),
+            oldest_rejected: (failures.all_rejected().take(SHOWN_RECORDS))
+                .map(|rejected| self.inspect(partition, rejected.slot, None, now))
                 .collect(),
             stalled: self.stalled(id, now).count(),
             oldest_stalled: self.stalled(id, now).take(SHOWN_RECORDS).filter_map(record).collect(),
+
+            blocked_lanes: blocked.len(),
+            counts: self.counts(partition, &blocked),
+            oldest_blocked,
+            most_attempts: blocked.iter().map(|it| failures.tries(it.head.offset).failed).max().unwrap_or(0),
+            next_try: next_try.min(),
         }
+    }
+
+    /// The offset and the timestamp of the oldest record in memory that is not done.
+    pub fn oldest(&self, id: AssignmentId) -> Option<(i64, i64)> {
+        let ledger = &self.partitions[&id].ledger;
+        ledger.oldest().map(|slot| (slot.offset, ledger.record(slot).timestamp_ms))
     }
 
     pub fn gate_report(&self, now: Instant) -> GateReport {
@@ -142,7 +213,19 @@ impl Delivery {
         })
     }
 
-    pub(super) fn inspect(&self, partition: &Partition, slot: Slot, now: Instant) -> RecordReport {
+    pub(super) fn inspect_blocked(&self, partition: &Partition, blocked: &Blocked, now: Instant) -> RecordReport {
+        let report = self.inspect(partition, blocked.head, blocked.lane, now);
+        RecordReport { waiting_behind: blocked.records.saturating_sub(1), ..report }
+    }
+
+    /// `leads` is the lane of which the record is known to be the first.
+    pub(super) fn inspect(
+        &self,
+        partition: &Partition,
+        slot: Slot,
+        leads: Option<LaneId>,
+        now: Instant,
+    ) -> RecordReport {
         let (record, rejected) = (partition.ledger.record(slot), partition.failures.rejected(slot.offset));
         let mut leases = partition.leases.iter().map(|id| &self.leases[id]);
         let holder = leases.find_map(|lease| Some((lease, lease.holds(slot.offset)?)));
@@ -151,8 +234,13 @@ impl Delivery {
             RecordState::Held { by: lease.client, since: now - lease.sent_at }
         } else if let Some(rejected) = rejected {
             if rejected.topic.is_some() { RecordState::DeadLettering } else { RecordState::Parked }
+        } else if let Some(hindrance) = partition.failures.inherited_hold(slot.offset) {
+            RecordState::of(hindrance, now)
         } else {
-            partition.lanes.obstacle(slot, record.key, now)
+            match leads.map(|lane| (lane, 0)).or_else(|| partition.lanes.place_of(slot, record.key)) {
+                Some((lane, 0)) => partition.lanes.obstacle(lane, now),
+                _ => RecordState::Waiting,
+            }
         };
         RecordReport {
             attempts: partition.failures.tries(slot.offset).failed,

@@ -88,6 +88,7 @@ impl Delivery {
             self.timers.remove(&(due, Timer::Lane(id, lane)));
         }
         self.dispose_if_rejected(id, offset);
+        self.failures_changed(id, now);
         self.partition_changed(id, now);
         true
     }
@@ -140,8 +141,12 @@ impl Delivery {
         }
         self.accused.clear();
         self.history.gate.breaker.open(now);
-        for partition in self.partitions.values_mut() {
-            partition.failures.give_attempts_back(&self.history.gate.breaker);
+        for id in self.partitions.keys().copied().collect::<Vec<_>>() {
+            let failures = &mut self.partitions.get_mut(&id).expect("it was just listed").failures;
+            if !failures.is_empty() {
+                failures.give_attempts_back(&self.history.gate.breaker);
+                self.failures_changed(id, now);
+            }
         }
     }
 

@@ -84,7 +84,8 @@ impl<K: Copy + Ord + Send + 'static> Fetcher<K> {
         }
     }
 
-    /// Fetching begins with the first `read`. With a `topic_id` of zero, the topic that has the name now is read.
+    /// Fetching begins with the first `read`. With a `topic_id` of zero, the topic that has the name now is read. An
+    /// `id` that it has already is moved.
     pub fn add(&mut self, id: K, name: TopicPartition, topic_id: TopicId, position: Position, now: Instant) {
         self.unpacking.remove(&id);
         self.planner.add(id, name, topic_id, position, now);
@@ -108,6 +109,11 @@ impl<K: Copy + Ord + Send + 'static> Fetcher<K> {
     /// Whether batches of the partition wait to be read.
     pub fn has_records(&self, id: K) -> bool {
         self.planner.has_records(id)
+    }
+
+    /// What an offset took in the log, by the partition's last answer.
+    pub fn bytes_per_offset(&self, id: K) -> usize {
+        self.planner.bytes_per_offset(id)
     }
 
     /// Takes in what has come, and returns the partitions that may have something to read since the last call.

@@ -138,6 +138,18 @@ impl Partition {
         }
     }
 
+    /// It replaces `before`, at another position. What that had learned saves a round trip.
+    pub fn take_over(&mut self, before: &Self) {
+        (self.batch_bytes, self.bytes_per_offset) = (before.batch_bytes, before.bytes_per_offset);
+        if let Some(leader) = before.leader.filter(|_| self.topic_id == before.topic_id) {
+            self.learn_leader(leader);
+        }
+    }
+
+    pub fn bytes_per_offset(&self) -> usize {
+        self.bytes_per_offset
+    }
+
     pub fn leader(&self) -> Option<Leader> {
         self.leader
     }

@@ -74,7 +74,11 @@ impl<K: Copy + Ord> Planner<K> {
     }
 
     pub fn add(&mut self, id: K, name: TopicPartition, topic_id: TopicId, position: Position, now: Instant) {
-        self.partitions.insert(id, Partition::new(name, topic_id, position, &self.settings, now));
+        let mut partition = Partition::new(name, topic_id, position, &self.settings, now);
+        if let Some(before) = self.partitions.get(&id).filter(|before| before.name == partition.name) {
+            partition.take_over(before);
+        }
+        self.partitions.insert(id, partition);
         (self.next_plan, self.metadata.not_before) = (now, None);
     }
 
@@ -95,6 +99,10 @@ impl<K: Copy + Ord> Planner<K> {
 
     pub fn has_records(&self, id: K) -> bool {
         self.partitions.get(&id).is_some_and(|partition| !partition.unpacker.is_empty())
+    }
+
+    pub fn bytes_per_offset(&self, id: K) -> usize {
+        self.partitions.get(&id).map_or(0, Partition::bytes_per_offset)
     }
 
     pub fn take_arrivals(&mut self) -> Vec<K> {

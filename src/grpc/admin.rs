@@ -6,7 +6,7 @@ use tonic::Request;
 
 use super::{generated::admin_service_server::AdminService, service::Answer};
 use crate::{
-    admin::{Admin, Seek, Selector, Target, Wanted},
+    admin::{Admin, Records, Seek, Selector, Target, Wanted},
     api::{Access, request, status},
     delivery::{LimitChange, Scope},
     error::Error,
@@ -58,6 +58,26 @@ impl Service {
             }
             (selector, Some(offset @ 0..)) => Ok(Wanted { selector, offset, take_back }),
             _ => request::invalid("offset", "it is missing or negative; give the record's"),
+        }
+    }
+
+    fn records(
+        &self,
+        wanted: Option<proto::Selector>,
+        (offset, key, all): (Option<i64>, Option<String>, bool),
+        take_back: bool,
+    ) -> Result<Records, Error> {
+        match (offset, key, all) {
+            (None, None, false) => {
+                self.selector(wanted)?;
+                request::invalid("offset", "it is missing; give the record's, or a `key`, or set `all`")
+            }
+            (Some(_), None, false) => self.record(wanted, offset, take_back).map(Records::One),
+            (None, key, all) if key.is_some() != all && !take_back => {
+                Ok(Records::Blocking(self.selector(wanted)?, key.map(Into::into)))
+            }
+            (None, key, all) if key.is_some() != all => request::invalid("take_back", "it needs the record's `offset`"),
+            _ => request::invalid("key", "more than one of `offset`, `key` and `all` is set; give one of them"),
         }
     }
 }
@@ -114,12 +134,14 @@ impl AdminService for Service {
     }
 
     async fn pause(&self, call: Request<proto::PauseRequest>) -> Answer<proto::PauseResponse> {
-        let names = self.admin.set_paused(&self.selector(call.into_inner().selector)?, true).await?;
-        Ok(proto::PauseResponse { partitions: names.iter().map(Into::into).collect() }.into())
+        let paused = self.admin.set_paused(&self.selector(call.into_inner().selector)?, true).await?;
+        let [partitions, not_stored] =
+            [paused.partitions, paused.not_stored].map(|it| it.iter().map(Into::into).collect());
+        Ok(proto::PauseResponse { partitions, not_stored }.into())
     }
 
     async fn resume(&self, call: Request<proto::ResumeRequest>) -> Answer<proto::ResumeResponse> {
-        let names = self.admin.set_paused(&self.selector(call.into_inner().selector)?, false).await?;
+        let names = self.admin.set_paused(&self.selector(call.into_inner().selector)?, false).await?.partitions;
         Ok(proto::ResumeResponse { partitions: names.iter().map(Into::into).collect() }.into())
     }
 
@@ -130,15 +152,15 @@ impl AdminService for Service {
     }
 
     async fn retry(&self, call: Request<proto::RetryRequest>) -> Answer<proto::RetryResponse> {
-        let proto::RetryRequest { selector, offset, take_back } = call.into_inner();
-        let (topic, record) = status::found(self.admin.retry(self.record(selector, offset, take_back)?).await?);
-        Ok(proto::RetryResponse { topic, record }.into())
+        let proto::RetryRequest { selector, offset, take_back, key, all } = call.into_inner();
+        Ok(status::freed(self.admin.retry(self.records(selector, (offset, key, all), take_back)?).await?).into())
     }
 
     async fn skip(&self, call: Request<proto::SkipRequest>) -> Answer<proto::SkipResponse> {
-        let proto::SkipRequest { selector, offset, dry_run, take_back } = call.into_inner();
-        let (topic, record) = status::found(self.admin.skip(self.record(selector, offset, take_back)?, dry_run).await?);
-        Ok(proto::SkipResponse { topic, record }.into())
+        let proto::SkipRequest { selector, offset, dry_run, take_back, key, all } = call.into_inner();
+        let skipped = self.admin.skip(self.records(selector, (offset, key, all), take_back)?, dry_run).await?;
+        let proto::RetryResponse { topic, record, count, records } = status::freed(skipped);
+        Ok(proto::SkipResponse { topic, record, count, records }.into())
     }
 
     async fn reject(&self, call: Request<proto::RejectRequest>) -> Answer<proto::RejectResponse> {

@@ -12,7 +12,7 @@ use prost::{
 use crate::{
     api::{
         filters::{MAX_FILTERS, MAX_TEXTS_PER_FILTER},
-        request::MAX_TOPICS,
+        request::{MAX_DELAYS, MAX_TOPICS},
     },
     decode::local::MAX_FILES,
     error::Error,
@@ -38,16 +38,18 @@ enum List {
     Filters,
     FilterTexts,
     SchemaFiles,
+    Delays,
 }
 
 /// The items seen so far, for each kind of `List`.
-type Counts = [usize; 9];
+type Counts = [usize; 10];
 
 impl List {
     fn name_and_limit(self) -> (&'static str, usize) {
         match self {
             Self::Topics => ("subscription.topics", MAX_TOPICS),
             Self::SchemaFiles => ("files", MAX_FILES),
+            Self::Delays => ("subscription.retry.delays", MAX_DELAYS),
             Self::Partitions => ("partitions", 10_000),
             Self::Settlements => ("settlements", 10_000),
             Self::Offsets => ("offsets", 200_000),
@@ -74,6 +76,7 @@ impl List {
             Self::Topics => Error::Invalid(format!("{problem}; give a topic_pattern")),
             Self::Partitions => Error::Invalid(format!("{problem}; leave it out to read them all")),
             Self::Filters | Self::FilterTexts | Self::SchemaFiles => Error::Invalid(format!("{problem}; give fewer")),
+            Self::Delays => Error::Invalid(format!("{problem}; the last one holds for all later attempts")),
             _ => Error::Limit(format!("{problem}; split it")),
         })
     }
@@ -89,8 +92,13 @@ const fn repeated(tag: u32, list: List, inner: &'static [Field]) -> Field {
 
 const FILTER: &[Field] = &[repeated(2, List::FilterTexts, &[]), repeated(3, List::FilterTexts, &[])];
 const SCHEMA: &[Field] = &[repeated(1, List::SchemaFiles, &[])];
-const SUBSCRIPTION: &[Field] =
-    &[repeated(3, List::Topics, &[]), repeated(15, List::Filters, FILTER), message(16, SCHEMA), message(17, SCHEMA)];
+const SUBSCRIPTION: &[Field] = &[
+    repeated(3, List::Topics, &[]),
+    repeated(15, List::Filters, FILTER),
+    message(10, &[repeated(5, List::Delays, &[])]),
+    message(16, SCHEMA),
+    message(17, SCHEMA),
+];
 const SETTLE: &[Field] = &[repeated(1, List::Settlements, &[repeated(2, List::Offsets, &[])])];
 
 /// The codec takes only requests that have this, and a test holds `FIELDS` to the proto files.

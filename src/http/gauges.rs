@@ -31,6 +31,20 @@ const OF_PARTITIONS: &[(&str, &str, Reading)] = &[
         Some(p.report.as_ref()?.rejected as i64)
     }),
     ("parked_records", "Rejected records that have no dead-letter topic", |p| Some(p.report.as_ref()?.parked as i64)),
+    ("shelved_records", "Waiting records that are not in memory", |p| Some(p.report.as_ref()?.shelved as i64)),
+    ("blocked_keys", "Lanes whose first record has failed or cannot go", |p| {
+        Some(p.report.as_ref()?.blocked_lanes as i64)
+    }),
+    ("blocked_records", "The part of the backlog that is in those lanes", |p| Some(p.blocked()? as i64)),
+    ("blocked_max_attempts", "The most failed attempts of a record that blocks a lane", |p| {
+        Some(p.report.as_ref()?.most_attempts.into())
+    }),
+    ("next_try_seconds", "Until the next of those records is tried again", |p| {
+        Some(p.report.as_ref()?.next_try?.as_secs() as i64)
+    }),
+    ("retention_left_seconds", "Until the topic's retention time may delete the oldest record that is not done", |p| {
+        Some(p.retention_left?.as_secs() as i64)
+    }),
     ("stalled_records", "Records that a client holds past its deadline", |p| Some(p.report.as_ref()?.stalled as i64)),
     ("blocking_age_seconds", "The age of the oldest fetched record that is not done", |p| {
         Some(p.report.as_ref()?.blocking.as_ref().and_then(age).unwrap_or_default().as_secs() as i64)
@@ -106,9 +120,10 @@ fn of_sidecar(registry: &mut Registry, status: &Status) {
 }
 
 fn of_lag(registry: &mut Registry, store: &Store) {
-    let [lag, backlog, status, partition_lag, partition_status]: [Gauges; 5] = [
+    let [lag, backlog, blocked, status, partition_lag, partition_status]: [Gauges; 6] = [
         ("group_lag_records", "The lag of the whole group"),
-        ("group_backlog_records", "That lag, less what checkpoints list as done"),
+        ("group_backlog_records", "That lag, less what checkpoints count as done"),
+        ("group_blocked_records", "The part of that which has failed or is parked, or waits behind such a record"),
         ("group_status", "The group's verdict: 1 OK, 2 WARN, 3 ERR"),
         ("partition_lag_records", "The lag of each partition of the group, whoever has it"),
         ("partition_status", "Its verdict: 1 OK, 2 WARN, 4 STOP, 5 STALL, 6 REWIND"),
@@ -119,6 +134,7 @@ fn of_lag(registry: &mut Registry, store: &Store) {
         let group = labels(report.group, &[]);
         lag.get_or_create(&group).set(report.summary.lag);
         backlog.get_or_create(&group).set(report.summary.backlog);
+        blocked.get_or_create(&group).set(report.summary.blocked);
         if !report.summary.undecided {
             status.get_or_create(&group).set(report.summary.status as i64);
         }

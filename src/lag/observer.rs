@@ -5,7 +5,11 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use super::{Rules, Store, now_ms, store::Commit, window::Order};
+use super::{
+    Rules, Store, now_ms,
+    store::Commit,
+    window::{Order, Outline},
+};
 use crate::{
     checkpoint::{LogIdentity, Reading},
     group::zookeeper::{Directory, Ensemble, StoredOffset},
@@ -48,18 +52,15 @@ pub struct Offsets {
     pub cluster_id: String,
 }
 
-/// How many offsets a commit's checkpoint lists as done.
-pub fn done_above(cluster_id: &str, name: &TopicPartition, offset: i64, metadata: &[u8]) -> i64 {
+/// What a commit's checkpoint says of its partition. It is all zero for another consumer's.
+pub fn outline(cluster_id: &str, name: &TopicPartition, offset: i64, metadata: &[u8]) -> Outline {
     if metadata.is_empty() {
-        return 0;
+        return Outline::default();
     }
-    match (LogIdentity { cluster_id: cluster_id.into(), name: name.clone(), topic_id: TopicId(0) })
-        .read(offset, metadata)
-    {
-        Reading::Done(done) => {
-            done.ranges.iter().fold(0, |sum, range| sum.saturating_add(range.end.saturating_sub(range.start)))
-        }
-        Reading::EarlierTopic | Reading::Foreign => 0,
+    let log = LogIdentity { cluster_id: cluster_id.into(), name: name.clone(), topic_id: TopicId(0) };
+    match log.read(offset, metadata) {
+        Reading::Ours(checkpoint) => Outline { counts: checkpoint.counts, paused: checkpoint.paused_at_ms.is_some() },
+        Reading::EarlierTopic | Reading::Foreign => Outline::default(),
     }
 }
 
@@ -194,7 +195,7 @@ impl Observer {
             time_ms,
             order,
             is_history: false,
-            done: 0,
+            outline: Outline::default(),
         };
         for (name, committed) in &offsets.kafka {
             let offset = committed.position.offset;
@@ -202,8 +203,8 @@ impl Observer {
             // A poll does not tell when the commit was made. So an absent consumer falls silent, and a stuck one stalls.
             let counts = owned.contains(name) || newest.is_none_or(|newest| newest.offset != offset);
             if counts && offsets.zookeeper.get(name).is_none_or(|stored| stored.offset <= offset) {
-                let done = done_above(&offsets.cluster_id, name, offset, &committed.metadata);
-                store.add(&Commit { done, ..commit(name, offset, now, Order::Polled) }, now);
+                let outline = outline(&offsets.cluster_id, name, offset, &committed.metadata);
+                store.add(&Commit { outline, ..commit(name, offset, now, Order::Polled) }, now);
             }
         }
         for (name, stored) in &offsets.zookeeper {

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use super::{
     Entry, Status, Store, millis,
     verdict::{completeness, judge},
-    window::Ends,
+    window::{Ends, Outline},
 };
 use crate::model::GroupMember;
 
@@ -20,8 +20,11 @@ pub struct PartitionReport<'a> {
     pub complete: f64,
     pub entries: &'a VecDeque<Entry>,
     pub lag: i64,
-    /// The lag, less what the checkpoint lists as done.
+    /// The lag, less what the checkpoint counts as done.
     pub backlog: i64,
+    /// The part of that which has failed or is parked, or waits behind such a record.
+    pub blocked: i64,
+    pub paused: bool,
     /// The offset of the record that keeps the commit below others that are done.
     pub held_back_by: Option<i64>,
     pub owner: Option<&'a GroupMember>,
@@ -40,6 +43,7 @@ pub struct Summary {
     pub troubled: usize,
     pub lag: i64,
     pub backlog: i64,
+    pub blocked: i64,
 }
 
 pub struct GroupReport<'a> {
@@ -62,7 +66,10 @@ impl Store {
                 let lag = ends.newest().zip(offset).map_or(0, |(end, offset)| (end - offset).max(0));
                 let lowest_end = ends.0.iter().map(|&(_, end)| end).min().unwrap_or(0);
                 let (status, complete) = (judge(entries, lowest_end, lag, now_ms, rules), completeness(entries, rules));
-                let done = window.map_or(0, |window| window.done);
+                let Outline { counts, paused } = window.map(|window| window.outline).unwrap_or_default();
+                let [done, blocked] = [counts.done, counts.blocked].map(|count| count.try_into().unwrap_or(i64::MAX));
+                // The checkpoint may be newer than the end offset.
+                let backlog = (lag - done).max(lag.min(1));
                 partitions.push(PartitionReport {
                     topic,
                     partition: index as i32,
@@ -74,8 +81,9 @@ impl Store {
                     complete,
                     entries,
                     lag,
-                    // The checkpoint may be newer than the end offset.
-                    backlog: (lag - done).max(lag.min(1)),
+                    backlog,
+                    blocked: if counts.blocks_all { backlog } else { blocked.min(backlog) },
+                    paused,
                     held_back_by: if done > 0 { offset } else { None },
                     owner: window.and_then(|window| window.owner.as_deref()),
                     ends,
@@ -98,6 +106,7 @@ impl Summary {
             troubled: count(|p| p.status != Status::Ok),
             lag: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.lag)),
             backlog: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.backlog)),
+            blocked: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.blocked)),
         }
     }
 }
@@ -141,6 +150,7 @@ impl PartitionReport<'_> {
 
     pub fn explanation(&self) -> String {
         match (self.status, self.held_back_by) {
+            (Status::Stall | Status::Ok, _) if self.paused => "an operator has paused it".into(),
             (Status::Stall, Some(offset)) => {
                 format!("held back by one record, at offset {offset}; the true backlog is {}", self.backlog)
             }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Entry, Rules, millis,
-    window::{Ends, Order, Window},
+    window::{Ends, Order, Outline, Window},
 };
 use crate::model::{GroupMember, TopicPartition};
 
@@ -20,8 +20,7 @@ pub struct Commit {
     pub order: Order,
     /// It was made before we looked, so its lag is not known.
     pub is_history: bool,
-    /// How many offsets above it its checkpoint lists as done.
-    pub done: i64,
+    pub outline: Outline,
 }
 
 /// Why a commit was not stored.
@@ -138,7 +137,7 @@ impl Store {
         }
         // ZooKeeper's copy of a commit has no checkpoint.
         if !matches!(commit.order, Order::Zxid(_)) {
-            window.done = commit.done;
+            window.outline = commit.outline;
         }
         group.newest_ms = group.newest_ms.max(*time_ms);
         Ok(())

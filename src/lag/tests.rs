@@ -1,7 +1,13 @@
 use std::{sync::Arc, time::Duration};
 
-use super::{offsets_topic, offsets_topic::Value, store::Commit, window::Order, *};
-use crate::model::TopicPartition;
+use super::{
+    offsets_topic,
+    offsets_topic::Value,
+    store::Commit,
+    window::{Order, Outline},
+    *,
+};
+use crate::{checkpoint::Counts, model::TopicPartition};
 
 const DAY_MS: i64 = 86_400_000;
 
@@ -73,7 +79,7 @@ fn commit(partition: i32, offset: i64, seconds: i64) -> Commit {
         time_ms: seconds * 1000,
         order: Order::Log(seconds),
         is_history: false,
-        done: 0,
+        outline: Outline::default(),
     }
 }
 
@@ -111,7 +117,13 @@ fn commits_are_dropped_by_reason_and_groups_expire() {
 fn a_report_covers_partitions_added_later_and_names_the_first_that_is_furthest_behind() {
     let mut store = store(rules(), &[10, 50, 50]);
     for second in [0, 10, 20, 30] {
-        store.add(&Commit { done: 39, ..commit(1, 10, second) }, 0);
+        store.add(
+            &Commit {
+                outline: Outline { counts: Counts { done: 39, ..Counts::default() }, paused: false },
+                ..commit(1, 10, second)
+            },
+            0,
+        );
     }
     store.add(&commit(2, 10, 30), 0);
     store.set_partitions(&"orders".into(), 4);

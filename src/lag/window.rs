@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{Rules, millis};
-use crate::model::GroupMember;
+use crate::{checkpoint::Counts, model::GroupMember};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -24,6 +24,13 @@ pub enum Order {
     Polled,
 }
 
+/// What a checkpoint says that can be understood without reading the topic.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outline {
+    pub counts: Counts,
+    pub paused: bool,
+}
+
 #[derive(Default)]
 pub struct Window {
     /// Oldest first.
@@ -31,8 +38,8 @@ pub struct Window {
     /// Of the last commit. Its entry may bear an earlier time.
     last: Option<(Order, i64)>,
     in_kafka: bool,
-    /// How many offsets above the last commit its checkpoint lists as done.
-    pub done: i64,
+    /// Of the last commit.
+    pub outline: Outline,
     /// Without its partitions.
     pub owner: Option<Arc<GroupMember>>,
 }

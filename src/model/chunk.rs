@@ -125,6 +125,11 @@ impl Chunk {
         self.data.len() + self.len() * size_of::<Entry>()
     }
 
+    /// Only the records whose flag is set, if there are any. It copies only if it must.
+    pub fn retain(self, keep: &[bool]) -> Option<Self> {
+        if keep.contains(&false) { self.filter(|index| keep[index]) } else { Some(self) }
+    }
+
     /// A copy with only the records whose index passes `keep`, if there are any.
     pub fn filter(&self, keep: impl Fn(usize) -> bool) -> Option<Self> {
         let kept = || (0..self.len()).filter(|&index| keep(index)).map(|index| self.entries[index]);

@@ -1,6 +1,7 @@
 //! Plain types that every other module may use.
 
 mod chunk;
+mod clock;
 mod filter;
 mod mark;
 mod notice;
@@ -14,6 +15,7 @@ pub mod wire;
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use chunk::{Chunk, ChunkBuilder};
+pub use clock::WallClock;
 pub use filter::{Filter, Filters};
 pub use mark::{Mark, RecordOrigin};
 pub use notice::{Code, Notice, NoticeIdentity};

@@ -44,8 +44,13 @@ const FAMILIES: &[(&str, &str, Family)] = &[
     ("burrow_kafka_topic_partition_offset", "The high watermark", Family::Ends),
     (
         "outrigger_monitor_backlog_records",
-        "A group's lag, less what checkpoints list as done",
+        "A group's lag, less what checkpoints count as done",
         Family::OfGroups(|group| group.backlog),
+    ),
+    (
+        "outrigger_monitor_blocked_records",
+        "The part of that which has failed or is parked, or waits behind such a record",
+        Family::OfGroups(|group| group.blocked),
     ),
     ("outrigger_monitor_dropped_commits_total", "Commits that were not stored, by reason", Family::Dropped),
     ("outrigger_monitor_up", "1 while the figures of a cluster are current", Family::Up),

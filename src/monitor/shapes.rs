@@ -1,4 +1,4 @@
-//! Burrow's JSON documents. `backlog` and `held_back_by` are ours.
+//! Burrow's JSON documents. `backlog`, `blocked`, `paused` and `held_back_by` are ours.
 
 use serde_json::{Map, Value, json};
 
@@ -26,6 +26,8 @@ fn partition(partition: &PartitionReport<'_>) -> Value {
         "current_lag": partition.lag,
         "complete": partition.complete,
         "backlog": partition.backlog,
+        "blocked": partition.blocked,
+        "paused": partition.paused,
         "held_back_by": partition.held_back_by,
     })
 }
@@ -44,6 +46,7 @@ pub fn group_status(cluster: &str, group: &str, report: Option<&GroupReport<'_>>
         "maxlag": report.and_then(GroupReport::furthest_behind).map(partition),
         "totallag": summary.map_or(0, |summary| summary.lag),
         "backlog": summary.map_or(0, |summary| summary.backlog),
+        "blocked": summary.map_or(0, |summary| summary.blocked),
     })
 }
 

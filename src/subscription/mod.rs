@@ -24,7 +24,7 @@ use std::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 pub use attachment::{AttachRequest, Attachment, Request, Running};
@@ -32,7 +32,10 @@ pub use batch::{BatchId, BatchName, BatchSettlement, Token};
 pub use clients::outbox::{Event, Inbox, Item};
 pub use snapshot::{PartitionSnapshot, PartitionState, Snapshot, age};
 pub use spec::{Given, Spec, StartAt};
-pub use task::operator::{Confirmation, Found, Move, Target};
+pub use task::{
+    operator::{Confirmation, Move},
+    records::{Found, Target},
+};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -45,6 +48,7 @@ use crate::{
     error::Error,
     group::Coordination,
     kafka::Cluster,
+    model::WallClock,
 };
 
 /// A subscription costs two librdkafka handles, each with a thread and a connection per broker.
@@ -175,7 +179,7 @@ impl Subscriptions {
     fn start(&self, spec: &Spec, history: History) -> Running {
         let (commands, mut inbox) = mpsc::channel(runner::COMMAND_QUEUE);
         let (seed, wake) = (fastrand::u64(..), Arc::new(Notify::new()));
-        let mut task = Task::new(self.shared.clone(), spec.clone(), history, wake.clone(), seed, Instant::now());
+        let mut task = Task::new(self.shared.clone(), spec.clone(), history, wake.clone(), seed, WallClock::read());
         let running = Running { token: task.token(), commands, wake };
         let (tasks, key, shutdown) = (self.tasks.clone(), spec.key(), self.shutdown.clone());
         self.tracker.spawn(async move {

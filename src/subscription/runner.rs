@@ -26,7 +26,7 @@ use crate::{
     group::Member,
     jobs::blocking,
     kafka::{self, Client, Handle},
-    model::printable,
+    model::{WallClock, printable},
 };
 
 /// Commands that may wait for the task. Beyond them a stream is no longer read, which pushes back on its client.
@@ -66,7 +66,7 @@ async fn serve(task: &mut Task, commands: &mut mpsc::Receiver<Command>, shutdown
             }
             1.. = commands.recv_many(&mut batch, COMMAND_QUEUE) => {}
             () = wake.notified() => {}
-            () = &mut timer => {}
+            () = &mut timer => task.set_clock(WallClock::read()),
         }
         let now = Instant::now();
         match task.turn(batch.drain(..), now) {
@@ -90,11 +90,11 @@ fn open(shared: &Shared, group: Arc<str>, wake: Arc<Notify>) -> Result<Handles, 
     let cluster = &shared.settings.cluster;
     let (certificates, client) = (cluster.login.generation(), Client::new(cluster));
     let (member, store) = shared.settings.coordination.join(cluster, &group, wake.clone())?;
-    let fetcher = Fetcher::new(client.clone(), shared.budget.clone(), wake.clone());
+    let fetchers = [(); 2].map(|()| Box::new(Fetcher::new(client.clone(), shared.budget.clone(), wake.clone())) as _);
     let broker = KafkaBroker { client, group: group.clone(), store };
     let lookups = KafkaLookups::new(broker, cluster.login.clone(), certificates, wake.clone());
     let writer = KafkaWriter::new(cluster.clone(), group, wake);
-    Ok(Handles { member, lookups: Box::new(lookups), fetcher: Box::new(fetcher), writer: Box::new(writer) })
+    Ok(Handles { member, lookups: Box::new(lookups), fetchers, writer: Box::new(writer) })
 }
 
 async fn leave(member: Box<dyn Member>, patience: Duration) -> Command {

@@ -48,6 +48,8 @@ pub struct PartitionSnapshot {
     pub report: Option<PartitionReport>,
     /// The names of the clients that hold the records in `report`, by offset.
     pub holders: BTreeMap<i64, String>,
+    /// Until the topic's retention time may delete its oldest record that is not done.
+    pub retention_left: Option<Duration>,
     /// The subscription leaves it out, since it takes a question to the brokers.
     pub end: Option<i64>,
 }
@@ -63,6 +65,12 @@ impl PartitionSnapshot {
         let report = self.report.as_ref()?;
         let unfetched = (self.end? - report.fetched_to - report.done_ahead).max(0);
         Some(unfetched as u64 + (report.held + report.waiting + report.rejected) as u64)
+    }
+
+    /// The part of the backlog that is in blocked lanes.
+    pub fn blocked(&self) -> Option<u64> {
+        let counts = self.report.as_ref()?.counts;
+        Some(if counts.blocks_all { self.backlog().unwrap_or(counts.blocked) } else { counts.blocked })
     }
 }
 

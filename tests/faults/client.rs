@@ -20,6 +20,7 @@ use tonic::{Code, Status, Streaming, transport::Endpoint};
 use super::{
     audit::{digest, hash},
     journal::Journal,
+    load::HOT_KEY,
     plan::Mischief,
     slow::{SlowWork, abandoned_offsets},
 };
@@ -35,6 +36,8 @@ pub const ACK_DEADLINE: Duration = Duration::from_secs(4);
 /// Well within the deadline. A batch that was read only after it had gone to another client would look like a repeat.
 const DEAFNESS: Duration = Duration::from_millis(1000);
 const POISON_LASTS: Duration = Duration::from_secs(4);
+/// Under key ordering, the hot key fails for this long, and then succeeds for as long.
+const HOT_KEY_FAILS_S: u64 = 8;
 const BURST: usize = 10_000;
 const TICK: Duration = Duration::from_millis(20);
 
@@ -242,7 +245,13 @@ impl Stream {
             let (key, offset) = (record.key.as_deref(), record.offset());
             let headers = record.headers.iter().map(|header| (header.name.as_str(), header.value.as_deref()));
             records.push((offset, digest(key, record.value.as_deref(), headers, record.timestamp_ms)));
-            let longest_ms = if self.rng.u8(..50) == 0 { 300 } else { 40 };
+            let longest_ms = if key == Some(HOT_KEY) {
+                1
+            } else if self.rng.u8(..50) == 0 {
+                300
+            } else {
+                40
+            };
             let due = Some(Instant::now() + Duration::from_millis(self.rng.u64(..longest_ms)));
             let lane = self.journal.lane(key.map(hash));
             self.held.push(Held { id: delivered.id.clone(), batch, partition, offset, lane, due });
@@ -304,12 +313,14 @@ impl Stream {
     fn work(&mut self) {
         let now = Instant::now();
         let poison = self.journal.notes().poison.filter(|&(_, until)| now < until).map(|(place, _)| place);
+        let is_hot_key_failing = (self.journal.clock.now().as_secs() / HOT_KEY_FAILS_S).is_multiple_of(2);
         let mut due: Vec<_> = self.held.extract_if(.., |held| held.due.is_some_and(|due| due <= now)).collect();
         self.rng.shuffle(&mut due);
         let mut settlements = self.tend_slow_work();
         while let Some(record) = due.pop() {
             let outcome = match self.rng.u16(..1000) {
                 _ if poison == Some((record.partition, record.offset)) => Outcome::Retry,
+                _ if is_hot_key_failing && record.lane == Some(hash(HOT_KEY)) => Outcome::Retry,
                 0..8 => Outcome::Retry,
                 8..13 => Outcome::Release,
                 13..16 => Outcome::Reject,

@@ -89,7 +89,7 @@ impl Fleet {
         self.born += 1;
         let (owner, port, http_port) = (self.born, Port::reserve(), Port::reserve());
         let mut command = outrigger(&["serve", "--brokers", &self.links[slot % 3], "--group-protocol", self.protocol]);
-        command.args(["--listen", &port.address(), "--http-listen", &http_port.address()]);
+        command.args(["--listen", &port.address(), "--http-listen", &http_port.address(), "--memory-budget", "1MiB"]);
         for (name, value) in timers(self.protocol) {
             command.args(["-X", &format!("{name}={value}")]);
         }

@@ -131,7 +131,9 @@ impl Journal {
             ));
         }
         for commit in seen.commits.iter().filter(|commit| commit.group == self.group) {
-            let (partition, offset, done) = (commit.partition as u32, commit.offset, commit.done.clone());
+            let (partition, offset) = (commit.partition as u32, commit.offset);
+            let log = seen.written.range((commit.partition, offset)..(commit.partition + 1, 0));
+            let done = commit.checkpoint.done(offset, log.map(|(&(_, offset), written)| (offset, written.key)));
             // Rounded up, or it could seem to precede an ack of the same millisecond.
             events.push((self.clock.at(commit.timestamp_ms + 1), Event::Committed { partition, offset, done }));
         }

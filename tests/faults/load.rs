@@ -24,6 +24,9 @@ use crate::support::{PATIENCE, eventually};
 /// The value of each partition's last record. Only its transaction's marker follows.
 pub const LAST: &[u8] = b"the last record";
 
+/// One record in 30 has this key, and is large. Clients keep it blocked for half of the time, so it must be shelved.
+pub const HOT_KEY: &[u8] = b"hot";
+
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -115,7 +118,10 @@ impl Writer {
 
     fn send(&self, producer: &BaseProducer, count: usize, rng: &mut Rng) {
         for _ in 0..count {
-            let (key, value) = (nullable(rng, |rng| vec![0xff, rng.u8(..60)]), nullable(rng, noise));
+            let (key, value) = match rng.u8(..30) {
+                0 => (Some(HOT_KEY.to_vec()), Some(rng.u32(..).to_le_bytes().repeat(6000))),
+                _ => (nullable(rng, |rng| vec![0xff, rng.u8(..60)]), nullable(rng, noise)),
+            };
             let mut record = BaseRecord::<[u8], [u8]>::to(&self.topic);
             (record.key, record.payload) = (key.as_deref(), value.as_deref());
             for _ in 0..rng.u8(..4) {

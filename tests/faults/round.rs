@@ -54,6 +54,8 @@ pub struct Findings {
     pub dead_letters: usize,
     pub commits: usize,
     pub checkpoints: usize,
+    pub with_lanes: usize,
+    pub scrapes_with_shelves: usize,
     pub scrapes: usize,
     pub statuses: usize,
     pub failures: Vec<String>,
@@ -222,11 +224,16 @@ impl<'a> Round<'a> {
             aborted: seen.written.len().saturating_sub(seen.visible.len()),
             dead_letters: seen.dead_letters.len(),
             commits: commits.clone().count(),
-            checkpoints: commits.filter(|commit| !commit.done.is_empty()).count(),
+            checkpoints: commits.clone().filter(|commit| commit.checkpoint.has_acks()).count(),
+            with_lanes: commits.filter(|commit| commit.checkpoint.horizon > 0).count(),
+            scrapes_with_shelves: self.fleet.answers.with_shelves.load(Relaxed),
             scrapes: self.fleet.answers.scrapes.load(Relaxed),
             statuses: self.fleet.answers.statuses.load(Relaxed),
             ..Findings::default()
         };
+        if findings.with_lanes == 0 || findings.scrapes_with_shelves == 0 {
+            findings.failures.push("the hot key was never shelved".into());
+        }
         for journal in &self.journals {
             let history = journal.history(&seen, self.partitions);
             let verdict = check(&history);

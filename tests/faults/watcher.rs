@@ -24,6 +24,8 @@ const PAUSE: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct Answers {
     pub scrapes: AtomicUsize,
+    /// Of the scrapes, those that showed shelved records.
+    pub with_shelves: AtomicUsize,
     pub statuses: AtomicUsize,
 }
 
@@ -41,8 +43,10 @@ pub async fn watch(grpc_address: String, http_address: String, answers: Arc<Answ
     };
     let scrapes = async {
         loop {
-            if scrape(&http_address).await.is_ok_and(|text| text.ends_with("# EOF\n")) {
+            if let Some(text) = scrape(&http_address).await.ok().filter(|text| text.ends_with("# EOF\n")) {
                 answers.scrapes.fetch_add(1, Relaxed);
+                let is_shelf = |line: &str| line.starts_with("outrigger_shelved_records") && !line.ends_with(" 0");
+                answers.with_shelves.fetch_add(text.lines().any(is_shelf).into(), Relaxed);
             }
             sleep(PAUSE).await;
         }

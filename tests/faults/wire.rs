@@ -1,10 +1,9 @@
-//! The bytes of a commit: as a request, as a refusal, as Kafka stores it, and its checkpoint.
+//! The bytes of a commit: as a request, as a refusal, and as Kafka stores it.
 
-use std::ops::Range;
-
-use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use bytes::{Buf, BufMut};
 use prost::encoding::{decode_varint, encode_varint};
+
+use crate::support::checkpoint::Checkpoint;
 
 const OFFSET_COMMIT: i16 = 8;
 const COORDINATOR_LOAD_IN_PROGRESS: i16 = 14;
@@ -74,7 +73,7 @@ pub struct Commit {
     pub group: String,
     pub partition: i32,
     pub offset: i64,
-    pub done: Vec<Range<i64>>,
+    pub checkpoint: Checkpoint,
     /// When the coordinator took it.
     pub timestamp_ms: i64,
 }
@@ -92,20 +91,11 @@ pub fn stored_commit(mut key: &[u8], mut value: &[u8]) -> Option<Commit> {
         4 => compact_string(value),
         _ => panic!("cannot read version {version} of a stored commit"),
     };
-    Some(Commit { group, partition, offset, done: done_runs(offset, &metadata), timestamp_ms: value.get_i64() })
-}
-
-/// As `docs/checkpoint.md` specifies.
-fn done_runs(mut next: i64, metadata: &str) -> Vec<Range<i64>> {
-    let Some(text) = metadata.strip_prefix("or1:") else { return Vec::new() };
-    let bytes = STANDARD_NO_PAD.decode(text).unwrap();
-    // Between the topic mark and the checksum.
-    let (mut runs, mut done) = (&bytes[4..bytes.len() - 4], Vec::new());
-    let _leader_epoch = decode_varint(&mut runs).unwrap();
-    while !runs.is_empty() {
-        let start = next + decode_varint(&mut runs).unwrap() as i64;
-        next = start + decode_varint(&mut runs).unwrap() as i64;
-        done.push(start..next);
-    }
-    done
+    Some(Commit {
+        group,
+        partition,
+        offset,
+        checkpoint: Checkpoint::parse(&metadata).unwrap_or_default(),
+        timestamp_ms: value.get_i64(),
+    })
 }

@@ -222,6 +222,7 @@ impl Checker {
                 self.batches_of.remove(&client).into_iter().flatten().for_each(|batch| self.withdraw(batch));
             }
             Event::DeadLettered { partition, offset } => self.bury(partition, offset),
+            Event::Compacted { partition, offset } => self.logs.entry(partition).or_default().complete(offset),
             Event::Committed { partition, offset, ref done } => self.commit(at, partition, offset, done),
             Event::Reset { partition, offset } => {
                 let log = self.logs.entry(partition).or_default();

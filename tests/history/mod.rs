@@ -36,6 +36,7 @@ pub enum Cause {
     LostPartition,
     /// The commit at the end of a drain was not confirmed.
     FailedCommit,
+    /// The checkpoint had no room for the ack, or for the hash of a lane whose first record then left the log.
     CheckpointOverflow,
     /// The ack came too late: after a deadline, a drain's end or a broken stream.
     LateAck,
@@ -129,6 +130,12 @@ pub enum Event {
         partition: Partition,
         offset: i64,
     },
+    /// A later record of its key has taken its place in the log, so it need never be delivered.
+    Compacted {
+        partition: Partition,
+        offset: i64,
+    },
+    /// `done` has the records above `offset` that its checkpoint covers, with its lanes spelled out.
     Committed {
         partition: Partition,
         offset: i64,

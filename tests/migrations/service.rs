@@ -111,7 +111,7 @@ impl Service {
     pub fn await_checkpoint_above(&self, offset: i64) {
         eventually("a checkpoint", || {
             let (committed, metadata) = self.topic.commit();
-            (committed == offset && metadata.starts_with("or1:") && self.topic.done().last() > Some(&offset))
+            (committed == offset && metadata.starts_with("or2:") && self.topic.done().last() > Some(&offset))
                 .then_some(())
         });
     }

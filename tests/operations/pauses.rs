@@ -57,7 +57,7 @@ fn one_partition_is_paused_alone_or_resumed_as_an_exception() {
 }
 
 #[test]
-fn pause_outlasts_the_clients_and_ends_with_a_restart() {
+fn pause_outlasts_the_clients_a_restart_and_a_seek() {
     let topic = Topic::new(1);
     let mut sidecar = Sidecar::with(&["--linger", "100ms"]);
     let (mut stream, operator) = (sidecar.attach(topic.subscribe()), Operator::of(&topic.group, &[&sidecar]));
@@ -73,7 +73,21 @@ fn pause_outlasts_the_clients_and_ends_with_a_restart() {
     later.assert_no_batch();
 
     sidecar.stop();
-    assert_eq!(offsets(&Sidecar::start().attach(topic.subscribe()).consume(3)), range(0..3));
+    let mut sidecar = Sidecar::start();
+    let (mut stream, operator) = (sidecar.attach(topic.subscribe()), Operator::of(&topic.group, &[&sidecar]));
+    stream.await_notice("PAUSED");
+    operator.run("seek --to 1");
+    stream.assert_no_batch();
+    sidecar.stop();
+
+    let sidecar = Sidecar::start();
+    let (mut stream, operator) = (sidecar.attach(topic.subscribe()), Operator::of(&topic.group, &[&sidecar]));
+    operator.await_lag(json!({"partitions": [{"committed_offset": 1, "paused": true}]}));
+    stream.await_notice("PAUSED");
+    assert_mentions(&operator.run("status"), &["PAUSED", "] since 2"]);
+    stream.assert_no_batch();
+    operator.run("resume");
+    assert_eq!(offsets(&stream.consume(2)), [1, 2]);
 }
 
 #[test]

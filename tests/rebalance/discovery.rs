@@ -57,3 +57,39 @@ fn partitions_that_are_added(protocol: Protocol) {
     topic.await_committed(&[5, 4, 4]);
     assert!(!stream.has_given_up_any() && !stream.has_notice("ASSIGNMENT_MISMATCH"), "{stream:?}");
 }
+
+#[test]
+fn partition_that_is_added_while_no_sidecar_runs_is_read_from_its_first_record() {
+    let mut topic = Topic::filled(1, 5);
+    let mut sidecar = Sidecar::start();
+    let mut stream = sidecar.attach(topic.subscribe().starting_latest());
+    topic.await_committed(&[5]);
+    stream.finish().unwrap();
+    sidecar.stop();
+    topic.grow_to(2);
+    topic.write((0..3).map(|_| Entry::of("new").partition(1)));
+
+    let batches = Sidecar::start().attach(topic.subscribe().starting_latest()).consume(3);
+
+    assert_eq!(offsets_of(1, &batches), range(0..3));
+}
+
+#[test]
+fn partition_that_was_there_at_the_groups_first_start_begins_at_its_end_whenever_it_is_first_owned() {
+    let topic = Topic::filled(2, 5);
+    let mut sidecar = Sidecar::start();
+    let mut stream = sidecar.attach(topic.subscribe().starting_latest());
+    topic.await_committed(&[5, 5]);
+    stream.finish().unwrap();
+    sidecar.stop();
+    // It is now as if the first member had only had partition 0.
+    let (offset, metadata) = topic.commit();
+    eventually("the group to be empty", || topic.delete_group().ok());
+    raw::commit(&topic, offset, metadata.as_bytes());
+
+    let sidecar = Sidecar::start();
+    let mut stream = sidecar.attach(topic.subscribe().starting_latest());
+
+    topic.await_committed(&[5, 5]);
+    stream.assert_no_batch();
+}

@@ -39,14 +39,14 @@ fn topic_whose_commit_retention_has_passed() -> Topic {
 }
 
 #[test]
-fn commit_that_retention_has_passed_goes_on_at_the_earliest_offset_without_its_checkpoint() {
+fn commit_that_retention_has_passed_goes_on_at_the_earliest_offset_with_what_is_left_of_its_checkpoint() {
     let topic = topic_whose_commit_retention_has_passed();
     let sidecar = Sidecar::start();
 
     let mut stream = sidecar.attach(topic.subscribe().starting_latest());
 
     await_reset(&mut stream, &topic, 0, 12, 7);
-    assert_eq!(offsets(&stream.consume(8)), range(12..20));
+    assert_eq!(offsets(&stream.consume(6)), [12, 13, 16, 17, 18, 19]);
     topic.await_committed(&[20]);
     sidecar.process.await_stderr("passing over 7 offsets");
 }

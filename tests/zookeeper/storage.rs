@@ -110,3 +110,21 @@ fn commit_to_kafka_beside_a_broker_coordinated_member_is_reported() {
     group.await_committed(&[5]);
     assert!(!stream.has_given_up_any(), "{stream:?}");
 }
+
+#[test]
+fn pause_that_zookeeper_cannot_store_holds_and_says_so() {
+    let group = Group::filled(1, 1);
+    let sidecar = group.sidecar("a", &[]);
+    let mut stream = sidecar.attach(group.subscribe());
+    stream.consume(1);
+
+    let output = outrigger(&["pause", "--group", &group.group, "--address", sidecar.address()]).output().unwrap();
+
+    assert!(
+        output.status.success() && String::from_utf8_lossy(&output.stderr).contains("cannot be stored"),
+        "{output:?}"
+    );
+    assert!(stream.await_notice("NO_CHECKPOINT").message.contains("ends its pause"));
+    group.fill(1);
+    stream.assert_no_batch();
+}

@@ -1,10 +1,10 @@
-//! The commands that change something.
+//! The commands that pause, resume and move partitions.
 
 use std::{collections::BTreeMap, time::SystemTime};
 
 use tonic::{Code, Response, Status};
 
-use super::{Client, Sidecars, conclude, patiently, show};
+use super::{Client, Sidecars, conclude, patiently};
 use crate::{
     cli::{
         Failure,
@@ -44,51 +44,6 @@ pub struct Seek {
     dry_run: bool,
 }
 
-#[derive(clap::Args)]
-#[command(about = None, long_about = None)]
-pub struct Record {
-    #[command(flatten)]
-    sidecars: Sidecars,
-    /// The consumer group
-    #[arg(long)]
-    group: String,
-    /// The record's topic, if the group reads several
-    #[arg(long)]
-    topic: Option<String>,
-    /// Its partition
-    #[arg(long)]
-    partition: i32,
-    /// Its offset
-    #[arg(long)]
-    offset: i64,
-    /// Also if a client holds it. That client may go on working on it
-    #[arg(long)]
-    take_back: bool,
-}
-
-#[derive(clap::Args)]
-#[command(about = None, long_about = None)]
-pub struct Reject {
-    #[command(flatten)]
-    record: Record,
-    /// Why, for the dead letter [default: rejected by an operator]
-    #[arg(long, value_name = "TEXT")]
-    reason: Option<String>,
-    /// For a record that waits for its schema: also all others that lack the same one
-    #[arg(long)]
-    same_schema: bool,
-}
-
-#[derive(clap::Args)]
-#[command(about = None, long_about = None)]
-pub struct Skip {
-    #[command(flatten)]
-    record: Record,
-    /// Say what it would do, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-}
-
 /// A time is worked out here, once, so that all sidecars get the same.
 fn position(text: &str) -> Result<To, String> {
     match (&*text.trim().to_lowercase(), text.trim().parse::<i64>()) {
@@ -106,10 +61,11 @@ fn position(text: &str) -> Result<To, String> {
 }
 
 /// Calls each sidecar for each partition, and returns the answers and the failures. It changes nothing unless it can
-/// reach them all.
+/// reach them all. A refusal for which `is_elsewhere` holds is no failure if another sidecar has answered.
 pub(super) async fn call<'a, T>(
     sidecars: &'a Sidecars,
     (group, topic, partitions): (&str, Option<&str>, &[i32]),
+    is_elsewhere: impl Fn(&Status) -> bool,
     rpc: impl AsyncFn(&mut Client, Option<proto::Selector>) -> Result<Response<T>, Status>,
 ) -> Result<(Vec<(&'a str, T)>, Vec<Failure>), Failure> {
     let mut clients = Vec::new();
@@ -128,7 +84,9 @@ pub(super) async fn call<'a, T>(
         }
         // Only one of them can have the partition.
         let is_anothers = |status: &Status| matches!(status.code(), Code::FailedPrecondition | Code::NotFound);
-        refusals.retain(|(_, status)| !(partition.is_some() && answers.len() > before && is_anothers(status)));
+        refusals.retain(|(_, status)| {
+            answers.len() == before || !(partition.is_some() && is_anothers(status) || is_elsewhere(status))
+        });
         failures.extend(refusals.into_iter().map(|(address, status)| sidecars.refusal(address, status)));
     }
     Ok((answers, failures))
@@ -146,30 +104,27 @@ impl Partitions {
     }
 }
 
-impl Record {
-    fn selection(&self) -> (&str, Option<&str>, &[i32]) {
-        (&self.group, self.topic.as_deref(), std::slice::from_ref(&self.partition))
-    }
-
-    fn say(&self, verb: &str, topic: &str, record: Option<&proto::RecordStatus>) {
-        say(format!("{verb} {topic}[{}] {}", self.partition, record.map(show::record).unwrap_or_default()));
-    }
-}
-
 pub async fn pause(wanted: Partitions) -> Result<(), Failure> {
     let rpc = async |client: &mut Client, selector| client.pause(proto::PauseRequest { selector }).await;
-    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), rpc).await?;
+    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), |_| false, rpc).await?;
     for (address, answer) in answers {
         wanted
             .sidecars
             .print(address, "PauseResponse", &answer, |answer| wanted.say("Paused", address, &answer.partitions));
+        for name in &answer.not_stored {
+            warn(format!(
+                "warning: the pause of {}[{}] cannot be stored, and ends with a restart or a rebalance; see `outrigger status`",
+                name.topic,
+                name.partition()
+            ));
+        }
     }
     conclude(failures)
 }
 
 pub async fn resume(wanted: Partitions) -> Result<(), Failure> {
     let rpc = async |client: &mut Client, selector| client.resume(proto::ResumeRequest { selector }).await;
-    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), rpc).await?;
+    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), |_| false, rpc).await?;
     for (address, answer) in answers {
         wanted
             .sidecars
@@ -185,10 +140,10 @@ pub async fn seek(Seek { partitions: wanted, to, dry_run }: Seek) -> Result<(), 
         }
     };
     // A trial first, so that what one sidecar refuses is not done by the others.
-    let (mut answers, mut failures) = call(&wanted.sidecars, wanted.selection(), rpc(true)).await?;
+    let (mut answers, mut failures) = call(&wanted.sidecars, wanted.selection(), |_| false, rpc(true)).await?;
     if !dry_run {
         conclude(failures)?;
-        (answers, failures) = call(&wanted.sidecars, wanted.selection(), rpc(false)).await?;
+        (answers, failures) = call(&wanted.sidecars, wanted.selection(), |_| false, rpc(false)).await?;
     }
     let mut left = BTreeMap::new();
     let mut rows = BTreeMap::new();
@@ -227,48 +182,6 @@ pub async fn seek(Seek { partitions: wanted, to, dry_run }: Seek) -> Result<(), 
             member => format!("the member {member:?} on the host {:?} has it", owner.host),
         };
         warn(format!("warning: {topic}[{partition}] does not move: {whose}"));
-    }
-    conclude(failures)
-}
-
-pub async fn retry(wanted: Record) -> Result<(), Failure> {
-    let (offset, take_back) = (Some(wanted.offset), wanted.take_back);
-    let rpc =
-        async |client: &mut Client, selector| client.retry(proto::RetryRequest { selector, offset, take_back }).await;
-    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), rpc).await?;
-    for (address, answer) in answers {
-        wanted.sidecars.print(address, "RetryResponse", &answer, |answer| {
-            wanted.say("Trying again", &answer.topic, answer.record.as_ref())
-        });
-    }
-    conclude(failures)
-}
-
-pub async fn skip(Skip { record: wanted, dry_run }: Skip) -> Result<(), Failure> {
-    let (offset, verb) = (Some(wanted.offset), if dry_run { "Dry run: would skip" } else { "Skipped" });
-    let take_back = wanted.take_back;
-    let rpc = async |client: &mut Client, selector| {
-        client.skip(proto::SkipRequest { selector, offset, dry_run, take_back }).await
-    };
-    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), rpc).await?;
-    for (address, answer) in answers {
-        wanted
-            .sidecars
-            .print(address, "SkipResponse", &answer, |answer| wanted.say(verb, &answer.topic, answer.record.as_ref()));
-    }
-    conclude(failures)
-}
-
-pub async fn reject(Reject { record: wanted, reason, same_schema }: Reject) -> Result<(), Failure> {
-    let (offset, take_back, reason) = (Some(wanted.offset), wanted.take_back, reason.unwrap_or_default());
-    let rpc = async |client: &mut Client, selector| {
-        client.reject(proto::RejectRequest { selector, offset, take_back, reason: reason.clone(), same_schema }).await
-    };
-    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), rpc).await?;
-    for (address, answer) in answers {
-        wanted.sidecars.print(address, "RejectResponse", &answer, |answer| {
-            wanted.say("Rejected", &answer.topic, answer.record.as_ref())
-        });
     }
     conclude(failures)
 }

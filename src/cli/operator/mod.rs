@@ -2,6 +2,7 @@
 
 mod change;
 mod pace;
+mod records;
 mod show;
 
 use std::time::Duration;
@@ -50,12 +51,12 @@ pub enum Operation {
     Resume(change::Partitions),
     /// Move running partitions to another offset
     Seek(change::Seek),
-    /// Deliver a parked or waiting record again, now
-    Retry(change::Record),
-    /// Give up a record
-    Skip(change::Skip),
+    /// Deliver parked or waiting records again, now
+    Retry(records::Records),
+    /// Give up records that block their keys
+    Skip(records::Skip),
     /// Send a record to the dead-letter topic
-    Reject(change::Reject),
+    Reject(records::Reject),
     /// Change the rate limits of a running subscription
     Limit(pace::Limit),
     /// Turn the breaker off for a time, to clear a flood of bad records, or on again
@@ -174,9 +175,9 @@ pub async fn run(operation: Operation) -> Result<(), Failure> {
         Operation::Pause(partitions) => change::pause(partitions).await,
         Operation::Resume(partitions) => change::resume(partitions).await,
         Operation::Seek(seek) => change::seek(seek).await,
-        Operation::Retry(record) => change::retry(record).await,
-        Operation::Skip(skip) => change::skip(skip).await,
-        Operation::Reject(reject) => change::reject(reject).await,
+        Operation::Retry(record) => records::retry(record).await,
+        Operation::Skip(skip) => records::skip(skip).await,
+        Operation::Reject(reject) => records::reject(reject).await,
         Operation::Limit(limit) => pace::limit(limit).await,
         Operation::Breaker(breaker) => pace::breaker(breaker).await,
     }

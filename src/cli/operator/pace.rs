@@ -89,7 +89,7 @@ pub async fn limit(wanted: Limit) -> Result<(), Failure> {
         let rate_scope = rate_scope.into();
         client.limit(proto::LimitRequest { selector, max_rate, max_rate_per_key, rate_scope, reset }).await
     };
-    let (answers, failures) = call(&subscriptions.sidecars, subscriptions.selection(), rpc).await?;
+    let (answers, failures) = call(&subscriptions.sidecars, subscriptions.selection(), |_| false, rpc).await?;
     for (address, answer) in answers {
         subscriptions.sidecars.print(address, "LimitResponse", &answer, |answer| {
             for limits in &answer.limits {
@@ -106,7 +106,7 @@ pub async fn breaker(Breaker { position, subscriptions, time }: Breaker) -> Resu
         Position::Off => Switch::OffFor(time),
     });
     let rpc = async |client: &mut Client, selector| client.breaker(proto::BreakerRequest { selector, switch }).await;
-    let (answers, failures) = call(&subscriptions.sidecars, subscriptions.selection(), rpc).await?;
+    let (answers, failures) = call(&subscriptions.sidecars, subscriptions.selection(), |_| false, rpc).await?;
     for (address, answer) in answers {
         subscriptions.sidecars.print(address, "BreakerResponse", &answer, |answer| {
             for breaker in &answer.breakers {

@@ -11,6 +11,8 @@ use crate::{
 };
 
 const SHOWN_NOTICES: usize = 5;
+/// Of each partition, unless there is only one.
+const SHOWN_BLOCKED: usize = 10;
 
 fn rough(duration: prost_types::Duration) -> humantime::FormattedDuration {
     humantime::format_duration(Duration::from_secs(duration.seconds.max(0) as u64))
@@ -38,6 +40,7 @@ pub fn record(record: &proto::RecordStatus) -> String {
         Some(record.key.as_ref().map_or("null key".into(), |key| format!("key {key:?}"))),
         record.age.map(|age| format!("age {}", rough(age))),
         Some(format!("{} failed attempts", record.attempts)),
+        (record.waiting_behind > 0).then(|| format!("{} records wait behind it", record.waiting_behind)),
         (!record.last_reason.is_empty()).then(|| format!("last reason {:?}", record.last_reason)),
     ];
     format!("offset {} ({state}): {}", record.offset(), facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
@@ -108,21 +111,48 @@ fn subscription(status: &proto::SubscriptionStatus) {
     }
     say("");
     let row = |p: &proto::PartitionStatus| {
-        let [held, waiting, parked] = [p.held, p.waiting, p.parked].map(|count| count.to_string());
+        let [held, waiting, parked, blocked, shelved] =
+            [p.held, p.waiting, p.parked, p.blocked, p.shelved].map(|count| count.to_string());
         let [committed, end] = [p.committed_offset, p.end_offset].map(or_dash);
         let state = word(p.state().as_str_name()).to_lowercase();
-        [p.topic.clone(), p.partition().to_string(), state, committed, end, or_dash(p.backlog), held, waiting, parked]
+        [
+            p.topic.clone(),
+            p.partition().to_string(),
+            state,
+            committed,
+            end,
+            or_dash(p.backlog),
+            held,
+            waiting,
+            parked,
+            blocked,
+            shelved,
+        ]
     };
     print_table(
-        ["TOPIC", "PARTITION", "STATE", "COMMITTED", "END", "BACKLOG", "HELD", "WAITING", "PARKED"],
+        [
+            "TOPIC",
+            "PARTITION",
+            "STATE",
+            "COMMITTED",
+            "END",
+            "BACKLOG",
+            "HELD",
+            "WAITING",
+            "PARKED",
+            "BLOCKED",
+            "SHELVED",
+        ],
         status.partitions.iter().map(row),
     );
 
     let blocking = status.partitions.iter().filter_map(|p| Some((p, p.blocking.as_ref()?)));
     section("Blocking", blocking.map(|(p, found)| format!("{}[{}] {}", p.topic, p.partition(), record(found))));
-    let parked = status.partitions.iter().flat_map(|p| p.parked_records.iter().map(move |found| (p, found)));
-    let parked = parked.filter(|(p, found)| p.blocking.as_ref().is_none_or(|blocking| blocking.offset != found.offset));
-    section("Also rejected", parked.map(|(p, found)| format!("{}[{}] {}", p.topic, p.partition(), record(found))));
+    let most = if status.partitions.len() == 1 { usize::MAX } else { SHOWN_BLOCKED };
+    section("Also blocked", status.partitions.iter().flat_map(|p| also_blocked(p, most)));
+    let paused = status.partitions.iter().filter_map(|p| Some((p, SystemTime::try_from(p.paused_since?).ok()?)));
+    let since = |time| humantime::format_rfc3339_seconds(time);
+    section("Paused", paused.map(|(p, time)| format!("{}[{}] since {}", p.topic, p.partition(), since(time))));
     let stalled = status.partitions.iter().flat_map(|p| p.stalled_records.iter().map(move |found| (p, found)));
     section("Stalled", stalled.map(|(p, found)| format!("{}[{}] {}", p.topic, p.partition(), record(found))));
     section("Conditions", status.conditions.iter().map(|notice| format!("{}: {}", notice.code, notice.message)));
@@ -131,6 +161,17 @@ fn subscription(status: &proto::SubscriptionStatus) {
         Some(format!("{} {}: {}", humantime::format_rfc3339_seconds(time), notice.code, notice.message))
     };
     section("Recent notices", status.recent_notices.iter().rev().take(SHOWN_NOTICES).rev().filter_map(past));
+}
+
+/// The partition's blocked keys, but for the one that is shown as blocking.
+fn also_blocked(p: &proto::PartitionStatus, most: usize) -> Vec<String> {
+    let (name, shown) =
+        (format!("{}[{}]", p.topic, p.partition()), &p.blocked_records[..p.blocked_records.len().min(most)]);
+    let others =
+        shown.iter().filter(|found| p.blocking.as_ref().is_none_or(|blocking| blocking.offset != found.offset));
+    let more = p.blocked_keys.saturating_sub(shown.len() as u64);
+    let lines = others.map(|found| format!("{name} {}", record(found)));
+    lines.chain((more > 0).then(|| format!("{name} and {more} more keys"))).collect()
 }
 
 fn section(title: &str, lines: impl Iterator<Item = String>) {
@@ -146,12 +187,14 @@ fn section(title: &str, lines: impl Iterator<Item = String>) {
 pub fn lag(lag: &proto::LagResponse) {
     let verdict = |verdict: Verdict| (verdict != Verdict::Unspecified).then(|| word(verdict.as_str_name()));
     let overall = verdict(lag.verdict()).unwrap_or("no verdict yet, since there are too few samples");
-    say(format!("Group {}: {overall}; lag {}, of which {} not done", lag.group, lag.lag, lag.backlog));
+    let blocked = if lag.blocked > 0 { format!(", and {} of those blocked", lag.blocked) } else { String::new() };
+    say(format!("Group {}: {overall}; lag {}, of which {} not done{blocked}", lag.group, lag.lag, lag.backlog));
     say("");
     let row = |p: &proto::PartitionLag| {
         let owner = or_dash([&p.host, &p.member].into_iter().find(|name| !name.is_empty()));
         let [committed, end] = [p.committed_offset, p.end_offset].map(or_dash);
-        let [lag, backlog] = [p.lag, p.backlog].map(|count| or_dash(p.committed_offset.and(Some(count))));
+        let [lag, backlog, blocked] =
+            [p.lag, p.backlog, p.blocked].map(|count| or_dash(p.committed_offset.and(Some(count))));
         [
             p.topic.clone(),
             p.partition().to_string(),
@@ -160,12 +203,13 @@ pub fn lag(lag: &proto::LagResponse) {
             end,
             lag,
             backlog,
+            blocked,
             owner,
             p.explanation.clone(),
         ]
     };
     print_table(
-        ["TOPIC", "PARTITION", "VERDICT", "COMMITTED", "END", "LAG", "BACKLOG", "OWNER", "WHY"],
+        ["TOPIC", "PARTITION", "VERDICT", "COMMITTED", "END", "LAG", "BACKLOG", "BLOCKED", "OWNER", "WHY"],
         lag.partitions.iter().map(row),
     );
 }

@@ -16,7 +16,7 @@ impl Lanes {
 
     pub(super) fn wait_for_rate(&mut self, id: LaneId, until: Instant, draft: &mut Draft) {
         self.delay(id, until, Wait::Limit);
-        draft.limited.push((until, id));
+        draft.met.delayed.push((until, id));
     }
 
     /// Counts the records of a finished draft against their keys.

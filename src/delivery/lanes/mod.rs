@@ -5,11 +5,14 @@
 //! or was passed, and the backlog ahead of the cursor costs nothing per key. A lane that comes free joins `ready`,
 //! which goes before the cursor because its records are older. No step looks at more than one lane.
 //!
-//! Within a lane, every held record is older than every waiting one. A lane stops at a record that `Failures` has as
-//! rejected.
+//! Within a lane, every held record is older than every waiting one, and those are older than all on its key's shelf. A
+//! lane stops at a record that `Failures` has as rejected.
 
+mod blocked;
 mod limits;
 mod probe;
+mod shelves;
+mod shelving;
 mod single;
 
 use std::{
@@ -21,10 +24,11 @@ use std::{
 use foldhash::{HashMap, quality::FixedState};
 use slab::Slab;
 
+use self::shelves::Shelves;
 use super::{
     ClientId,
     draft::{Draft, Refusal, WireSize},
-    failures::{Failures, Isolation},
+    failures::{Failures, Hindrance, Isolation},
     ledger::{Ledger, Slot},
     pacer::Pacer,
     policy::Ordering,
@@ -43,6 +47,17 @@ pub enum Wait {
     Backoff,
     NotNow,
     Limit,
+}
+
+/// What delivery must follow up, of the records that lanes have just taken in.
+#[derive(Default)]
+pub struct Met {
+    /// These are rejected, because they cannot be decoded.
+    pub undecodable: Vec<i64>,
+    /// These are rejected, because the previous owner had parked them.
+    pub parked: Vec<i64>,
+    /// Lanes that now wait, each with the time to wake it.
+    pub delayed: Vec<(Instant, LaneId)>,
 }
 
 #[derive(Default)]
@@ -84,18 +99,12 @@ pub struct Lanes {
     pacers: HashMap<u64, Pacer>,
     /// Lanes whose next record a client could not take, by its size on the wire without and with `text`.
     too_large: [BTreeSet<(usize, WireSize, LaneId)>; 2],
-    /// Alternates, so that records which fail again and again get only every other batch.
+    /// Alternates, so that records which fail again and again, or a flood from shelves, get only every other batch.
     retries_first: bool,
     waiting: usize,
-}
-
-/// The lane with the most waiting records.
-pub struct Longest {
-    pub head: Slot,
-    pub waiting: usize,
-    pub waiting_in_all: usize,
-    /// It waits for a retry, a dead letter or a larger client, rather than for a client at work.
-    pub blocked: bool,
+    pub shelves: Shelves,
+    /// How many records a lane with a shelf should have waiting.
+    read_ahead: usize,
 }
 
 impl Lanes {
@@ -116,7 +125,18 @@ impl Lanes {
             too_large: Default::default(),
             retries_first: false,
             waiting: 0,
+            shelves: Shelves::default(),
+            read_ahead: 4,
         }
+    }
+
+    /// The policy's can change while the partition drains.
+    pub fn ordering(&self) -> Ordering {
+        self.ordering
+    }
+
+    pub fn are_keys(&self) -> bool {
+        matches!(self.ordering, Ordering::Key { .. })
     }
 
     /// Under partition ordering, the client that holds records of the partition.
@@ -174,11 +194,11 @@ impl Lanes {
         }
         let before = draft.held.len();
         while let Some((slot, record)) = ledger.next_unseen() {
-            if let Some(cause) = record.undecodable() {
-                self.turn_away(ONLY, slot, cause, draft, failures);
+            if must_wait(&record, failures) {
+                self.queue(ONLY, slot, &record, &mut draft.met, failures);
                 ledger.pass_unseen();
                 continue;
-            } else if !draft.undecodable.is_empty() {
+            } else if !self.lanes[ONLY as usize].waiting.is_empty() {
                 break;
             }
             match draft.add(slot, &record, ONLY, failures) {
@@ -207,11 +227,13 @@ impl Lanes {
                 return;
             }
         }
-        let next = self.ready.front().map(|&id| self.lanes[id as usize].waiting[0].offset);
-        let is_retry =
-            next.is_some_and(|offset| failures.has_failed(offset) && failures.isolation(offset) == Isolation::None);
-        self.retries_first ^= is_retry;
-        if is_retry && !self.retries_first {
+        let takes_turns = self.ready.front().map(|&id| &self.lanes[id as usize]).is_some_and(|next| {
+            let (offset, fills_batch) = (next.waiting[0].offset, self.ready.len() >= draft.room.records);
+            let is_retry = failures.has_failed(offset) && failures.isolation(offset) == Isolation::None;
+            is_retry || fills_batch && self.has_shelf(next.key)
+        });
+        self.retries_first ^= takes_turns;
+        if takes_turns && !self.retries_first {
             self.take_unseen(draft, ledger, failures, max_per_lane);
         }
         if self.take_ready(draft, ledger, failures, max_per_lane) {
@@ -252,8 +274,27 @@ impl Lanes {
     fn key_of(&self, record: &Record<'_>) -> Option<u64> {
         match self.ordering {
             Ordering::None => None,
-            _ => record.key.map(|key| self.hasher.hash_one(key)),
+            _ => record.key.map(|key| self.hash(key)),
         }
+    }
+
+    /// Stands for the key, wherever the partition must tell its keys apart.
+    #[inline]
+    pub fn hash(&self, key: &[u8]) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    /// Puts the cursor's record on its key's shelf.
+    fn pass_to_shelf(&mut self, slot: Slot, key: Option<u64>, ledger: &mut Ledger, failures: &mut Failures) {
+        self.shelves.take_in(key.expect("it has a shelf"), slot.offset);
+        failures.forget(slot.offset);
+        ledger.pass_unseen();
+        ledger.shelve(slot);
+    }
+
+    #[inline]
+    fn has_shelf(&self, key: Option<u64>) -> bool {
+        !self.shelves.is_empty() && key.is_some_and(|key| self.shelves.get(key).is_some())
     }
 
     fn take_unseen(&mut self, draft: &mut Draft, ledger: &mut Ledger, failures: &mut Failures, max_per_lane: u32) {
@@ -261,11 +302,15 @@ impl Lanes {
             && let Some((slot, record)) = ledger.next_unseen()
         {
             let key = self.key_of(&record);
+            if self.has_shelf(key) {
+                self.pass_to_shelf(slot, key, ledger, failures);
+                continue;
+            }
             let known = key.and_then(|key| self.by_key.get(&key)).copied();
             let allowance = self.allowance(key, draft);
-            if let Some(cause) = record.undecodable() {
+            if must_wait(&record, failures) {
                 let id = known.unwrap_or_else(|| self.open_empty(key));
-                self.turn_away(id, slot, cause, draft, failures);
+                self.queue(id, slot, &record, &mut draft.met, failures);
             } else if let Some(id) = known {
                 let lane = &mut self.lanes[id as usize];
                 let most = max_per_lane.min(allowance.unwrap_or(0));
@@ -332,11 +377,25 @@ impl Lanes {
         self.waiting += 1;
     }
 
-    /// The record cannot be decoded. It is rejected where it stands in its lane, and no client sees it.
-    fn turn_away(&mut self, id: LaneId, slot: Slot, cause: &str, draft: &mut Draft, failures: &mut Failures) {
+    /// Queues a record that is new to its lane. One that cannot be decoded is rejected where it stands, and no client sees
+    /// it. One that the previous owner had parked or put off stays so.
+    fn queue(&mut self, id: LaneId, slot: Slot, record: &Record<'_>, met: &mut Met, failures: &mut Failures) {
         self.enqueue(id, slot);
-        failures.reject(slot, id, cause.into());
-        draft.undecodable.push(slot.offset);
+        match (record.undecodable(), failures.take_inherited_hold(slot.offset)) {
+            (Some(cause), _) => {
+                failures.reject(slot, id, cause.into());
+                met.undecodable.push(slot.offset);
+            }
+            (None, Some(Hindrance::Parked)) => {
+                failures.park_again(slot, id);
+                met.parked.push(slot.offset);
+            }
+            (None, Some(Hindrance::Until(due, wait))) => {
+                self.unlist(id);
+                met.delayed.extend(self.delay(id, due, wait).then_some((due, id)));
+            }
+            (None, None) => {}
+        }
     }
 
     fn set_aside(&mut self, id: LaneId, needed: WireSize) {
@@ -354,6 +413,10 @@ impl Lanes {
             return;
         }
         lane.resting = false;
+        if let Some(key) = lane.key.filter(|_| !self.shelves.is_empty()) {
+            self.review_shelf(key, failures);
+        }
+        let lane = &mut self.lanes[id as usize];
         if self.ordering == Ordering::Partition || lane.listed {
             return;
         }
@@ -434,27 +497,17 @@ impl Lanes {
         self.too_large[0].last().map(|&(_, needed, id)| (self.lanes[id as usize].waiting[0], needed))
     }
 
-    /// Looks at every lane, so it serves to explain a stall and not to hand out work.
-    pub fn longest(&self, failures: &Failures) -> Option<Longest> {
-        if self.waiting == 0 {
-            return None;
-        }
-        let is_limited = |lane: &Lane| lane.not_before.is_some() && lane.wait == Wait::Limit;
-        let blocked =
-            |lane: &Lane| !lane.is_open(failures) && !is_limited(lane) || lane.listed && !self.too_large[0].is_empty();
-        let (_, lane) = self.lanes.iter().max_by_key(|(_, lane)| (lane.waiting.len(), blocked(lane)))?;
-        Some(Longest {
-            head: *lane.waiting.front()?,
-            waiting: lane.waiting.len(),
-            waiting_in_all: self.waiting,
-            blocked: blocked(lane),
-        })
-    }
-
     pub fn bytes(&self) -> usize {
         // A lane, its entry in `by_key`, its smallest queue, its place in a lease, and room for each to grow.
         const PER_LANE: usize = 256;
-        let lanes = self.lanes.len() - usize::from(self.ordering == Ordering::Partition);
+        // A shelf takes less than a lane does.
+        let lanes = self.lanes.len() - usize::from(self.ordering == Ordering::Partition) + self.shelves.iter().len();
         lanes * PER_LANE + self.waiting * 2 * size_of::<Slot>() + self.pacers.len() * 2 * size_of::<(u64, Pacer)>()
     }
+}
+
+/// Whether `Lanes::queue` has more to do for the record than to queue it.
+#[inline(always)]
+fn must_wait(record: &Record<'_>, failures: &Failures) -> bool {
+    record.undecodable().is_some() || failures.inherited_hold(record.offset).is_some()
 }

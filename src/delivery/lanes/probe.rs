@@ -1,6 +1,6 @@
 //! Picks the one record that goes out while the breaker is open.
 
-use super::{LaneId, Lanes, ONLY};
+use super::{LaneId, Lanes, ONLY, must_wait};
 use crate::delivery::{breaker::Probe, draft::Draft, failures::Failures, ledger::Ledger, policy::Ordering};
 
 impl Lanes {
@@ -22,17 +22,17 @@ impl Lanes {
             && let Some((slot, record)) = ledger.next_unseen()
         {
             let key = self.key_of(&record);
+            if self.has_shelf(key) {
+                self.pass_to_shelf(slot, key, ledger, failures);
+                continue;
+            }
             let known = key.and_then(|key| self.by_key.get(&key)).copied();
             let id: LaneId = known.unwrap_or_else(|| self.open_empty(key));
-            if let Some(cause) = record.undecodable() {
-                self.turn_away(id, slot, cause, draft, failures);
-            } else {
-                self.enqueue(id, slot);
-                if known.is_none() {
-                    self.lanes[id as usize].listed = true;
-                    self.untried.push(id);
-                }
+            if known.is_none() && !must_wait(&record, failures) {
+                self.lanes[id as usize].listed = true;
+                self.untried.push(id);
             }
+            self.queue(id, slot, &record, &mut draft.met, failures);
             ledger.pass_unseen();
         }
         if !self.untried.is_empty() {

@@ -1,9 +1,14 @@
 //! One waiting record, as an operator or a verdict finds and moves it.
 
-use std::{hash::BuildHasher, time::Instant};
+use std::time::Instant;
 
-use super::{LaneId, Lanes, ONLY, Wait};
-use crate::delivery::{failures::Failures, ledger::Slot, policy::Ordering, snapshot::RecordState};
+use super::{LaneId, Lanes, ONLY};
+use crate::delivery::{
+    failures::{Failures, Hindrance},
+    ledger::Slot,
+    policy::Ordering,
+    snapshot::RecordState,
+};
 
 impl Lanes {
     /// The lane that the record waits in, and its place there. None if the cursor has not passed it.
@@ -13,22 +18,17 @@ impl Lanes {
         };
         match (self.ordering, key) {
             (Ordering::Partition, _) => place(ONLY),
-            (Ordering::Key { .. }, Some(key)) => place(*self.by_key.get(&self.hasher.hash_one(key))?),
+            (Ordering::Key { .. }, Some(key)) => place(*self.by_key.get(&self.hash(key))?),
             _ => self.lanes.iter().find_map(|(id, _)| place(id as LaneId)),
         }
     }
 
-    /// What a record that is neither held nor rejected waits for.
-    pub fn obstacle(&self, slot: Slot, key: Option<&[u8]>, now: Instant) -> RecordState {
-        let Some((id, 0)) = self.place_of(slot, key) else { return RecordState::Waiting };
+    /// What the lane's first waiting record waits for, unless it is rejected.
+    pub fn obstacle(&self, id: LaneId, now: Instant) -> RecordState {
         let lane = &self.lanes[id as usize];
-        match lane.not_before.map(|due| due.saturating_duration_since(now)) {
-            Some(due_in) => match lane.wait {
-                Wait::Backoff => RecordState::Retrying { due_in },
-                Wait::NotNow => RecordState::PutOff { due_in },
-                Wait::Limit => RecordState::Limited { due_in },
-            },
-            None if self.too_large[0].iter().any(|&(.., large)| large == id) => RecordState::TooLarge,
+        match lane.not_before {
+            Some(due) => RecordState::of(Hindrance::Until(due, lane.wait), now),
+            None if lane.listed && self.too_large[0].iter().any(|&(.., large)| large == id) => RecordState::TooLarge,
             None => RecordState::Waiting,
         }
     }
@@ -46,7 +46,7 @@ impl Lanes {
         self.end_wait(id, failures)
     }
 
-    fn unlist(&mut self, id: LaneId) {
+    pub(super) fn unlist(&mut self, id: LaneId) {
         if std::mem::take(&mut self.lanes[id as usize].listed) {
             self.ready.retain(|&ready| ready != id);
             self.untried.retain(|&untried| untried != id);

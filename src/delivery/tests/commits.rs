@@ -33,8 +33,7 @@ fn the_commit_passes_a_marker_only_behind_its_records() {
 fn a_start_that_is_not_stored_is_committed_before_any_record_goes_out() {
     let mut rig = Rig::new(policy(Ordering::Partition), 0);
     rig.client();
-    let id =
-        rig.assign(Start { log: log(0), position: Position::at(5), done: Done::default(), origin: Origin::Unstored });
+    let id = rig.assign(Start::new(log(0), Position::at(5), Origin::Unstored));
     rig.core.fetched(id, vec![chunk([(5, None)], b"")], Position::at(6));
     assert!(rig.take().is_empty());
     assert_eq!(rig.commit(), (5, vec![]));
@@ -121,7 +120,8 @@ fn a_checkpoint_that_the_broker_refuses_shrinks_to_its_lowest_ranges() {
         }
         rig.core.commit_finished(Err(CommitFailure::MetadataTooLarge), rig.now);
     };
-    assert_eq!(log(0).read(0, &metadata), Reading::Done(done((0..18).map(|n| 2 * n + 1..2 * n + 2).collect())));
+    let Reading::Ours(checkpoint) = log(0).read(0, &metadata) else { panic!("{metadata:?}") };
+    assert_eq!(checkpoint.done, done((0..13).map(|n| 2 * n + 1..2 * n + 2).collect()));
 }
 
 #[test]

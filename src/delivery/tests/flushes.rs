@@ -1,7 +1,7 @@
 //! A flush ends well only if the acks that it asks about will not come again.
 
 use super::{commits::holding, rig::*};
-use crate::{checkpoint::Done, delivery::*, model::*};
+use crate::{delivery::*, model::*};
 
 impl Rig {
     fn flushed(&mut self, acks: AcksToConfirm) -> Result<(), NotStored> {
@@ -80,7 +80,7 @@ fn a_confirmed_ack_stays_in_the_checkpoint_when_lower_ones_overflow_it() {
 
     let (_, done) = rig.commit();
     assert_eq!((&done[0], done.last().unwrap()), (&(1..2), &(4999..5000)));
-    assert!((1500..2499).contains(&done.len()), "{}", done.len());
+    assert!((1400..2499).contains(&done.len()), "{}", done.len());
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn lost_acks_are_made_good_by_their_own_partition_and_no_other() {
     }
     assert!(matches!(rig.flushed(AcksToConfirm::Stream(client)), Err(NotStored::PartitionGone { .. })));
 
-    rig.assign(Start { log: log(0), position: Position::at(1), done: Done::default(), origin: Origin::Checkpoint });
+    rig.assign(Start::new(log(0), Position::at(1), Origin::Checkpoint));
 
     assert_eq!(rig.flushed(AcksToConfirm::Stream(client)), Ok(()));
 }

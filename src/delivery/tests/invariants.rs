@@ -1,6 +1,6 @@
 //! What the simulation checks of delivery's own state.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Instant};
 
 use crate::{delivery::*, model::*};
 
@@ -38,13 +38,38 @@ impl Delivery {
         assert!(wire_bytes <= window.message_bytes());
     }
 
+    /// Of the partition with this number, and whether all of its state is committed.
+    pub fn report_of(&self, number: i32, now: Instant) -> Option<(PartitionReport, bool)> {
+        let (&id, partition) = self.partitions.iter().find(|(_, it)| it.name().partition == number)?;
+        Some((self.report(id, now), !partition.has_unstored_changes()))
+    }
+
+    /// About what the records take that cannot be shelved, since they have failed or block a lane.
+    pub fn pinned_bytes(&self) -> usize {
+        let pinned = |partition: &Partition| {
+            let heads: BTreeSet<_> = self.blocked_lanes(partition).iter().map(|it| it.head.offset).collect();
+            let is_pinned =
+                |it: &Record<'_>| heads.contains(&it.offset) || partition.failures.attempts().contains_key(&it.offset);
+            partition.ledger.not_done().filter(is_pinned).map(|record| record.size() + 1000).sum::<usize>()
+        };
+        self.partitions.values().map(pinned).sum()
+    }
+
+    pub fn has_long_waits(&self, now: Instant) -> bool {
+        self.timers.last().is_some_and(|&(due, _)| due > now + super::rig::secs(1000.0))
+    }
+
     pub fn is_idle(&self) -> bool {
-        self.partitions.values().all(|it| it.ledger.records() == 0 && it.progress.stored().is_some())
+        self.partitions
+            .values()
+            .all(|it| it.ledger.records() == 0 && it.lanes.shelves.is_empty() && it.progress.stored().is_some())
     }
 
     /// Once all is done, every count must be back at zero.
     pub fn assert_empty(&self) {
         assert!(self.leases.is_empty() && self.clients.values().all(|it| it.held_records + it.held_bytes == 0));
-        assert!(self.partitions.values().all(|it| it.bytes() + it.held + it.failures.parked() == 0));
+        assert!(
+            self.partitions.values().all(|it| it.bytes() + it.held + it.failures.parked() + it.shelved() as usize == 0)
+        );
     }
 }

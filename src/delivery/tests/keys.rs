@@ -115,17 +115,8 @@ fn stuck_records_do_not_keep_their_neighbours_in_memory() {
         rig.settle(&batch, &[round * 400], reject());
         rig.ack(&batch, &[]);
     }
-    assert!(rig.core.compact(rig.partitions[0]) < 100 * 2500);
-}
-
-#[test]
-fn a_full_budget_names_the_key_that_fills_it() {
-    let mut rig = keyed(policy(KEYED), "baaab");
-    let batch = rig.take_one();
-    rig.settle(&batch, &[1], retry());
-    rig.core.set_starved(rig.partitions[0], true, rig.now);
-    let notice = rig.notices().remove(0);
-    assert_eq!((notice.code, notice.offset, &*notice.private), (Code::BudgetFull, Some(1), r#"; the key is "a""#));
+    rig.wait(1.0);
+    assert!(rig.core.bytes(rig.partitions[0]) < 100 * 2500);
 }
 
 /// A scan for each record would take hours here.

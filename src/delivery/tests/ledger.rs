@@ -10,16 +10,9 @@ fn the_ledger_agrees_with_two_sets() {
     for seed in 0..300 {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let (gaps, mut position) = (rng.f32() * 0.6, rng.i64(0..5));
-        let mut carried = Vec::new();
-        let mut next = position;
-        for _ in 0..rng.usize(..6) {
-            let start = next + rng.i64(i64::from(!carried.is_empty())..20);
-            next = start + rng.i64(1..20);
-            carried.push(start..next);
-        }
-        let mut ledger = Ledger::new(Position::at(position), super::rig::done(carried.clone()));
-        // Offsets that exist or may yet, by whether they are done.
-        let mut done: BTreeSet<i64> = carried.iter().flat_map(Clone::clone).collect();
+        let mut ledger = Ledger::new(Position::at(position));
+        // Offsets that exist, by whether they are done.
+        let mut done = BTreeSet::new();
         let mut open = BTreeSet::new();
         let mut slots = Vec::new();
         for _ in 0..150 {
@@ -27,10 +20,13 @@ fn the_ledger_agrees_with_two_sets() {
                 0 | 1 => {
                     let end = position + rng.i64(1..30);
                     let offsets: Vec<_> = (position..end).filter(|_| rng.f32() >= gaps).collect();
-                    done.retain(|offset| !(position..end).contains(offset) || offsets.contains(offset));
-                    open.extend(offsets.iter().filter(|offset| !done.contains(offset)));
+                    let done_before = if rng.bool() { rng.f32() } else { 0.0 };
+                    let flags: Vec<_> = offsets.iter().map(|_| rng.f32() < done_before).collect();
+                    for (&offset, &is_done) in offsets.iter().zip(&flags) {
+                        if is_done { &mut done } else { &mut open }.insert(offset);
+                    }
                     if !offsets.is_empty() {
-                        ledger.append(chunk(offsets.iter().map(|&offset| (offset, None)), b"value"));
+                        ledger.append(chunk(offsets.iter().map(|&offset| (offset, None)), b"value"), &flags);
                     }
                     position = end;
                     ledger.advance(Position::at(position));
@@ -62,14 +58,14 @@ fn the_ledger_agrees_with_two_sets() {
                     }
                 }
             }
-            let point = ledger.commit_point().offset;
+            let point = ledger.oldest().map_or(position, |slot| slot.offset);
             assert_eq!(
                 (point, ledger.records()),
                 (open.first().copied().unwrap_or(position), open.len()),
                 "seed {seed}"
             );
             assert_eq!(ledger.bytes() == 0, open.is_empty(), "seed {seed}");
-            let ranges = ledger.done(usize::MAX).ranges;
+            let ranges = ledger.done_ranges(usize::MAX).unwrap();
             assert!(ranges.windows(2).all(|pair| pair[0].end < pair[1].start), "seed {seed}: {ranges:?}");
             let covered: BTreeSet<i64> = ranges.iter().flat_map(Clone::clone).collect();
             assert!(
@@ -80,14 +76,13 @@ fn the_ledger_agrees_with_two_sets() {
                 covered.is_disjoint(&open) && done.range(point..).all(|o| covered.contains(o)),
                 "seed {seed}: {ranges:?}"
             );
-            assert!(covered.range(position..).all(|offset| done.contains(offset)), "seed {seed}: {ranges:?}");
-            let is_needed = |offset: i64| done.contains(&offset) || carried.iter().any(|range| range.contains(&offset));
+            assert_eq!(covered.range(position..).next(), None, "seed {seed}: {ranges:?}");
             assert!(
-                ranges.iter().all(|range| range.clone().any(is_needed)),
+                ranges.iter().all(|range| range.clone().any(|offset| done.contains(&offset))),
                 "seed {seed}: a mere gap is in {ranges:?}"
             );
             let limit = rng.usize(..4);
-            let lowest = ledger.done(limit).ranges;
+            let lowest = ledger.done_ranges(limit).unwrap();
             assert_eq!(lowest.len(), ranges.len().min(limit), "seed {seed}");
             assert!(lowest.iter().zip(&ranges).all(|(a, b)| a.start == b.start && a.end <= b.end), "seed {seed}");
         }

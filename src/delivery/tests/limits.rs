@@ -143,6 +143,6 @@ fn whole_subscription_waits_for_the_longest_not_now_or_for_resume() {
     assert_eq!(batch.offsets, [0, 1, 3]);
     rig.settle(&batch, &[], not_now(3600.0, true));
     assert!(rig.take().is_empty());
-    rig.core.set_paused(Scope::default(), false);
+    rig.core.set_paused(Scope::default(), false, rig.now);
     assert_eq!(offsets(&rig.take()), [0, 1, 3]);
 }

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod commits;
 mod flushes;
+mod handovers;
 mod invariants;
 mod keys;
 mod ledger;
@@ -11,5 +12,6 @@ mod operator;
 mod outages;
 pub mod rig;
 mod service;
+mod shelves;
 mod sizing;
 mod suspects;

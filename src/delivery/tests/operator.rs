@@ -56,11 +56,11 @@ fn the_narrower_of_two_later_pauses_and_resumes_counts() {
         |rig: &Rig| [0, 1].map(|partition| rig.core.pauses().includes(&TopicPartition::new("orders", partition)));
     rig.client();
     rig.fetch("a");
-    rig.core.set_paused(Scope::default(), true);
+    rig.core.set_paused(Scope::default(), true, rig.now);
     assert!(rig.take().is_empty() && rig.core.pauses().all());
-    rig.core.set_paused(scope(0), false);
+    rig.core.set_paused(scope(0), false, rig.now);
     assert_eq!((offsets(&rig.take()), paused(&rig)), (vec![0], [false, true]));
-    rig.core.set_paused(Scope::default(), false);
+    rig.core.set_paused(Scope::default(), false, rig.now);
     assert!(!rig.core.pauses().any());
 }
 
@@ -103,8 +103,9 @@ fn whatever_is_skipped_or_retried_every_other_record_is_acked_once_and_in_order(
                     }
                 }
             }
-            let Start { position, done, .. } = rig.core.restart_point(id);
-            let mut covered = (0..position.offset).chain(done.ranges.into_iter().flatten()).collect::<Vec<_>>();
+            let Start { position, checkpoint, .. } = rig.core.restart_point(id, rig.now);
+            let mut covered =
+                (0..position.offset).chain(checkpoint.done.ranges.into_iter().flatten()).collect::<Vec<_>>();
             covered.retain(|offset| !acked.contains(offset));
             assert!(
                 covered.len() == skipped.len() && covered.iter().all(|offset| skipped.contains(offset)),

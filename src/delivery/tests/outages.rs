@@ -1,7 +1,7 @@
 //! Outage or poison.
 
 use super::{rig::*, service::*};
-use crate::delivery::*;
+use crate::{backoff::Backoff, delivery::*};
 
 const ORDERINGS: [Ordering; 4] = [Ordering::Partition, KEYED, Ordering::Key { max_per_key: 8 }, Ordering::None];
 
@@ -46,7 +46,7 @@ fn outage_in_the_middle_of_a_backlog_costs_no_record_whatever_the_policy() {
     for (seed, (max_attempts, backoff)) in [(2, 0.01), (3, 0.05), (5, 1.0), (8, 0.001)].into_iter().enumerate() {
         each_shape(|ordering, partitions| {
             let mut policy = attempts(ordering, max_attempts);
-            policy.retry.backoff.initial = secs(backoff);
+            policy.retry.schedule = Schedule::Doubling(Backoff { initial: secs(backoff), ..Schedule::DEFAULT_BACKOFF });
             let mut service = Service::new(policy, partitions);
             service.produce((0..1500).map(|number| number % 150));
             let down = 0.3 + seed as f64 * 0.07;

@@ -19,7 +19,7 @@ pub fn log(partition: i32) -> LogIdentity {
 
 pub fn policy(ordering: Ordering) -> Policy {
     let backoff = Backoff { initial: secs(1.0), max: secs(60.0) };
-    let retry = Retry { max_attempts: 0, backoff, dead_letter_topic: None };
+    let retry = Retry { max_attempts: 0, schedule: Schedule::Doubling(backoff), dead_letter_topic: None };
     Policy { ordering, retry, limits: Limits::default(), drain_timeout: None }
 }
 
@@ -30,7 +30,11 @@ pub fn chunk<'a>(records: impl IntoIterator<Item = (i64, Option<&'a [u8]>)>, val
 }
 
 pub fn done(ranges: Vec<Range<i64>>) -> Done {
-    Done { ranges, leader_epoch: 0 }
+    Done { ranges, leader_epoch: 0, ..Done::default() }
+}
+
+pub fn clock(at: Instant) -> WallClock {
+    WallClock { at, unix_time: secs(1.8e9) }
 }
 
 pub fn retry() -> Outcome {
@@ -70,12 +74,11 @@ impl Rig {
     pub fn with_store(policy: Policy, partitions: i32, keeps_checkpoints: bool) -> Self {
         let now = Instant::now();
         let commits = CommitSettings { interval: secs(1.0), refresh: secs(10.0), keeps_checkpoints };
-        let core = Delivery::new(policy, commits, History::default(), 1, now);
+        let core = Delivery::new(policy, commits, History::default(), 1, clock(now));
         let mut rig =
             Self { core, now, partitions: Vec::new(), next_offsets: vec![0; partitions as usize], last_client: 0 };
         for partition in 0..partitions {
-            let (position, done) = (Position::at(0), Done::default());
-            let id = rig.assign(Start { log: log(partition), position, done, origin: Origin::Checkpoint });
+            let id = rig.assign(Start::new(log(partition), Position::at(0), Origin::Checkpoint));
             rig.partitions.push(id);
         }
         rig
@@ -155,10 +158,22 @@ impl Rig {
     /// Waits for the next commit, confirms it, and returns partition 0's offset and done ranges.
     pub fn commit(&mut self) -> (i64, Vec<Range<i64>>) {
         self.wait(10.0);
+        let Start { position, checkpoint, .. } = self.stored_next();
+        assert_eq!(checkpoint.done.lanes, []);
+        (position.offset, checkpoint.done.ranges)
+    }
+
+    /// Commits now, and returns where partition 0's next owner would start.
+    pub fn hand_over(&mut self) -> Start {
+        self.core.commit_first(self.partitions[0], self.now);
+        self.stored_next()
+    }
+
+    fn stored_next(&mut self) -> Start {
         let Committed { position, metadata } = self.core.poll_commit(self.now).unwrap().remove(0).1;
         self.core.commit_finished(Ok(()), self.now);
-        let Reading::Done(done) = log(0).read(position.offset, &metadata) else { panic!("{metadata:?}") };
-        (position.offset, done.ranges)
+        let Reading::Ours(checkpoint) = log(0).read(position.offset, &metadata) else { panic!("{metadata:?}") };
+        Start { log: log(0), position, checkpoint, origin: Origin::Checkpoint, metadata }
     }
 
     pub fn actions(&mut self) -> Vec<Action> {

@@ -155,7 +155,7 @@ impl Service {
     fn fetch(&mut self) {
         for partition in 0..self.log.len() {
             let rest = &self.log[partition][self.fetched[partition]..];
-            if !rest.is_empty() && self.rig.core.demand(self.rig.partitions[partition]).is_some() {
+            if !rest.is_empty() && self.rig.core.wants_records(self.rig.partitions[partition]) {
                 let keys: Vec<_> = rest.iter().take(512).map(|(_, key)| key.to_string()).collect();
                 self.fetched[partition] += keys.len();
                 self.rig.fetch_into(partition, keys.iter().map(|key| Some(key.as_bytes())), b"value");

@@ -15,7 +15,7 @@ fn run(partitions: usize, workers: usize, seconds_for: impl Fn(usize) -> f64) ->
     let (mut acked, mut longest) = (0, Duration::ZERO);
     while rig.now < begun + secs(600.0) {
         for partition in 0..partitions {
-            if rig.core.demand(rig.partitions[partition]).is_some() {
+            if rig.core.wants_records(rig.partitions[partition]) {
                 rig.fetch_into(partition, std::iter::repeat_n(None, 2048), b"");
             }
         }

@@ -52,7 +52,7 @@ pub fn table(report: &GroupReport<'_>) -> Markup {
     html! {
         table {
             tr {
-                th { "Partition" } th { "Verdict" } th { "Recent lag" } th .n { "Lag" } th .n { "Not done" }
+                th { "Partition" } th { "Verdict" } th { "Recent lag" } th .n { "Lag" } th .n { "Not done" } th .n { "Blocked" }
                 th .n { "Written/s" } th .n { "Committed/s" } th { "Owner" } th { "Why" }
             }
             @for row in rows.iter().take(MAX_ROWS) {
@@ -62,6 +62,7 @@ pub fn table(report: &GroupReport<'_>) -> Markup {
                     td { (chart(row)) }
                     td .n { (count(row.committed().and(Some(row.lag)))) }
                     td .n { (count(row.committed().and(Some(row.backlog)))) }
+                    td .n { (count(row.committed().and(Some(row.blocked)))) }
                     td .n { (rate(row.produce_rate())) }
                     td .n { (rate(row.commit_rate(now_ms()))) }
                     td {

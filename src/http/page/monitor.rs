@@ -60,13 +60,14 @@ fn cluster(watch: &Watch, summaries: &BTreeMap<Arc<str>, Summary>) -> Markup {
             header { h2 { (watch.name) } span .faint { (groups.len()) " groups, " (source) } }
             (troubles(watch))
             table {
-                tr { th { "Group" } th { "Verdict" } th .n { "Lag" } th .n { "Not done" } th .n { "Partitions" } th .n { "Not OK" } }
+                tr { th { "Group" } th { "Verdict" } th .n { "Lag" } th .n { "Not done" } th .n { "Blocked" } th .n { "Partitions" } th .n { "Not OK" } }
                 @for (group, summary) in &groups {
                     tr {
                         td { a href={ "?cluster=" (watch.name) "&group=" (utf8_percent_encode(group, NON_ALPHANUMERIC)) } { (foreign(group)) } }
                         td { (lag::verdict(summary.status, false)) }
                         td .n { (count(summary.lag)) }
                         td .n { (count(summary.backlog)) }
+                        td .n { (count(summary.blocked)) }
                         td .n { (summary.partitions) }
                         td .n { (summary.troubled) }
                     }

@@ -18,6 +18,7 @@ use crate::{
 /// A record that is held for longer is worth pointing at.
 const LONG_HELD: Duration = Duration::from_secs(10);
 const MAX_CALLOUTS: usize = 5;
+const MAX_BLOCKED_ROWS: usize = 20;
 
 /// Without `private`, it shows no key and no client's reason.
 pub fn sidecar(status: &Status, lags: &Store, private: bool) -> Response {
@@ -69,6 +70,7 @@ fn subscription(snapshot: &Snapshot, lags: &Store, private: bool) -> Markup {
             }
             (gate(group, &snapshot.gate, private))
             @for (partition, record) in stuck.take(MAX_CALLOUTS) { (callout(group, partition, record, private)) }
+            (blocked(group, &snapshot.partitions, private))
             @if let Some(report) = &report { h3 { "The whole group" } (lag::table(report)) }
             h3 { "In this sidecar" }
             (partitions(&snapshot.partitions))
@@ -176,12 +178,45 @@ fn callout(group: &str, partition: &PartitionSnapshot, record: &RecordReport, pr
     }
 }
 
+/// The blocked keys that have the most records waiting.
+fn blocked(group: &str, partitions: &[PartitionSnapshot], private: bool) -> Markup {
+    let reports = || partitions.iter().filter_map(|partition| Some((partition, partition.report.as_ref()?)));
+    let keys: usize = reports().map(|(_, report)| report.blocked_lanes).sum();
+    let mut rows: Vec<_> =
+        reports().flat_map(|(it, report)| report.oldest_blocked.iter().map(move |record| (it, record))).collect();
+    rows.sort_by_key(|(_, record)| std::cmp::Reverse(record.waiting_behind));
+    rows.truncate(MAX_BLOCKED_ROWS);
+    html! {
+        @if keys > 0 {
+            h3 { "Blocked keys: " (count(keys as i64)) @if rows.len() < keys { ", of which " (rows.len()) " are shown" } }
+            table {
+                tr {
+                    th { "Partition" } th .n { "Offset" } @if private { th { "Key" } } th { "State" } th .n { "Failed attempts" }
+                    th .n { "Waiting behind" } @if private { th { "Last reason" } }
+                }
+                @for (partition, record) in rows {
+                    tr {
+                        td { (foreign(&partition.name.to_string())) }
+                        td .n { (record.offset) }
+                        @if private { td { @if let Some(key) = &record.key { (foreign(key)) } } }
+                        td { (state(partition, record)) }
+                        td .n { (record.attempts) }
+                        td .n { (count(record.waiting_behind as i64)) }
+                        @if private { td { @if let Some(reason) = &record.reason { (foreign(reason)) } } }
+                    }
+                }
+            }
+            p { "To try them all again now: " (foreign(&format!("outrigger retry --group={} --all", quoted(group)))) }
+        }
+    }
+}
+
 fn partitions(partitions: &[PartitionSnapshot]) -> Markup {
     html! {
         table {
             tr {
                 th { "Partition" } th { "State" } th .n { "Committed" } th .n { "End" } th .n { "Not done" } th .n { "Held" }
-                th .n { "Waiting" } th .n { "Parked" } th { "Oldest not done" }
+                th .n { "Waiting" } th .n { "Parked" } th .n { "Shelved" } th { "Oldest not done" }
             }
             @for partition in partitions {
                 @let report = partition.report.as_ref();
@@ -191,7 +226,7 @@ fn partitions(partitions: &[PartitionSnapshot]) -> Markup {
                     td .n { (count(report.and_then(|report| report.committed))) }
                     td .n { (count(partition.end)) }
                     td .n { (count(partition.backlog().map(|backlog| backlog as i64))) }
-                    @for records in [report.map(|r| r.held), report.map(|r| r.waiting), report.map(|r| r.rejected)] {
+                    @for records in [report.map(|r| r.held), report.map(|r| r.waiting), report.map(|r| r.rejected), report.map(|r| r.shelved)] {
                         td .n { (count(records.map(|records| records as i64))) }
                     }
                     td { @if let Some(record) = blocking(partition) { "offset " (record.offset) ", " (state(partition, record)) } }

@@ -200,16 +200,20 @@ impl Client {
         Ok(answers)
     }
 
-    /// One of a topic's settings, such as `cleanup.policy`, or the broker's default. It needs the ACL DescribeConfigs.
-    pub async fn topic_setting(&self, topic: &str, setting: &str) -> Result<String, Error> {
+    /// Some of a topic's settings, such as `cleanup.policy`, or the broker's defaults. It needs the ACL DescribeConfigs.
+    pub async fn topic_settings<const N: usize>(&self, topic: &str, names: [&str; N]) -> Result<[String; N], Error> {
         const TOPIC: i8 = 2;
         let resource = DescribeConfigsResource::default().with_resource_type(TOPIC).with_resource_name(text(topic));
-        let resource = resource.with_configuration_keys(Some(vec![text(setting)]));
+        let resource = resource.with_configuration_keys(Some(names.map(text).into()));
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
         let results = self.ask_any(1..=4, |_| request.clone()).await?.results;
         results.iter().try_for_each(|result| Error::check(result.error_code))?;
-        let entry = results.iter().flat_map(|result| &result.configs).find(|entry| entry.name.as_str() == setting);
-        let value = entry.and_then(|entry| entry.value.as_deref()).map(String::from);
-        value.ok_or_else(|| Error { code: ErrorCode::InvalidConfig, text: format!("the answer has no {setting}") })
+        let mut values = names.map(|_| String::new());
+        for (name, value) in names.into_iter().zip(&mut values) {
+            let entry = results.iter().flat_map(|result| &result.configs).find(|entry| entry.name.as_str() == name);
+            let missing = || Error { code: ErrorCode::InvalidConfig, text: format!("the answer has no {name}") };
+            *value = entry.and_then(|entry| entry.value.as_deref()).ok_or_else(missing)?.into();
+        }
+        Ok(values)
     }
 }

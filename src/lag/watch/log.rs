@@ -18,7 +18,7 @@ use crate::{
     kafka::{Edge, ErrorCode},
     lag::{
         Dropped, now_ms,
-        observer::done_above,
+        observer::outline,
         offsets_topic,
         offsets_topic::{TOPIC, Unreadable},
         store::Commit,
@@ -143,7 +143,7 @@ fn interpret(record: Record<'_>, history_end: i64, cluster_id: &str) -> Result<E
     let Some(value) = record.value else { return Ok(Entry::Deletion { group, name }) };
     let value = offsets_topic::value(value)?;
     Ok(Entry::Commit(Commit {
-        done: done_above(cluster_id, &name, value.offset, value.metadata),
+        outline: outline(cluster_id, &name, value.offset, value.metadata),
         group,
         name,
         offset: value.offset,

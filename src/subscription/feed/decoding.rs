@@ -1,6 +1,6 @@
 //! Records between the fetcher and delivery, while they are decoded beside the subscription's task.
 //!
-//! A partition has one step under way at a time, so its order holds. Its position travels behind its records, so no
+//! Each reader of a partition has one step under way at a time, so its order holds. Its position travels behind its records, so no
 //! commit can pass one that still waits here.
 
 use std::{
@@ -12,6 +12,7 @@ use std::{
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::{PASSES, Pass, Reader};
 use crate::{
     checkpoint::LogIdentity,
     decode::{Decoder, Formats, Raw, Source, Wait},
@@ -24,7 +25,7 @@ use crate::{
 /// budget is set aside with each read, or fetched records could use up the room that they need to get any further.
 const GROWTH: usize = 3;
 
-type Outcome = (AssignmentId, Result<Chunk, Wait>);
+type Outcome = (Reader, Result<Chunk, Wait>);
 
 /// One read of the fetcher.
 struct Pending {
@@ -45,7 +46,7 @@ pub struct Decoding {
     formats: Formats,
     sources: BTreeMap<Arc<str>, Arc<Source>>,
     wake: Arc<Notify>,
-    pending: BTreeMap<AssignmentId, Pending>,
+    pending: BTreeMap<Reader, Pending>,
     outcomes: Arc<Mutex<Vec<Outcome>>>,
 }
 
@@ -65,27 +66,35 @@ impl Decoding {
     /// Takes in what was fetched. It goes straight on if there is nothing to decode.
     pub fn fetched(
         &mut self,
-        (id, name): (AssignmentId, &TopicPartition),
+        (reader, name): (Reader, &TopicPartition),
         (chunk, position, at_end): (Option<Chunk>, Position, bool),
         delivery: &mut Delivery,
         now: Instant,
     ) {
         let chunk = match chunk {
             Some(chunk) if !self.formats.are_bytes() => chunk,
-            as_it_is => return pass_on(id, as_it_is, position, at_end, delivery),
+            as_it_is => return pass_on(reader, as_it_is, position, at_end, delivery),
         };
         let (reserved, raw) = (chunk.footprint() * GROWTH, Raw::new(chunk, name.partition, now));
         self.pending
-            .insert(id, Pending { name: name.clone(), raw, position, at_end, reserved, step: None, wait: None });
+            .insert(reader, Pending { name: name.clone(), raw, position, at_end, reserved, step: None, wait: None });
+    }
+
+    fn of(&self, id: AssignmentId) -> impl Iterator<Item = &Pending> {
+        PASSES.into_iter().filter_map(move |pass| self.pending.get(&(id, pass)))
     }
 
     pub fn bytes(&self, id: AssignmentId) -> usize {
-        self.pending.get(&id).map_or(0, |pending| pending.reserved + pending.raw.footprint())
+        self.of(id).map(|pending| pending.reserved + pending.raw.footprint()).sum()
     }
 
-    /// The part of `bytes` that the next steps may fill.
-    pub fn reserved(&self, id: AssignmentId) -> usize {
-        self.pending.get(&id).map_or(0, |pending| pending.reserved)
+    /// The part of `bytes` that the reader's next steps may fill.
+    pub fn reserved(&self, reader: Reader) -> usize {
+        self.pending.get(&reader).map_or(0, |pending| pending.reserved)
+    }
+
+    pub fn is_busy(&self, reader: Reader) -> bool {
+        self.pending.contains_key(&reader)
     }
 
     /// How much may be fetched into this much room.
@@ -93,16 +102,16 @@ impl Decoding {
         if self.formats.are_bytes() { room } else { room / (1 + GROWTH) }
     }
 
-    /// Decodes about `max_bytes` more. Returns false if the partition has nothing here, and may be read again.
-    pub fn go_on(&mut self, id: AssignmentId, max_bytes: usize) -> bool {
-        let Some(pending) = self.pending.get_mut(&id) else { return false };
+    /// Decodes about `max_bytes` more. Returns false if the reader has nothing here, and may read again.
+    pub fn go_on(&mut self, reader: Reader, max_bytes: usize) -> bool {
+        let Some(pending) = self.pending.get_mut(&reader) else { return false };
         if pending.step.is_none() {
             let (decoder, raw) = (self.decoder.clone(), pending.raw.clone());
             let source = self.sources[&pending.name.topic].clone();
             let (outcomes, wake) = (self.outcomes.clone(), self.wake.clone());
             pending.step = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                 let outcome = decoder.step(&source, &raw, max_bytes).await;
-                outcomes.lock().expect("a panic ends the process").push((id, outcome));
+                outcomes.lock().expect("a panic ends the process").push((reader, outcome));
                 wake.notify_one();
             })));
         }
@@ -113,9 +122,9 @@ impl Decoding {
     pub fn collect(&mut self, delivery: &mut Delivery, notices: &mut Notices) -> Vec<AssignmentId> {
         let outcomes = std::mem::take(&mut *self.outcomes.lock().expect("a panic ends the process"));
         let mut ended = Vec::new();
-        for (id, outcome) in outcomes {
-            let Some(pending) = self.pending.get_mut(&id) else { continue };
-            ended.push(id);
+        for (reader, outcome) in outcomes {
+            let Some(pending) = self.pending.get_mut(&reader) else { continue };
+            ended.push(reader.0);
             pending.step = None;
             let raw = &mut pending.raw;
             let offset = raw.next_offset().expect("a step was made for it");
@@ -135,24 +144,25 @@ impl Decoding {
             raw.pass(&chunk);
             pending.reserved = pending.reserved.saturating_sub(chunk.footprint());
             if raw.next_offset().is_none() {
-                pass_on(id, Some(chunk), pending.position, pending.at_end, delivery);
-                self.pending.remove(&id);
+                pass_on(reader, Some(chunk), pending.position, pending.at_end, delivery);
+                self.pending.remove(&reader);
             } else {
                 let position = Position { offset: chunk.last_offset() + 1, leader_epoch: chunk.leader_epoch };
-                pass_on(id, Some(chunk), position, false, delivery);
+                pass_on(reader, Some(chunk), position, false, delivery);
             }
         }
         ended
     }
 
     pub fn waiting(&self, id: AssignmentId) -> Option<RecordReport> {
-        let pending = self.pending.get(&id).filter(|pending| pending.wait.is_some())?;
+        let pending = self.of(id).find(|pending| pending.wait.is_some())?;
         Some(RecordReport::new(&pending.raw.records().next()?, RecordState::Undecoded))
     }
 
     /// Returns false unless the partition waits for a schema that the registry has answered about.
     pub fn give_up(&mut self, id: AssignmentId, same_schema: bool) -> bool {
-        let Some(Pending { name, raw, wait: Some(Wait { lacking: Some(lacking), .. }), .. }) = self.pending.get(&id)
+        let Some(Pending { name, raw, wait: Some(Wait { lacking: Some(lacking), .. }), .. }) =
+            self.of(id).find(|pending| pending.wait.is_some())
         else {
             return false;
         };
@@ -162,11 +172,16 @@ impl Decoding {
     }
 
     pub fn forget(&mut self, id: AssignmentId) {
-        self.pending.remove(&id);
+        for pass in PASSES {
+            self.pending.remove(&(id, pass));
+        }
     }
 }
 
-fn pass_on(id: AssignmentId, chunk: Option<Chunk>, position: Position, at_end: bool, delivery: &mut Delivery) {
+fn pass_on((id, pass): Reader, chunk: Option<Chunk>, position: Position, at_end: bool, delivery: &mut Delivery) {
+    if pass == Pass::Again {
+        return delivery.caught_up(id, chunk, position.offset);
+    }
     delivery.fetched(id, chunk, position);
     if at_end {
         delivery.reached_end(id);

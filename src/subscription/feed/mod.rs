@@ -1,6 +1,11 @@
-//! Moves records from the fetcher into delivery, as far as partitions want them and the memory budget allows.
+//! Moves records from the fetchers into delivery, as far as partitions want them and the memory budget allows.
+//!
+//! A partition has two readers. The first goes through the log once. The second reads again what delivery has shelved. Each
+//! kind has a fetcher of its own, since one request cannot name a partition twice.
 
 mod decoding;
+mod fetch;
+mod room;
 mod sieve;
 
 use std::{
@@ -11,6 +16,7 @@ use std::{
 
 use tokio::sync::Notify;
 
+pub use self::fetch::Fetch;
 use self::{decoding::Decoding, sieve::Sieve};
 use super::{Spec, notices::Notices};
 use crate::{
@@ -18,70 +24,59 @@ use crate::{
     checkpoint::LogIdentity,
     decode::Decoder,
     delivery::{Delivery, RecordReport, RecordState},
-    fetch::{Damage, Fetcher, Problem, Read, throttled},
+    fetch::{Damage, Problem, Read, throttled},
     kafka,
-    model::{AssignmentId, Code, Position, Tally, TopicId, TopicPartition},
+    model::{AssignmentId, Code, Notice, Position, Tally, TopicId, TopicPartition},
 };
 
-/// A partition that has run out of budget waits for this much, rather than being read a record at a time.
-const RESUME_BYTES: usize = 4 << 10;
 /// Records that are passed over never fill a partition's read-ahead, so nothing else would end the reading of a backlog
 /// of them. After this many reads that had any, or no records, which is about one read-ahead, the partition waits for the next turn.
 const MAX_SIFTED_READS: usize = 4;
 
-/// What the feed needs of `Fetcher`, which describes each method. The simulation has its own.
-pub trait Fetch: Send {
-    fn add(&mut self, id: AssignmentId, name: TopicPartition, topic_id: TopicId, position: Position, now: Instant);
-    fn remove(&mut self, id: AssignmentId);
-    fn take_arrivals(&mut self, now: Instant) -> Vec<AssignmentId>;
-    fn read(&mut self, id: AssignmentId, max_bytes: usize, now: Instant) -> Option<Read>;
-    fn set_aside(&mut self, id: AssignmentId, now: Instant);
-    fn sync(&mut self, now: Instant);
-    fn throttling(&self, now: Instant) -> Option<i32>;
-    fn has_records(&self, id: AssignmentId) -> bool;
+/// To move a reader costs a round trip or two. So it reads through a gap of up to one part in this many of the memory
+/// budget, which is about what one answer brings.
+const NEAR_SHARE: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pass {
+    First,
+    Again,
 }
 
-impl Fetch for Fetcher {
-    fn add(&mut self, id: AssignmentId, name: TopicPartition, topic_id: TopicId, position: Position, now: Instant) {
-        self.add(id, name, topic_id, position, now);
-    }
+/// The second goes first, since its records are older.
+const PASSES: [Pass; 2] = [Pass::Again, Pass::First];
 
-    fn remove(&mut self, id: AssignmentId) {
-        self.remove(id);
-    }
-
-    fn take_arrivals(&mut self, now: Instant) -> Vec<AssignmentId> {
-        self.take_arrivals(now)
-    }
-
-    fn read(&mut self, id: AssignmentId, max_bytes: usize, now: Instant) -> Option<Read> {
-        self.read(id, max_bytes, now)
-    }
-
-    fn set_aside(&mut self, id: AssignmentId, now: Instant) {
-        self.set_aside(id, now);
-    }
-
-    fn sync(&mut self, now: Instant) {
-        self.sync(now);
-    }
-
-    fn throttling(&self, now: Instant) -> Option<i32> {
-        self.throttling(now)
-    }
-
-    fn has_records(&self, id: AssignmentId) -> bool {
-        self.has_records(id)
-    }
-}
+type Reader = (AssignmentId, Pass);
 
 struct Flowing {
     name: TopicPartition,
     topic_id: TopicId,
-    /// A notice says that it cannot be read, for this reason.
-    trouble: Option<Problem>,
+    /// For each pass: a notice says that it cannot be read, for this reason.
+    troubles: [Option<Problem>; 2],
+    /// The offset that its second reader reads next, while it has one.
+    second_reader: Option<i64>,
+    /// The damaged batches that an operator has skipped, by the offset behind each.
+    skipped: BTreeSet<i64>,
     /// Rises each time that it gets records.
     served: u64,
+}
+
+impl Flowing {
+    fn notice(&self, pass: Pass, problem: &Problem) -> Notice {
+        let mut notice = problem.notice(&self.name);
+        if let Problem::Damaged(Damage { offset, .. }) = problem {
+            let who = if pass == Pass::First { "the partition waits" } else { "its shelved keys wait" };
+            notice.message +=
+                &format!("; {who} until a broker has it intact, or `outrigger skip --offset {offset}` gives it up");
+        }
+        if pass == Pass::First { notice } else { notice.subject("catching up") }
+    }
+
+    fn end_trouble(&mut self, pass: Pass, notices: &mut Notices) {
+        if let Some(problem) = self.troubles[pass as usize].take() {
+            notices.end(&self.notice(pass, &problem));
+        }
+    }
 }
 
 /// Partitions are read in this order, so that memory which comes free goes to the one that has waited longest.
@@ -97,7 +92,11 @@ pub struct Fed {
 }
 
 pub struct Feed {
-    fetcher: Box<dyn Fetch>,
+    /// One for each pass.
+    fetchers: [Box<dyn Fetch>; 2],
+    /// The second fetcher has been used, and so may have connections and timers to look after.
+    has_read_again: bool,
+    near_bytes: usize,
     sieve: Sieve,
     decoding: Decoding,
     account: Account,
@@ -112,7 +111,7 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(
-        fetcher: Box<dyn Fetch>,
+        fetchers: [Box<dyn Fetch>; 2],
         decoder: Arc<Decoder>,
         spec: &Spec,
         account: Account,
@@ -121,20 +120,42 @@ impl Feed {
         let decoding = Decoding::new(decoder, spec.formats.clone(), wake.clone());
         let sieve = Sieve::new(spec.group.clone(), spec.filters.clone());
         let (flowing, due, crowded_out) = Default::default();
-        Self { fetcher, sieve, decoding, account, wake, flowing, due, crowded_out, last_served: 0 }
+        let (has_read_again, near_bytes) = (false, account.budget_bytes() / NEAR_SHARE);
+        Self {
+            fetchers,
+            has_read_again,
+            near_bytes,
+            sieve,
+            decoding,
+            account,
+            wake,
+            flowing,
+            due,
+            crowded_out,
+            last_served: 0,
+        }
     }
 
     pub fn start(&mut self, id: AssignmentId, log: &LogIdentity, position: Position, now: Instant) {
         self.decoding.open(log);
-        self.fetcher.add(id, log.name.clone(), log.topic_id, position, now);
         self.account.open(id);
-        self.flowing.insert(id, Flowing { name: log.name.clone(), topic_id: log.topic_id, trouble: None, served: 0 });
+        let (name, topic_id, (troubles, second_reader, skipped)) = (log.name.clone(), log.topic_id, Default::default());
+        self.flowing.insert(id, Flowing { name, topic_id, troubles, second_reader, skipped, served: 0 });
+        self.move_reader((id, Pass::First), position, now);
+    }
+
+    fn move_reader(&mut self, (id, pass): Reader, position: Position, now: Instant) {
+        let flowing = self.flowing.get_mut(&id).expect("the caller looked");
+        self.fetchers[pass as usize].add(id, flowing.name.clone(), flowing.topic_id, position, now);
+        if pass == Pass::Again {
+            (flowing.second_reader, self.has_read_again) = (Some(position.offset), true);
+        }
     }
 
     /// What the partition holds still counts toward the budget, until `forget`.
     pub fn stop(&mut self, id: AssignmentId) {
         self.crowded_out.remove(&self.place(id));
-        self.fetcher.remove(id);
+        self.fetchers.iter_mut().for_each(|fetcher| fetcher.remove(id));
         self.flowing.remove(&id);
         self.decoding.forget(id);
     }
@@ -143,11 +164,21 @@ impl Feed {
         (self.flowing.get(&id).map_or(0, |flowing| flowing.served), id)
     }
 
-    /// The damaged batch that the partition stands at, as if it were a record, and the offset behind it.
+    pub fn bytes_per_offset(&self, id: AssignmentId) -> usize {
+        self.fetchers[Pass::First as usize].bytes_per_offset(id)
+    }
+
+    fn damage(&self, id: AssignmentId) -> Option<(Pass, &Damage)> {
+        PASSES.into_iter().find_map(|pass| match self.flowing.get(&id)?.troubles[pass as usize].as_ref()? {
+            // It may have come intact while the partition wanted no records.
+            Problem::Damaged(damage) if !self.fetchers[pass as usize].has_records(id) => Some((pass, damage)),
+            _ => None,
+        })
+    }
+
+    /// The damaged batch that a reader of the partition stands at, as if it were a record, and the offset behind it.
     pub fn damaged(&self, id: AssignmentId) -> Option<(RecordReport, i64)> {
-        // It may have come intact while the partition wanted no records.
-        let trouble = self.flowing.get(&id)?.trouble.as_ref().filter(|_| !self.fetcher.has_records(id));
-        let Some(Problem::Damaged(Damage { offset, resume_at, cause, .. })) = trouble else { return None };
+        let (_, Damage { offset, resume_at, cause, .. }) = self.damage(id)?;
         let (state, reason) = (RecordState::Damaged, Some(cause.as_str().into()));
         let report = RecordReport {
             offset: *offset,
@@ -157,23 +188,25 @@ impl Feed {
             attempts: 0,
             reason,
             is_undecodable: false,
+            waiting_behind: 0,
         };
         Some((report, *resume_at))
     }
 
-    /// Goes on at `position`, behind the damaged batch. To delivery, that is a gap in the log.
-    pub fn pass_damage(
-        &mut self,
-        id: AssignmentId,
-        position: Position,
-        delivery: &mut Delivery,
-        notices: &mut Notices,
-        now: Instant,
-    ) {
-        let Flowing { name, topic_id, trouble, .. } = self.flowing.get_mut(&id).expect("the caller looked");
-        notices.end(&trouble.take().expect("the caller looked").notice(name));
-        self.fetcher.add(id, name.clone(), *topic_id, position, now);
-        delivery.fetched(id, None, position);
+    /// Goes on behind that batch. To delivery, it is a gap in the log.
+    pub fn skip_damage(&mut self, id: AssignmentId, delivery: &mut Delivery, notices: &mut Notices, now: Instant) {
+        let (pass, &Damage { resume_at, .. }) = self.damage(id).expect("the caller looked");
+        let flowing = self.flowing.get_mut(&id).expect("it is damaged");
+        flowing.skipped.insert(resume_at);
+        flowing.end_trouble(pass, notices);
+        match (pass, flowing.second_reader) {
+            (Pass::First, _) => {
+                self.move_reader((id, pass), Position::at(resume_at), now);
+                delivery.fetched(id, None, Position::at(resume_at));
+            }
+            // It meets the batch again at once, and then passes it as it does all that were skipped.
+            (Pass::Again, offset) => self.move_reader((id, pass), Position::at(offset.expect("it was read")), now),
+        }
         self.due.insert(self.place(id));
     }
 
@@ -195,7 +228,7 @@ impl Feed {
 
     /// Brings the partition's use of memory up to date, and looks at it in the next `run`.
     fn review(&mut self, id: AssignmentId, delivery: &Delivery) {
-        self.account.charge(id, delivery.bytes(id) + self.decoding.bytes(id));
+        self.charge(id, delivery);
         self.due.insert(self.place(id));
     }
 
@@ -204,14 +237,15 @@ impl Feed {
         for id in self.account.partitions() {
             self.review(id, delivery);
         }
-        let broker = self.fetcher.throttling(now);
+        let broker = self.fetchers.iter().find_map(|fetcher| fetcher.throttling(now));
         notices.set(Code::Throttled, broker.is_some(), || throttled(broker.unwrap_or_default()));
     }
 
     pub fn run(&mut self, delivery: &mut Delivery, notices: &mut Notices, now: Instant) -> Fed {
         let decoded = self.decoding.collect(delivery, notices);
         let mut fed = Fed { any_records: !decoded.is_empty(), ..Fed::default() };
-        for id in self.fetcher.take_arrivals(now).into_iter().chain(decoded) {
+        let arrivals = self.fetchers.each_mut().map(|fetcher| fetcher.take_arrivals(now));
+        for id in arrivals.into_iter().flatten().chain(decoded) {
             self.due.insert(self.place(id));
         }
         while let Some(id) = delivery.poll_hungry() {
@@ -223,7 +257,7 @@ impl Feed {
         {
             self.due.remove(&place);
             self.crowded_out.remove(&place);
-            if !self.feed(place.1, delivery, notices, &mut fed, now) {
+            if PASSES.map(|pass| self.feed((place.1, pass), delivery, notices, &mut fed, now)).contains(&false) {
                 unfinished.push(self.place(place.1));
             }
             has_room &= !self.crowded_out.contains(&place);
@@ -232,49 +266,46 @@ impl Feed {
             self.due.extend(unfinished);
             self.wake.notify_one();
         }
-        self.fetcher.sync(now);
+        self.fetchers.iter_mut().take(1 + usize::from(self.has_read_again)).for_each(|fetcher| fetcher.sync(now));
         fed
     }
 
-    /// Reads the partition for as long as it wants records. Returns false if it should go on in the next turn.
+    /// Has the reader read for as long as its records are wanted. Returns false if it should go on in the next turn.
     fn feed(
         &mut self,
-        id: AssignmentId,
+        reader: Reader,
         delivery: &mut Delivery,
         notices: &mut Notices,
         fed: &mut Fed,
         now: Instant,
     ) -> bool {
-        let mut sifted_reads = 0;
-        while let Some(mut read) = self.read(id, delivery, now) {
-            let Flowing { name, trouble, served, .. } = self.flowing.get_mut(&id).expect("it was just read");
-            if let Some(before) = trouble.take_if(|before| Some(&*before) != read.problem.as_ref()) {
-                notices.end(&before.notice(name));
+        let ((id, pass), mut sifted_reads) = (reader, 0);
+        while let Some(mut read) = self.read(reader, delivery, notices, now) {
+            let flowing = self.flowing.get_mut(&id).expect("it was just read");
+            if flowing.troubles[pass as usize] != read.problem {
+                flowing.end_trouble(pass, notices);
             }
             if read.chunk.is_some() {
                 self.last_served += 1;
-                *served = self.last_served;
+                flowing.served = self.last_served;
             }
-            let passed_over = self.sieve.sift(&name.topic, &mut read.chunk);
-            if passed_over != Tally::default() {
+            let passed_over = self.sieve.sift(&flowing.name.topic, &mut read.chunk);
+            if pass == Pass::Again {
+                flowing.second_reader = Some(read.position.offset);
+                read.chunk = delivery.select(id, read.chunk, read.position.offset);
+            } else if passed_over != Tally::default() {
                 delivery.add_to_tally(id, passed_over);
             }
-            sifted_reads += usize::from(passed_over != Tally::default() || read.chunk.is_none());
+            sifted_reads += usize::from(pass == Pass::Again || passed_over != Tally::default() || read.chunk.is_none());
             fed.any_records |= read.chunk.is_some();
-            self.decoding.fetched((id, name), (read.chunk, read.position, read.at_end), delivery, now);
+            self.decoding.fetched((reader, &flowing.name), (read.chunk, read.position, read.at_end), delivery, now);
             match read.problem {
                 None => {}
-                Some(Problem::OutOfRange(error)) => fed.out_of_range.push((name.clone(), error)),
-                Some(Problem::Truncated(parting)) => fed.truncated.push((name.clone(), parting)),
+                Some(Problem::OutOfRange(error)) => fed.out_of_range.push((flowing.name.clone(), error)),
+                Some(Problem::Truncated(parting)) => fed.truncated.push((flowing.name.clone(), parting)),
                 Some(problem) => {
-                    let mut notice = problem.notice(name);
-                    if let Problem::Damaged(Damage { offset, .. }) = problem {
-                        notice.message += &format!(
-                            "; the partition waits until a broker has it intact, or `outrigger skip --offset {offset}` gives it up"
-                        );
-                    }
-                    notices.raise(notice);
-                    *trouble = Some(problem);
+                    notices.raise(flowing.notice(pass, &problem));
+                    flowing.troubles[pass as usize] = Some(problem);
                 }
             }
             if sifted_reads == MAX_SIFTED_READS {
@@ -284,30 +315,27 @@ impl Feed {
         true
     }
 
-    fn read(&mut self, id: AssignmentId, delivery: &mut Delivery, now: Instant) -> Option<Read> {
-        let (wanted, is_paused) = (delivery.demand(id), delivery.is_paused(id));
-        let mut bytes = wanted.unwrap_or_else(|| delivery.bytes(id));
-        let undecoded = self.decoding.bytes(id);
-        self.account.charge(id, bytes + undecoded);
-        let mut room = self.account.room(id, !is_paused);
-        if wanted.is_some() && room < RESUME_BYTES {
-            bytes = delivery.compact(id);
-            self.account.charge(id, bytes + undecoded);
-            room = self.account.room(id, !is_paused);
-        }
-        let reserved = self.decoding.reserved(id);
-        let starved = wanted.is_some() && room < RESUME_BYTES && reserved == 0 && bytes > 0;
-        delivery.set_starved(id, starved, now);
-        let is_crowded_out = wanted.is_some() && room == 0 && bytes + undecoded == 0;
-        if is_crowded_out && !is_paused && self.flowing.contains_key(&id) {
-            self.crowded_out.insert(self.place(id));
-        }
-        // Decoding may wait for as long as the registry is down.
-        if wanted.is_none() || starved || is_crowded_out || self.decoding.go_on(id, (room + reserved).max(RESUME_BYTES))
-        {
-            self.fetcher.set_aside(id, now);
+    fn read(&mut self, reader: Reader, delivery: &mut Delivery, notices: &mut Notices, now: Instant) -> Option<Read> {
+        let (id, pass) = reader;
+        let flowing = self.flowing.get_mut(&id)?;
+        if pass == Pass::Again && !delivery.has_shelves(id) && !self.decoding.is_busy(reader) {
+            if flowing.second_reader.take().is_some() {
+                flowing.end_trouble(pass, notices);
+                self.fetchers[pass as usize].remove(id);
+            }
             return None;
         }
-        self.fetcher.read(id, self.decoding.fetchable(room), now)
+        let Some(max_bytes) = self.allowance(reader, delivery, now) else {
+            self.fetchers[pass as usize].set_aside(id, now);
+            return None;
+        };
+        let read = self.fetchers[pass as usize].read(id, max_bytes, now)?;
+        match read.problem {
+            Some(Problem::Damaged(Damage { resume_at, .. })) if self.flowing[&id].skipped.contains(&resume_at) => {
+                self.move_reader(reader, Position::at(resume_at), now);
+                Some(Read::at(Position::at(resume_at)))
+            }
+            _ => Some(read),
+        }
     }
 }

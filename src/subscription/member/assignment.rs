@@ -12,8 +12,12 @@ use std::{
 
 use tracing::{info, warn};
 
-use super::survey::{Found, Question, Survey};
+use super::{
+    reset::{self, Reset},
+    survey::{Found, Question, Survey},
+};
 use crate::{
+    checkpoint::{Checkpoint, Done},
     delivery::{Delivery, Origin, Start, Unconfirmed},
     group::StoreTraits,
     kafka::{self, ErrorCode, Topics},
@@ -29,7 +33,7 @@ const STALE_OFFSETS_LAST: Duration = Duration::from_secs(60);
 pub enum Change {
     Start {
         id: AssignmentId,
-        start: Start,
+        start: Box<Start>,
         commit_first: bool,
     },
     /// Send no more, and wait for what is out. `Assignment::drained` follows.
@@ -60,12 +64,6 @@ impl Changes {
             self.events.push(event(partitions));
         }
     }
-}
-
-/// Why a partition must start again at its earliest offset.
-enum Reset {
-    OutOfRange(kafka::Error),
-    TopicRecreated,
 }
 
 enum State {
@@ -172,7 +170,8 @@ impl Assignment {
             let shown = match owned.state {
                 State::Stopped => PartitionState::Stopped,
                 State::Draining => PartitionState::Draining,
-                _ if delivery.pauses().includes(name) => PartitionState::Paused,
+                State::Locating { .. } if delivery.pauses().includes(name) => PartitionState::Paused,
+                State::Flowing if delivery.is_paused(owned.id) => PartitionState::Paused,
                 State::Locating { .. } => PartitionState::Starting,
                 State::Flowing => match delivery.may_send(owned.id) {
                     Ok(()) => PartitionState::Flowing,
@@ -298,7 +297,7 @@ impl Assignment {
     /// Returns the start, unless the partition must not begin there.
     fn located(
         &mut self,
-        Found { start, obsolete }: Found,
+        Found { mut start, obsolete }: Found,
         recreated: &mut BTreeSet<Arc<str>>,
         notices: &mut Notices,
         now: Instant,
@@ -325,12 +324,12 @@ impl Assignment {
         }
         owned.topic_id = topic_id;
         match reset.take() {
-            Some(Reset::OutOfRange(cause)) if self.on_out_of_range == OnOutOfRange::Stop => {
-                notices.raise(stopped(name, owned.reached, offset, &cause));
+            Some(Reset::OutOfRange { cause, .. }) if self.on_out_of_range == OnOutOfRange::Stop => {
+                notices.raise(reset::stopped(name, owned.reached, offset, &cause));
                 owned.state = State::Stopped;
                 return None;
             }
-            Some(reset) => notices.announce(reset.notice(name, owned.reached, offset)),
+            Some(reset) => notices.announce(reset.apply(&mut start, owned.reached)),
             None => {}
         }
         Some(start)
@@ -342,7 +341,7 @@ impl Assignment {
         let owned = self.owned.get_mut(&name).expect("the caller looked");
         (owned.state, owned.topic_id) = (State::Flowing, start.log.topic_id);
         self.last_read.insert(name.clone(), (start.log.topic_id, start.position.offset));
-        changes.steps.push(Change::Start { id: owned.id, start, commit_first: self.store.commit_fences });
+        changes.steps.push(Change::Start { id: owned.id, start: start.into(), commit_first: self.store.commit_fences });
         let was_announced = std::mem::replace(&mut owned.announced, true);
         if was_announced { None } else { Some(name) }
     }
@@ -364,10 +363,19 @@ impl Assignment {
         changes
     }
 
-    pub fn out_of_range(&mut self, partitions: Vec<(TopicPartition, kafka::Error)>, delivery: &Delivery) -> Changes {
+    pub fn out_of_range(
+        &mut self,
+        partitions: Vec<(TopicPartition, kafka::Error)>,
+        delivery: &mut Delivery,
+        now: Instant,
+    ) -> Changes {
         let mut changes = Changes::default();
+        // Both readers of a partition may have found that, and it flows only until the first is dealt with.
         for (name, cause) in partitions {
-            self.locate_again(&name, Some(Reset::OutOfRange(cause)), delivery, &mut changes);
+            if let Some(id) = self.flowing(&name) {
+                let checkpoint = delivery.restart_point(id, now).checkpoint.into();
+                self.locate_again(&name, Some(Reset::OutOfRange { cause, checkpoint }), delivery, &mut changes);
+            }
         }
         changes
     }
@@ -377,12 +385,13 @@ impl Assignment {
         &mut self,
         name: &TopicPartition,
         parting: Position,
-        delivery: &Delivery,
+        delivery: &mut Delivery,
         notices: &mut Notices,
+        now: Instant,
     ) -> Changes {
         const REASON: &str = "the partition's log was truncated";
         let Some(id) = self.flowing(name) else { return Changes::default() };
-        let mut start = delivery.restart_point(id);
+        let mut start = delivery.restart_point(id, now);
         let (reached, at) = (start.position.offset, parting.offset);
         let cause =
             format!("its log was truncated at offset {at}, so the records from there on are others than before");
@@ -398,11 +407,9 @@ impl Assignment {
             (owned.id, owned.state, owned.reached) = (new_id, State::Stopped, reached);
             return Changes { steps: vec![Change::Drop { id, reason: REASON }], events: Vec::new() };
         }
-        start.done.ranges.retain_mut(|range| {
-            range.end = range.end.min(at);
-            range.start < range.end
-        });
-        start.done.leader_epoch = start.done.leader_epoch.min(parting.leader_epoch);
+        let Checkpoint { done, troubles, .. } = &mut start.checkpoint;
+        *done = Done { leader_epoch: done.leader_epoch.min(parting.leader_epoch), ..done.below(at) };
+        troubles.retain(|trouble| trouble.offset < at);
         if at <= reached {
             start.position = parting;
         }
@@ -510,32 +517,6 @@ impl Assignment {
         }
         changes.tell("revoked", Event::Revoked, revoked);
     }
-}
-
-impl Reset {
-    fn notice(&self, name: &TopicPartition, reached: i64, earliest: i64) -> Notice {
-        let (passed_over, cause) = match self {
-            Self::OutOfRange(cause) => {
-                ((earliest - reached).max(0), format!("its position is not in the log ({cause})"))
-            }
-            Self::TopicRecreated => (0, "the topic was deleted and created again".into()),
-        };
-        let message = format!(
-            "{name} starts again at its earliest offset, {earliest}, in place of {reached}, passing over {passed_over} \
-             offsets: {cause}"
-        );
-        Notice::new(Code::OffsetReset, message).record(name, earliest)
-    }
-}
-
-fn stopped(name: &TopicPartition, reached: i64, earliest: i64, cause: &kafka::Error) -> Notice {
-    let message = format!(
-        "{name} has stopped at offset {reached}, since its position is not in the log ({cause}); going on at the \
-         earliest offset, {earliest}, would pass over {} offsets; move it with `outrigger seek`, or restart with \
-         --on-out-of-range earliest",
-        (earliest - reached).max(0)
-    );
-    Notice::new(Code::OffsetOutOfRange, message).record(name, reached)
 }
 
 fn list<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition>) -> String {

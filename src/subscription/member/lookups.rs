@@ -1,10 +1,13 @@
 //! The member's questions to the cluster. They run beside the subscription's task.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::Notify;
 
-use super::survey::{self, Broker, Survey, SurveyRequest};
+use super::{
+    retention,
+    survey::{self, Broker, Survey, SurveyRequest},
+};
 use crate::{
     group::OffsetStore,
     jobs::Jobs,
@@ -15,6 +18,7 @@ use crate::{
 pub enum Answer {
     Survey(Result<Survey, Error>),
     Probe { coordinator_answered: bool },
+    Retention(BTreeMap<TopicPartition, retention::Log>),
 }
 
 /// A connection to the real cluster, or the simulation's. No method waits.
@@ -23,6 +27,8 @@ pub trait Lookups: Send {
 
     /// Asks the coordinator for this partition's offset, only to see whether it answers.
     fn probe(&mut self, name: TopicPartition);
+
+    fn retention(&mut self, names: Vec<TopicPartition>);
 
     /// Call it until it returns None.
     fn poll(&mut self) -> Option<Answer>;
@@ -56,6 +62,11 @@ impl Lookups for KafkaLookups {
         self.jobs.spawn(async move {
             Answer::Probe { coordinator_answered: broker.client.committed(&broker.group, &[name]).await[0].is_ok() }
         });
+    }
+
+    fn retention(&mut self, names: Vec<TopicPartition>) {
+        let broker = self.broker.clone();
+        self.jobs.spawn(async move { Answer::Retention(retention::look(&broker.client, names).await) });
     }
 
     fn poll(&mut self) -> Option<Answer> {

@@ -5,6 +5,8 @@ mod assignment;
 mod health;
 mod lookups;
 mod mismatch;
+mod reset;
+pub mod retention;
 pub mod survey;
 
 use std::{
@@ -14,11 +16,13 @@ use std::{
 
 pub use assignment::{Assignment, Change, Changes};
 pub use lookups::{Answer, KafkaBroker, KafkaLookups, Lookups};
+pub use retention::Oldest;
 use tracing::warn;
 
 use self::{
     health::Health,
     mismatch::{Mismatch, Mismatches},
+    retention::Retention,
     survey::{Survey, SurveyRequest},
 };
 use super::{Shared, Spec, notices::Notices};
@@ -41,6 +45,7 @@ pub struct Membership {
     member: Box<dyn Member>,
     lookups: Box<dyn Lookups>,
     pub assignment: Assignment,
+    pub retention: Retention,
     mismatches: Mismatches,
     health: Health,
     /// Each is None while one is under way.
@@ -71,6 +76,7 @@ impl Membership {
             shared,
             member,
             lookups,
+            retention: Retention::default(),
             mismatches: Mismatches::default(),
             health: Health::new(now),
             next_survey: Some(now),
@@ -189,6 +195,7 @@ impl Membership {
                     delivery.suspend(now);
                 }
             }
+            Answer::Retention(logs) => self.retention.answered(logs),
             Answer::Survey(Err(error)) => {
                 self.next_survey = Some(now + SURVEY_RETRY);
                 self.health.unreachable(&error, &self.shared.settings.cluster, notices);
@@ -238,9 +245,14 @@ impl Membership {
     }
 
     /// The positions of these partitions are not in the log.
-    pub fn out_of_range(&mut self, partitions: Vec<(TopicPartition, kafka::Error)>, delivery: &Delivery) -> Changes {
+    pub fn out_of_range(
+        &mut self,
+        partitions: Vec<(TopicPartition, kafka::Error)>,
+        delivery: &mut Delivery,
+        now: Instant,
+    ) -> Changes {
         self.survey_outdated = true;
-        self.assignment.out_of_range(partitions, delivery)
+        self.assignment.out_of_range(partitions, delivery, now)
     }
 
     /// Lets drained partitions go, and starts the commit and the questions that are due.
@@ -280,6 +292,14 @@ impl Membership {
         let is_idle = self.assignment.is_empty() && self.has_topics && !notices.holds(Code::Fenced);
         self.health.review(group, is_idle, delivery, notices, now);
         self.mismatches.watch_rebalances(group, notices, now);
+    }
+
+    pub fn watch_retention(&mut self, oldest: Vec<Oldest>, notices: &mut Notices, now: Instant) {
+        let (notice, to_look_at) = self.retention.review(oldest, now);
+        notices.replace(|notice| notice.code == Code::RetentionNear, Vec::from_iter(notice));
+        if !to_look_at.is_empty() {
+            self.lookups.retention(to_look_at);
+        }
     }
 
     /// This holds also while the member winds down.

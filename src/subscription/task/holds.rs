@@ -1,4 +1,5 @@
 //! The notices about what holds a subscription back: an operator, the breaker, a client's "not now", or work that hangs.
+//! Also the warning that what is held back may be deleted.
 
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use super::Task;
 use crate::{
     delivery::{BreakerReport, GateReport, RecordState},
     model::{Code, Notice, quoted},
+    subscription::member::Oldest,
 };
 
 /// An API that asks for a second's rest again and again must not fill the log.
@@ -21,7 +23,7 @@ impl Task {
     pub(super) fn show_holds(&mut self) {
         let (group, pauses) = (&self.spec.group, self.delivery.pauses());
         let which = if pauses.all() { "this sidecar's" } else { "some of this sidecar's" };
-        self.notices.set(Code::Paused, pauses.any(), || {
+        self.notices.set(Code::Paused, self.delivery.is_any_paused(), || {
             format!("an operator has paused {which} partitions of the group {group:?}; `outrigger resume` ends that")
         });
 
@@ -66,6 +68,25 @@ impl Task {
             }
             None => self.notices.clear(Code::PutOff),
         }
+    }
+
+    pub(super) fn show_retention(&mut self) {
+        let Some(joined) = self.life.joined_mut() else { return };
+        let time = self.delivery.clock(self.now).unix_time;
+        let oldest = joined.membership.assignment.states(&self.delivery).filter_map(|(name, _, id)| {
+            let (id, (offset, timestamp_ms)) = (id?, self.delivery.oldest(id?)?);
+            Some(Oldest {
+                name: name.clone(),
+                offset,
+                age: u64::try_from(timestamp_ms)
+                    .ok()
+                    .map(|written| time.saturating_sub(Duration::from_millis(written))),
+                has_shelves: self.delivery.has_shelves(id),
+                bytes_per_offset: joined.feed.bytes_per_offset(id),
+            })
+        });
+        let oldest = oldest.collect();
+        joined.membership.watch_retention(oldest, &mut self.notices, self.now);
     }
 
     /// The oldest stalled record speaks for its partition.

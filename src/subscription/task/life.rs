@@ -30,7 +30,8 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(14);
 pub struct Handles {
     pub member: Box<dyn Member>,
     pub lookups: Box<dyn Lookups>,
-    pub fetcher: Box<dyn Fetch>,
+    /// For the first reader of each partition, and for the second.
+    pub fetchers: [Box<dyn Fetch>; 2],
     pub writer: Box<dyn LetterWriter>,
 }
 
@@ -89,7 +90,7 @@ impl Life {
 
 impl Task {
     pub(super) fn opened(&mut self, handles: Result<Handles, kafka::Error>) {
-        let Handles { member, lookups, fetcher, writer } = match handles {
+        let Handles { member, lookups, fetchers, writer } = match handles {
             Ok(handles) => handles,
             Err(error) => {
                 warn!(%error, "cannot start a Kafka client");
@@ -103,7 +104,7 @@ impl Task {
         let account = Account::new(shared.budget.clone());
         let joined = Joined {
             membership: Membership::new(shared.clone(), member, lookups, first_id, self.now),
-            feed: Feed::new(fetcher, shared.decoder.clone(), &self.spec, account, self.wake.clone()),
+            feed: Feed::new(fetchers, shared.decoder.clone(), &self.spec, account, self.wake.clone()),
             dead_letters: DeadLetters::new(writer),
         };
         self.life = Life::Working { joined: Box::new(joined), idle_since: None };

@@ -7,6 +7,7 @@
 mod holds;
 mod life;
 pub mod operator;
+pub mod records;
 
 use std::{
     sync::Arc,
@@ -28,7 +29,7 @@ use crate::{
     delivery::{Action, ClientId, ClientOptions, CommitSettings, Delivery, History, NotStored, Stale},
     error::Error,
     kafka,
-    model::AssignmentId,
+    model::{AssignmentId, WallClock},
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
@@ -92,9 +93,9 @@ impl Task {
         history: History,
         wake: Arc<Notify>,
         seed: u64,
-        now: Instant,
+        clock: WallClock,
     ) -> Self {
-        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut rng, now) = (fastrand::Rng::with_seed(seed), clock.at);
         let commits = CommitSettings {
             interval: shared.settings.commit_interval,
             refresh: COMMIT_REFRESH,
@@ -107,7 +108,7 @@ impl Task {
             wake,
             life: Life::Opening,
             shutdown_at: None,
-            delivery: Delivery::new(spec.policy.clone(), commits, history, rng.u64(..), now),
+            delivery: Delivery::new(spec.policy.clone(), commits, history, rng.u64(..), clock),
             spec,
             clients: Clients::default(),
             notices: Notices::default(),
@@ -135,6 +136,10 @@ impl Task {
     /// The task wants a turn whenever this is notified.
     pub(super) fn wake(&self) -> &Arc<Notify> {
         &self.wake
+    }
+
+    pub(super) fn set_clock(&mut self, clock: WallClock) {
+        self.delivery.set_clock(clock);
     }
 
     /// It wants a turn by this time too.
@@ -327,6 +332,7 @@ impl Task {
         }
         self.show_holds();
         self.show_stalls();
+        self.show_retention();
         self.review_life();
     }
 
@@ -351,12 +357,13 @@ impl Task {
         let Some(joined) = self.life.joined_mut() else { return false };
         let fed = joined.feed.run(&mut self.delivery, &mut self.notices, self.now);
         if !fed.out_of_range.is_empty() {
-            let changes = joined.membership.out_of_range(fed.out_of_range, &self.delivery);
+            let changes = joined.membership.out_of_range(fed.out_of_range, &mut self.delivery, self.now);
             self.apply(changes);
         }
         for (name, parting) in fed.truncated {
             let Some(joined) = self.life.joined_mut() else { break };
-            let changes = joined.membership.assignment.truncated(&name, parting, &self.delivery, &mut self.notices);
+            let changes =
+                joined.membership.assignment.truncated(&name, parting, &mut self.delivery, &mut self.notices, self.now);
             self.apply(changes);
         }
         fed.any_records
@@ -369,7 +376,7 @@ impl Task {
             match change {
                 Change::Start { id, start, commit_first } => {
                     joined.feed.start(id, &start.log, start.position, self.now);
-                    self.delivery.assign(id, start, self.now);
+                    self.delivery.assign(id, *start, self.now);
                     if commit_first {
                         self.delivery.commit_first(id, self.now);
                     }

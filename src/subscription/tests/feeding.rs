@@ -1,5 +1,7 @@
 //! The feed, before a fetcher that never runs dry.
 
+use std::time::Instant;
+
 use futures_util::FutureExt;
 
 use super::*;
@@ -48,6 +50,10 @@ impl Fetch for Endless {
         false
     }
 
+    fn bytes_per_offset(&self, _: AssignmentId) -> usize {
+        100
+    }
+
     fn throttling(&self, _: Instant) -> Option<i32> {
         None
     }
@@ -58,14 +64,20 @@ fn partitions_that_are_all_passed_over_take_turns_and_ask_for_the_next() {
     let (shared, now) = (Shared::new(settings(64 << 20, secs(1.0)), Counters::new()), Instant::now());
     let (spec, wake) = (spec(rig::policy(KEYED)), Arc::new(Notify::new()));
     let commits = CommitSettings { interval: secs(1.0), refresh: secs(10.0), keeps_checkpoints: true };
-    let mut delivery = Delivery::new(spec.policy.clone(), commits, History::default(), 1, now);
+    let mut delivery = Delivery::new(spec.policy.clone(), commits, History::default(), 1, rig::clock(now));
     let account = Account::new(shared.budget.clone());
-    let mut feed = Feed::new(Box::new(Endless::default()), shared.decoder.clone(), &spec, account, wake.clone());
+    let mut feed = Feed::new(
+        [(); 2].map(|()| Box::new(Endless::default()) as _),
+        shared.decoder.clone(),
+        &spec,
+        account,
+        wake.clone(),
+    );
     let ids = [AssignmentId(1), AssignmentId(2)];
     for id in ids {
         let (log, position) = (rig::log(id.0 as i32), Position::at(0));
         feed.start(id, &log, position, now);
-        delivery.assign(id, Start { log, position, done: rig::done(Vec::new()), origin: Origin::Checkpoint }, now);
+        delivery.assign(id, Start::new(log, position, Origin::Checkpoint), now);
     }
 
     for _ in 0..3 {

@@ -45,7 +45,8 @@ pub struct Mail {
     pub survey: Option<SurveyRequest>,
     pub answers: VecDeque<Answer>,
     pub old_certificates: bool,
-    pub fetching: BTreeMap<AssignmentId, Fetching>,
+    /// By the fetcher's number too.
+    pub fetching: BTreeMap<(usize, AssignmentId), Fetching>,
     pub letters: Vec<DeadLetter>,
     pub written: VecDeque<Written>,
 }
@@ -60,7 +61,8 @@ impl Mailbox {
 
     pub fn handles(&self) -> Handles {
         let this = || Box::new(self.clone());
-        Handles { member: this(), lookups: this(), fetcher: this(), writer: this() }
+        let fetchers = [0, 1].map(|number| Box::new(Fetcher(self.clone(), number)) as _);
+        Handles { member: this(), lookups: this(), fetchers, writer: this() }
     }
 }
 
@@ -119,6 +121,10 @@ impl Lookups for Mailbox {
         unreachable!("this member is never cut off without knowing")
     }
 
+    fn retention(&mut self, _: Vec<TopicPartition>) {
+        self.mail().answers.push_back(Answer::Retention(BTreeMap::new()));
+    }
+
     fn poll(&mut self) -> Option<Answer> {
         self.mail().answers.pop_front()
     }
@@ -128,32 +134,39 @@ impl Lookups for Mailbox {
     }
 }
 
-impl Fetch for Mailbox {
+struct Fetcher(Mailbox, usize);
+
+impl Fetch for Fetcher {
     fn add(&mut self, id: AssignmentId, name: TopicPartition, _: TopicId, position: Position, _: Instant) {
-        let mut mail = self.mail();
-        assert!(mail.fetching.iter().all(|(&other, it)| other == id || it.name != name), "{name} is fetched twice");
-        mail.fetching.insert(id, Fetching { name, offset: position.offset, wanted: false, ready: None });
+        let mut mail = self.0.mail();
+        assert!(mail.fetching.iter().all(|(other, it)| other.1 == id || it.name != name), "{name} is fetched twice");
+        mail.fetching.insert((self.1, id), Fetching { name, offset: position.offset, wanted: false, ready: None });
     }
 
     fn remove(&mut self, id: AssignmentId) {
-        self.mail().fetching.remove(&id);
+        self.0.mail().fetching.remove(&(self.1, id));
     }
 
     fn take_arrivals(&mut self, _: Instant) -> Vec<AssignmentId> {
-        self.mail().fetching.iter().filter(|(_, it)| it.ready.is_some()).map(|(&id, _)| id).collect()
+        let mail = self.0.mail();
+        mail.fetching.iter().filter(|(key, it)| key.0 == self.1 && it.ready.is_some()).map(|(key, _)| key.1).collect()
     }
 
     fn read(&mut self, id: AssignmentId, _: usize, _: Instant) -> Option<Read> {
-        let mut mail = self.mail();
-        let fetching = mail.fetching.get_mut(&id)?;
+        let mut mail = self.0.mail();
+        let fetching = mail.fetching.get_mut(&(self.1, id))?;
         fetching.wanted = true;
         fetching.ready.take()
     }
 
     fn set_aside(&mut self, id: AssignmentId, _: Instant) {
-        if let Some(fetching) = self.mail().fetching.get_mut(&id) {
+        if let Some(fetching) = self.0.mail().fetching.get_mut(&(self.1, id)) {
             fetching.wanted = false;
         }
+    }
+
+    fn bytes_per_offset(&self, _: AssignmentId) -> usize {
+        500
     }
 
     fn sync(&mut self, _: Instant) {}

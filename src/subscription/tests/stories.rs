@@ -1,12 +1,15 @@
 //! A task's life and its clients, one case at a time.
 
-use std::task::{Context, Poll, Waker};
+use std::{
+    task::{Context, Poll, Waker},
+    time::Instant,
+};
 
 use super::{mailbox::Mailbox, *};
 use crate::{
     delivery::{
         ClientOptions, Ordering, Scope, Window,
-        tests::rig::{KEYED, policy},
+        tests::rig::{KEYED, clock, policy},
     },
     subscription::{clients::outbox, task::Transition},
 };
@@ -35,7 +38,7 @@ impl Story {
     fn new() -> Self {
         let shared = Arc::new(Shared::new(settings(64 << 20, secs(1.0)), Counters::new()));
         let now = Instant::now();
-        let task = Task::new(shared, attempts(None), History::default(), Arc::default(), 1, now);
+        let task = Task::new(shared, attempts(None), History::default(), Arc::default(), 1, clock(now));
         let mut story = Self { task, now, asked: Vec::new(), last_client: 0 };
         story.send(Command::Opened(Ok(Mailbox::default().handles())));
         story

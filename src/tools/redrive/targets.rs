@@ -60,7 +60,7 @@ impl Targets {
 
     /// Compaction keeps the last record of each key, so a record that is sent back would erase the newer ones.
     async fn refuse_if_compacted(&mut self, topic: &str) -> Result<(), Error> {
-        let refusal = match self.client.topic_setting(topic, "cleanup.policy").await {
+        let refusal = match self.client.topic_settings(topic, ["cleanup.policy"]).await.map(|[policy]| policy) {
             Ok(policy) if policy.split(',').all(|part| part.trim() != "compact") => {
                 self.known_safe.insert(topic.to_owned());
                 return Ok(());

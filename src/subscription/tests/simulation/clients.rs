@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Fault, World,
+    blocked::LONG_WAIT,
     cluster::{Ack, digest},
     pace::Sendings,
 };
@@ -189,6 +190,7 @@ impl World {
         self.sidecars[sidecar].task.as_ref().unwrap().delivery().assert_within_window(id, batches);
         for batch in batches {
             self.check_pace(index, batch);
+            self.check_waits(batch);
             let records: Vec<_> = batch.records().map(|(record, _)| (record.offset, digest(&record))).collect();
             let all: Vec<_> = records.iter().map(|&(offset, _)| offset).collect();
             assert!(all.is_sorted());
@@ -297,12 +299,17 @@ impl World {
         let (sidecar, life) = (self.clients[index].sidecar, self.sidecars[self.clients[index].sidecar].life);
         let forgets = self.strikes(Fault::Forget);
 
+        let Holding { partition, ref all, .. } = self.clients[index].batches[batch];
+        let poison: Vec<_> = all.iter().copied().filter(|&offset| self.is_poison(partition, offset)).collect();
         let Holding { number, lease, partition, all, unsettled, ended } = &mut self.clients[index].batches[batch];
         let (number, lease, partition, was_held) = (*number, *lease, *partition, !*ended);
         let mut offsets = if again { all.clone() } else { unsettled.clone() };
         let whole = !forgets && self.rng.u8(..4) == 0;
         self.rng.shuffle(&mut offsets);
         offsets.truncate(if whole { usize::MAX } else { self.rng.usize(1..4) });
+        let fails = outcome == Outcome::Ack && offsets.iter().any(|offset| poison.contains(offset));
+        offsets.retain(|offset| !fails || poison.contains(offset));
+        let outcome = if fails { self.rng.choice([Outcome::Retry, Outcome::Reject]).unwrap() } else { outcome };
         unsettled.retain(|offset| !offsets.contains(offset));
         let by_all = whole && offsets.len() == all.len();
         if forgets {
@@ -319,6 +326,9 @@ impl World {
             offsets: if by_all { Offsets::All } else { Offsets::These(offsets.clone()) },
             outcome: match (outcome, not_now) {
                 (Outcome::Ack, _) => delivery::Outcome::Ack,
+                (Outcome::Retry, _) if fails => {
+                    delivery::Outcome::Retry { delay: Some(secs(LONG_WAIT)), reason: "poison".into() }
+                }
                 (Outcome::Retry, _) => rig::retry(),
                 (Outcome::Reject, _) => rig::reject(),
                 (Outcome::Release, None) => delivery::Outcome::Release,
@@ -332,6 +342,16 @@ impl World {
             Some(Offsets::All) => self.record(Event::Stale { batch: number, offsets }),
             Some(Offsets::These(offsets)) => self.record(Event::Stale { batch: number, offsets }),
             None => {
+                // Of several records of one key, the wait is stored with the first that has come back.
+                if fails
+                    && outcome == Outcome::Retry
+                    && was_held
+                    && poison.len() == 1
+                    && !again
+                    && self.is_current(sidecar, life)
+                {
+                    self.waiting.insert((partition, poison[0]));
+                }
                 if let (Some((delay, true)), sidecar) = (not_now, &mut self.sidecars[sidecar])
                     && sidecar.life == life
                     && was_held

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use super::{Fault, World};
 use crate::{
-    checkpoint::Reading,
+    checkpoint::{Anchor, Checkpoint, Done, Reading, key_hash},
     delivery::{Ordering, tests::rig},
     fetch::{Problem, Read},
     kafka::{self, Edge, ErrorCode, Topic, Topics},
@@ -26,6 +26,8 @@ struct Entry {
     key: Option<[u8; 1]>,
     value_len: usize,
     headers: Vec<(&'static str, String)>,
+    is_wanted: bool,
+    is_compacted: bool,
 }
 
 #[derive(Default)]
@@ -34,7 +36,8 @@ pub struct Partition {
     pub start: i64,
     pub end: i64,
     committed: Option<Committed>,
-    /// The ranges in the checkpoint of `committed`.
+    /// That of `committed`, and the offsets that it has as done.
+    pub checkpoint: Checkpoint,
     done: Vec<Range<i64>>,
     /// The index of a sidecar.
     pub owner: Option<usize>,
@@ -46,6 +49,7 @@ pub struct Partition {
     rewinds: u32,
     /// The checker forgets the commit at a move, also at one by a member that was put out.
     moved_since_commit: bool,
+    keeps_no_promises: bool,
 }
 
 /// A record that was acked or skipped.
@@ -62,6 +66,41 @@ impl Partition {
             || self.done.iter().any(|range| range.contains(&offset))
     }
 
+    fn entry(&self, offset: i64) -> Option<&Entry> {
+        self.entries.binary_search_by_key(&offset, |entry| entry.offset).ok().map(|index| &self.entries[index])
+    }
+
+    pub fn key_at(&self, offset: i64) -> Option<u8> {
+        self.entry(offset)?.key.map(|[key]| key)
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.moved_since_commit
+    }
+
+    pub fn records_not_covered(&self) -> usize {
+        self.entries.iter().filter(|entry| entry.is_wanted && !self.covers(entry.offset)).count()
+    }
+
+    /// The offsets that a checkpoint has as done, by the rule in `docs/checkpoint.md`.
+    fn spell_out(&self, offset: i64, done: &Done) -> Vec<Range<i64>> {
+        let is_in_lane = |entry: &&Entry| {
+            done.lanes.iter().any(|lane| match (lane.anchor, entry.key) {
+                (Anchor::Gone, key) => lane.offset <= entry.offset && key.map(|key| key_hash(&key)) == lane.hash,
+                (Anchor::First, _) if lane.offset == entry.offset => true,
+                (_, key) => {
+                    lane.offset < entry.offset && key.is_some_and(|[key]| self.key_at(lane.offset) == Some(key))
+                }
+            })
+        };
+        let below = self.entries.iter().filter(|entry| (offset..done.horizon).contains(&entry.offset));
+        let mut next = offset;
+        let between = below.filter(is_in_lane).map(|entry| entry.offset).chain([done.horizon]);
+        let mut all = done.clone();
+        all.add(between.map(|not_done| std::mem::replace(&mut next, not_done + 1)..not_done));
+        all.ranges
+    }
+
     pub fn is_committed_to_its_end(&self) -> bool {
         !self.moved_since_commit && self.committed.as_ref().is_some_and(|it| it.position.offset == self.end)
     }
@@ -74,7 +113,7 @@ impl Partition {
         }
         let to = self.end.min(from + count);
         let mut chunk = ChunkBuilder::new(0, 0, 0);
-        for entry in self.entries.iter().filter(|entry| (from..to).contains(&entry.offset)) {
+        for entry in self.entries.iter().filter(|entry| (from..to).contains(&entry.offset) && !entry.is_compacted) {
             let key = entry.key.as_ref().map(|key| &key[..]);
             chunk.push(
                 (entry.offset, 0),
@@ -84,7 +123,7 @@ impl Partition {
             );
         }
         read.chunk = chunk.finish();
-        (read.position, read.at_end) = (Position::at(to), to == self.end);
+        (read.position, read.at_end) = (Position { offset: to, leader_epoch: 0 }, to == self.end);
         read
     }
 }
@@ -135,11 +174,34 @@ impl World {
             let log = self.rng.choice(&mut self.partitions).unwrap();
             log.start = self.rng.i64(log.start..=log.end);
         }
+        if self.strikes(Fault::Compaction) {
+            let partition = self.rng.usize(..self.partitions.len());
+            self.compact(partition);
+        }
+    }
+
+    /// Takes some records out of the log that a later one of their key has replaced.
+    fn compact(&mut self, partition: usize) {
+        let (log, mut later_keys, mut gone) = (&mut self.partitions[partition], BTreeSet::new(), Vec::new());
+        let below = self.rng.i64(0..=log.end);
+        for entry in log.entries.iter_mut().rev() {
+            if entry.key.is_some() && !later_keys.insert(entry.key) && entry.offset < below && self.rng.bool() {
+                entry.is_compacted = true;
+                gone.push(entry.offset);
+            }
+        }
+        // A lane that had no room for its hash then brings back what is done above it.
+        if self.metadata_limit < 4096 {
+            (log.keeps_no_promises, log.promised) = (true, BTreeSet::new());
+        }
+        for offset in gone {
+            self.record(Event::Compacted { partition: partition as u32, offset });
+        }
     }
 
     pub(super) fn append(&mut self, partition: usize, aborted: bool) {
         let key = (self.rng.u8(..8) > 0).then(|| self.rng.u8(..6).min(self.rng.u8(..6)));
-        let value_len = if self.rng.u8(..50) == 0 { LARGE_VALUE } else { self.rng.usize(..200) };
+        let value_len = if self.rng.u8(..50) == 0 { LARGE_VALUE } else { self.rng.usize(..self.max_value_len) };
         let log = &mut self.partitions[partition];
         let (offset, key_bytes) = (log.end, key.map(|key| [key]));
         let origin = RecordOrigin { topic: "orders", partition: 0, offset: 0 };
@@ -156,7 +218,14 @@ impl World {
         };
         log.end += 1;
         if !aborted {
-            log.entries.push(Entry { offset, key: key_bytes, value_len, headers });
+            log.entries.push(Entry {
+                offset,
+                key: key_bytes,
+                value_len,
+                headers,
+                is_wanted: !passed_over,
+                is_compacted: false,
+            });
         }
         let lane = match self.policy.ordering {
             Ordering::Partition => Some(0),
@@ -187,7 +256,7 @@ impl World {
     pub(super) fn promise(&mut self, acks: &[Ack]) {
         for ack in acks {
             let log = &mut self.partitions[ack.partition];
-            if ack.moves == log.moves {
+            if ack.moves == log.moves && !log.keeps_no_promises {
                 assert!(log.covers(ack.offset), "{ack:?} was confirmed, and is not stored");
                 log.promised.insert(ack.offset);
                 self.promises += 1;
@@ -207,13 +276,15 @@ impl World {
             let (partition, offset) = (name.partition as u32, committed.position.offset);
             let log = &mut self.partitions[partition as usize];
             assert!(offset <= log.end, "a commit passed the end of the log");
-            let done = match rig::log(name.partition).read(offset, &committed.metadata) {
-                Reading::Done(done) => done.ranges,
-                _ => Vec::new(),
+            log.checkpoint = match rig::log(name.partition).read(offset, &committed.metadata) {
+                Reading::Ours(checkpoint) => checkpoint,
+                _ => Checkpoint::default(),
             };
+            let done = log.spell_out(offset, &log.checkpoint.done);
             let goes_back = log.committed.as_ref().is_some_and(|before| offset < before.position.offset);
             (log.committed, log.done, log.moved_since_commit) = (Some(committed.clone()), done.clone(), false);
-            let broken = log.promised.range(offset..).find(|&&promised| !log.covers(promised));
+            let broken =
+                log.promised.range(offset..).find(|&&it| !log.covers(it) && !log.entry(it).unwrap().is_compacted);
             assert_eq!(broken, None, "a commit of {name} dropped an ack that was confirmed");
             if goes_back && log.rewinds > 0 {
                 log.rewinds -= 1;

@@ -4,6 +4,7 @@
 //!
 //! `OUTRIGGER_SEEDS=FROM..TO` runs those seeds. Without it, seeds run from 0 for 20 s.
 
+mod blocked;
 mod clients;
 mod cluster;
 mod operator;
@@ -27,8 +28,9 @@ use self::{
 };
 use super::history::{self, Cause, Event, History};
 use crate::{
+    backoff::Backoff,
     delivery::{
-        Limits, Ordering, Policy, Scope,
+        Limits, Ordering, Policy, Schedule, Scope,
         tests::rig::{self, secs},
     },
     subscription::{Confirmation, Settings, task::Command},
@@ -59,6 +61,7 @@ enum Fault {
     DeadLetterRefused,
     DeadLetterReplyLost,
     Retention,
+    Compaction,
     Desert,
     NoPolicy,
     ShutDown,
@@ -70,13 +73,14 @@ enum Fault {
     PauseOrResume,
     OperatorRetry,
     Skip,
+    FreeBlocked,
     OperatorReject,
     Seek,
     Limit,
     BreakerOff,
 }
 
-const FAULTS: [(Fault, f32); 38] = {
+const FAULTS: [(Fault, f32); 40] = {
     use Fault::*;
     // The highest chance of each, at each of its opportunities.
     [
@@ -103,6 +107,7 @@ const FAULTS: [(Fault, f32); 38] = {
         (DeadLetterRefused, 0.6),
         (DeadLetterReplyLost, 0.3),
         (Retention, 0.002),
+        (Compaction, 0.01),
         (Desert, 0.01),
         (NoPolicy, 0.5),
         (ShutDown, 0.003),
@@ -114,6 +119,7 @@ const FAULTS: [(Fault, f32); 38] = {
         (PauseOrResume, 0.005),
         (OperatorRetry, 0.02),
         (Skip, 0.01),
+        (FreeBlocked, 0.005),
         (OperatorReject, 0.01),
         (Seek, 0.001),
         (Limit, 0.003),
@@ -140,6 +146,13 @@ struct World {
     /// How many acks were confirmed, and found to be stored.
     promises: u64,
     outage: Option<Outage>,
+    /// Records with this key fail until the end of the run.
+    poison: Option<u8>,
+    /// Those of them that were told to wait for long, with no fault since that could make a sidecar forget it.
+    waiting: BTreeSet<(usize, i64)>,
+    max_value_len: usize,
+    /// How many reads were made to catch up on shelves.
+    reads_again: u64,
     /// By partition and offset.
     delivered: BTreeSet<(i32, i64)>,
     history: History,
@@ -149,10 +162,11 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let orderings = [Ordering::Partition, rig::KEYED, Ordering::Key { max_per_key: 4 }, Ordering::None];
+        let orderings = [Ordering::Partition, rig::KEYED, rig::KEYED, Ordering::Key { max_per_key: 4 }, Ordering::None];
         let mut policy = rig::policy(rng.choice(orderings).unwrap());
         policy.retry.max_attempts = rng.u32(0..4);
-        policy.retry.backoff.max = secs(4.0);
+        let doubling = Schedule::Doubling(Backoff { initial: secs(1.0), max: secs(4.0) });
+        policy.retry.schedule = if rng.bool() { doubling } else { Schedule::Listed([0.5, 0.0, 3.0].map(secs).into()) };
         policy.retry.dead_letter_topic = rng.bool().then(|| "dead".into());
         policy.drain_timeout = rng.choice([Some(secs(0.2)), Some(secs(3.0)), None]).unwrap();
         let [rate, per_key] = [(); 2].map(|()| (rng.u8(..4) == 0).then(|| rng.choice([3.0, 40.0]).unwrap()));
@@ -168,11 +182,11 @@ impl World {
             begun: now,
             now,
             settings: super::settings(
-                rng.choice([128 << 10, 64 << 20]).unwrap(),
+                rng.choice([24 << 10, 24 << 10, 48 << 10, 48 << 10, 128 << 10, 64 << 20]).unwrap(),
                 secs(rng.choice([0.0, 2.0]).unwrap()),
             ),
             policy,
-            metadata_limit: rng.choice([0, 20, 32, 4096, 4096, 4096, 4096]).unwrap(),
+            metadata_limit: rng.choice([0, 36, 48, 72, 4096, 4096, 4096, 4096, 4096, 4096]).unwrap(),
             partitions: (0..rng.usize(1..4)).map(|_| Partition::default()).collect(),
             sidecars: Vec::new(),
             clients: Vec::new(),
@@ -180,6 +194,10 @@ impl World {
             confirmations: Vec::new(),
             promises: 0,
             outage: None,
+            poison: (is_keyed && rng.bool()).then(|| rng.u8(..2)),
+            waiting: BTreeSet::new(),
+            max_value_len: rng.choice([200, 2000, 2000]).unwrap(),
+            reads_again: 0,
             delivered: BTreeSet::new(),
             history: History::default(),
             last_number: 0,
@@ -191,6 +209,9 @@ impl World {
     }
 
     fn record(&mut self, event: Event) {
+        if matches!(event, Event::Excuse { .. } | Event::Reset { .. }) {
+            self.waiting.clear();
+        }
         self.history.events.push((self.now - self.begun, event));
     }
 
@@ -223,7 +244,12 @@ impl World {
             self.step();
         }
         self.rates.clear();
-        self.heal();
+        if self.poison.is_some() {
+            self.deploy();
+            self.await_other_keys();
+        }
+        (self.poison, self.policy.retry.dead_letter_topic) = (None, Some("dead".into()));
+        self.deploy();
         let deadline = self.now + secs(900.0);
         while !self.is_finished() && self.now < deadline {
             self.step();
@@ -232,21 +258,33 @@ impl World {
         self.conclude();
     }
 
-    /// The service is deployed anew, with a dead-letter topic and windows that take every record.
-    fn heal(&mut self) {
+    /// The service is deployed anew, with windows that take every record.
+    fn deploy(&mut self) {
         while self.sidecars.iter().any(|sidecar| self.now < sidecar.frozen_until) {
             self.step();
         }
-        self.policy.retry.dead_letter_topic = Some("dead".into());
         for sidecar in 0..self.sidecars.len() {
             self.finish_clients(sidecar);
         }
     }
 
+    /// An operator ends all pauses, and the long waits too once the poison is mended.
     fn resume(&mut self) {
         for index in 0..self.sidecars.len() {
-            if self.sidecars[index].task.as_ref().is_some_and(|task| task.delivery().pauses().any()) {
-                self.turn(index, Some(Command::Operator(Box::new(|task| task.set_paused(Scope::default(), false)))));
+            let Some(delivery) = self.sidecars[index].task.as_ref().map(|task| task.delivery()) else { continue };
+            let (is_paused, waits_long) =
+                (delivery.is_any_paused(), self.poison.is_none() && delivery.has_long_waits(self.now));
+            if is_paused {
+                self.turn(
+                    index,
+                    Some(Command::Operator(Box::new(|task| drop(task.set_paused(Scope::default(), false))))),
+                );
+            }
+            if waits_long {
+                self.turn(
+                    index,
+                    Some(Command::Operator(Box::new(|task| drop(task.retry_blocked(&Scope::default(), None))))),
+                );
             }
         }
     }
@@ -295,6 +333,7 @@ fn every_seed_gives_a_sound_history() {
     });
     let until = Instant::now() + secs(20.0);
     let (mut seeds, mut records, mut promises, mut fired, mut repeats) = (0, 0, 0, BTreeMap::new(), BTreeMap::new());
+    let (mut reads_again, mut seeds_with_shelves) = (0, 0);
     for seed in
         asked.clone().unwrap_or(0..u64::MAX).take_while(|&seed| asked.is_some() || seed < 200 || Instant::now() < until)
     {
@@ -309,15 +348,18 @@ fn every_seed_gives_a_sound_history() {
             eprintln!("{:?}", world.policy);
         }
         // Retention or an operator can take the only records of a short run.
-        let taken = [Fault::Retention, Fault::Skip, Fault::OperatorReject, Fault::Seek]
-            .iter()
-            .any(|fault| world.fired.contains_key(fault));
+        let taken =
+            [Fault::Retention, Fault::Skip, Fault::FreeBlocked, Fault::Compaction, Fault::OperatorReject, Fault::Seek]
+                .iter()
+                .any(|fault| world.fired.contains_key(fault));
         if verdict.deliveries > 0 || !verdict.violations.is_empty() || !taken {
             verdict.assert_sound();
         }
         seeds += 1;
         records += verdict.records;
         promises += world.promises;
+        (reads_again, seeds_with_shelves) =
+            (reads_again + world.reads_again, seeds_with_shelves + world.reads_again.min(1));
         for (fault, times) in world.fired {
             *fired.entry(fault).or_insert(0) += times;
         }
@@ -326,5 +368,7 @@ fn every_seed_gives_a_sound_history() {
         }
     }
     println!("{seeds} seeds, {records} records, {promises} confirmed acks\nfaults: {fired:?}\nrepeats: {repeats:?}");
+    println!("{seeds_with_shelves} seeds caught up on shelves, in {reads_again} reads");
+    assert!(seeds < 200 || seeds_with_shelves > seeds / 5, "too little was shelved");
     assert!(seeds < 200 || fired.len() == FAULTS.len() && promises > 0, "a fault never fired: {fired:?}");
 }

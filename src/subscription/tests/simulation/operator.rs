@@ -4,7 +4,6 @@ use fastrand::Rng;
 
 use super::{Fault, World};
 use crate::{
-    checkpoint::Done,
     delivery::{
         LimitChange, Origin, Scope, Start,
         tests::rig::{self, secs},
@@ -19,9 +18,9 @@ use crate::{
 
 pub const BY_OPERATOR: &str = "by an operator";
 
-/// A change that the task has made, with the partition and the offset.
+/// A change that the task has made, with the partition and the offsets.
 pub enum Operation {
-    Skipped(usize, i64, Confirmation),
+    Skipped(usize, Vec<i64>, Confirmation),
     Sought(usize, i64),
 }
 
@@ -32,6 +31,7 @@ impl World {
             Fault::PauseOrResume,
             Fault::OperatorRetry,
             Fault::Skip,
+            Fault::FreeBlocked,
             Fault::OperatorReject,
             Fault::Seek,
             Fault::Limit,
@@ -41,6 +41,7 @@ impl World {
         let partition = self.rng.usize(..self.partitions.len());
         let (log, name) = (&self.partitions[partition], rig::log(partition as i32).name);
         let (offset, mut rng, report) = (self.rng.i64(log.start..=log.end), self.rng.fork(), self.operations.0.clone());
+        let checkpoint = log.checkpoint.moved();
         Some(Command::Operator(Box::new(move |task| {
             let record = pick_record(task, partition, &mut rng).unwrap_or(offset);
             let target = Target { name: name.clone(), offset: record, take_back: rng.bool() };
@@ -50,19 +51,29 @@ impl World {
                 }
                 Fault::PauseOrResume => {
                     let scope = Scope { topic: None, partition: rng.bool().then_some(name.partition) };
-                    task.set_paused(scope, rng.u8(..3) == 0);
+                    drop(task.set_paused(scope, rng.u8(..3) == 0));
                 }
                 Fault::OperatorRetry => {
                     let _ = task.retry(&target);
                 }
                 Fault::Skip => {
                     if let Ok((_, confirmation)) = task.skip(&target, false) {
-                        report.send(Operation::Skipped(partition, record, confirmation.unwrap())).unwrap();
+                        report.send(Operation::Skipped(partition, vec![record], confirmation.unwrap())).unwrap();
+                    }
+                }
+                Fault::FreeBlocked => {
+                    let scope = Scope { topic: None, partition: Some(name.partition) };
+                    let key = rng.bool().then(|| char::from(rng.u8(..3)).to_string());
+                    if rng.bool() {
+                        let _ = task.retry_blocked(&scope, key.as_deref());
+                    } else if let Ok((found, confirmation)) = task.skip_blocked(&scope, key.as_deref(), false) {
+                        let offsets = found.iter().map(|found| found.record.offset).collect();
+                        report.send(Operation::Skipped(partition, offsets, confirmation.unwrap())).unwrap();
                     }
                 }
                 Fault::Seek => {
                     let (log, position) = (rig::log(name.partition), Position::at(offset));
-                    let start = Start { log, position, done: Done::default(), origin: Origin::Unstored };
+                    let start = Start { checkpoint, ..Start::new(log, position, Origin::Unstored) };
                     if task.seek(vec![start], false).is_ok() {
                         report.send(Operation::Sought(partition, offset)).unwrap();
                     }
@@ -82,10 +93,13 @@ impl World {
     pub(super) fn record_operations(&mut self) {
         while let Ok(operation) = self.operations.1.try_recv() {
             match operation {
-                Operation::Skipped(partition, offset, confirmation) => {
+                Operation::Skipped(partition, offsets, confirmation) => {
                     // To the checker, both are done without an ack.
-                    self.record(Event::DeadLettered { partition: partition as u32, offset });
-                    self.confirmations.push((confirmation, vec![self.ack(partition, offset)]));
+                    for &offset in &offsets {
+                        self.record(Event::DeadLettered { partition: partition as u32, offset });
+                    }
+                    self.confirmations
+                        .push((confirmation, offsets.iter().map(|&it| self.ack(partition, it)).collect()));
                 }
                 Operation::Sought(partition, offset) => self.note_move(partition, offset, true),
             }

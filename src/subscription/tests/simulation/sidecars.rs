@@ -99,7 +99,8 @@ impl World {
     pub(super) fn start_task(&mut self, index: usize) {
         let sidecar = &mut self.sidecars[index];
         let (shared, history) = (sidecar.shared.clone(), std::mem::take(&mut sidecar.history));
-        let task = Task::new(shared, spec(self.policy.clone()), history, Arc::default(), self.rng.u64(..), self.now);
+        let clock = rig::clock(self.begun).at(self.now);
+        let task = Task::new(shared, spec(self.policy.clone()), history, Arc::default(), self.rng.u64(..), clock);
         sidecar.task = Some(task);
         self.begin_opening(index);
     }
@@ -276,10 +277,12 @@ impl World {
         self.answer_commit(index);
         self.answer_survey(index, &mailbox);
         self.write_dead_letter(index, &mailbox);
-        if let Some(fetching) = self.rng.choice(mailbox.mail().fetching.values_mut())
-            && fetching.wanted
-            && fetching.ready.is_none()
+        let mut mail = mailbox.mail();
+        let open = mail.fetching.iter_mut().filter(|(_, fetching)| fetching.wanted && fetching.ready.is_none());
+        if let Some(((fetcher, _), fetching)) =
+            self.rng.choice(open.collect::<Vec<_>>()).filter(|_| self.rng.u8(..4) > 0)
         {
+            self.reads_again += *fetcher as u64;
             let read = self.partitions[fetching.name.partition as usize].read(fetching.offset, self.rng.i64(1..20));
             (fetching.offset, fetching.ready) = (read.position.offset, Some(read));
         }

@@ -6,6 +6,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -18,10 +19,10 @@ use super::{
 };
 use crate::model::Tries;
 
+mod stored;
+
 /// One broken stream or missed deadline may be a deploy or a pause. After this many, the record may be the cause.
 const SUSPICIOUS: u8 = 2;
-/// Status shows only the oldest record, and one that becomes the oldest is about to be tried again.
-const KEPT_REASONS: usize = 16;
 
 /// By offset.
 pub type AttemptLog = BTreeMap<i64, Attempts>;
@@ -36,12 +37,26 @@ pub struct Attempts {
     convicted: bool,
     /// None until it has failed.
     trouble: Option<Trouble>,
+    /// Why it last came back, if we know.
+    reason: Option<Arc<str>>,
+}
+
+/// What keeps a record from going out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hindrance {
+    Parked,
+    Until(Instant, Wait),
 }
 
 impl Attempts {
     /// What still holds for another assignment of the partition.
-    pub fn remembered(&self) -> Self {
-        Self { trouble: self.trouble.clone().map(|trouble| Trouble { accused: None, ..trouble }), ..*self }
+    pub fn remembered(&self, with_reason: bool) -> Self {
+        let trouble = self.trouble.clone().map(|trouble| Trouble { accused: None, ..trouble });
+        Self { trouble, reason: self.reason.clone().filter(|_| with_reason), ..*self }
+    }
+
+    fn reason_bytes(&self) -> usize {
+        self.reason.as_ref().map_or(0, |reason| reason.len())
     }
 }
 
@@ -156,19 +171,20 @@ enum WriteState {
 #[derive(Default)]
 pub struct Failures {
     attempts: AttemptLog,
-    /// Why the oldest records that wait for a retry failed last.
-    reasons: BTreeMap<i64, Arc<str>>,
+    /// What held records back under the previous owner. Each passes to its record's lane when the cursor gets there.
+    inherited_holds: BTreeMap<i64, Hindrance>,
     rejected: BTreeMap<i64, Rejected>,
-    /// How many of `rejected` are parked, and how long all their reasons are.
+    /// How many of `rejected` are parked.
     parked: usize,
+    /// The length of all reasons, in `attempts` and in `rejected`.
     reason_bytes: usize,
     /// Dead letters that are queued or on their way. An operator may have dealt with their records meanwhile.
     writes: usize,
 }
 
 impl Failures {
-    pub fn new(attempts: AttemptLog) -> Self {
-        Self { attempts, ..Self::default() }
+    pub fn is_empty(&self) -> bool {
+        self.attempts.is_empty() && self.rejected.is_empty()
     }
 
     pub fn attempts(&self) -> &AttemptLog {
@@ -200,6 +216,11 @@ impl Failures {
         self.onset(offset).is_some()
     }
 
+    /// It has failed, here or under a previous owner.
+    pub fn is_troubled(&self, offset: i64) -> bool {
+        self.attempts.get(&offset).is_some_and(|attempts| attempts.trouble.is_some() || attempts.tries.failed > 0)
+    }
+
     pub fn onset(&self, offset: i64) -> Option<&Onset> {
         Some(&self.attempts.get(&offset)?.trouble.as_ref()?.onset)
     }
@@ -220,7 +241,8 @@ impl Failures {
 
     /// Why the record failed last, if we still know.
     pub fn reason(&self, offset: i64) -> Option<&Arc<str>> {
-        self.rejected.get(&offset).map(|rejected| &rejected.reason).or(self.reasons.get(&offset))
+        let rejected = self.rejected.get(&offset).map(|rejected| &rejected.reason);
+        rejected.or_else(|| self.attempts.get(&offset)?.reason.as_ref())
     }
 
     #[inline]
@@ -273,11 +295,10 @@ impl Failures {
             }
         };
         let Some(reason) = reason else { return Verdict::Again(Duration::ZERO, Wait::Backoff) };
+        self.reason_bytes = self.reason_bytes + reason.len() - attempts.reason_bytes();
+        attempts.reason = Some(reason.clone());
         let asked = match cause {
-            Cause::NotNow { delay, .. } => {
-                self.keep_reason(slot.offset, reason);
-                return Verdict::Again(delay, Wait::NotNow);
-            }
+            Cause::NotNow { delay, .. } => return Verdict::Again(delay, Wait::NotNow),
             _ if attempts.convicted && policy.max_attempts > 0 || matches!(cause, Cause::Reject { .. }) => {
                 attempts.tries.failed = attempts.tries.failed.saturating_add(1);
                 self.reject(slot, lane.0, reason);
@@ -289,8 +310,10 @@ impl Failures {
 
         let (is_first, failed) = (attempts.trouble.is_none(), &mut attempts.tries.failed);
         let (onset, last_failure) = (breaker.evidence().onset(sent), breaker.evidence().newest_batch());
+        // An outage that begins now says nothing of the attempts under a previous owner.
+        let confirmed = *failed;
         let new =
-            Trouble { lane: lane.0, onset, last_failure, confirmed: 0, excused: 0, accused: None, goes_alone: false };
+            Trouble { lane: lane.0, onset, last_failure, confirmed, excused: 0, accused: None, goes_alone: false };
         let trouble = attempts.trouble.get_or_insert(new);
         trouble.confirm(slot.offset, *failed, breaker);
         (trouble.lane, trouble.last_failure) = (lane.0, last_failure);
@@ -306,10 +329,9 @@ impl Failures {
             *failed = failed.saturating_add(1);
             *failed
         };
-        let delay = asked.unwrap_or_else(|| policy.backoff.after(*failed, rng));
+        let delay = asked.unwrap_or_else(|| policy.schedule.after(*failed, rng));
         let is_last = policy.max_attempts > 0 && counted >= policy.max_attempts;
-        trouble.accused = is_last.then(|| reason.clone());
-        self.keep_reason(slot.offset, reason);
+        trouble.accused = is_last.then_some(reason);
         if is_last { Verdict::Accused(delay) } else { Verdict::Again(delay, Wait::Backoff) }
     }
 
@@ -354,35 +376,33 @@ impl Failures {
     /// An operator has the record tried again. Its attempts still count.
     pub fn try_again(&mut self, offset: i64) {
         self.spare(offset, false);
-        if let Some(reason) = self.unreject(offset) {
-            self.keep_reason(offset, reason);
-        }
+        self.inherited_holds.remove(&offset);
+        self.unreject(offset);
     }
 
-    /// The record is done.
+    /// The record is done, or shelved.
     #[inline]
     pub fn forget(&mut self, offset: i64) {
         // This runs for each ack, and most partitions have no failure at all.
-        if !self.attempts.is_empty() || !self.rejected.is_empty() {
-            self.attempts.remove(&offset);
+        if !self.is_empty() {
+            self.reason_bytes -= self.attempts.remove(&offset).map_or(0, |attempts| attempts.reason_bytes());
+            self.inherited_holds.remove(&offset);
             self.unreject(offset);
         }
     }
 
-    fn unreject(&mut self, offset: i64) -> Option<Arc<str>> {
-        let Rejected { reason, topic, .. } = self.rejected.remove(&offset)?;
-        self.parked -= usize::from(topic.is_none());
-        self.reason_bytes -= reason.len();
-        Some(reason)
+    /// Forgets those of the records at these offsets that are absent.
+    pub fn forget_absent(&mut self, offsets: Range<i64>, is_absent: impl Fn(i64) -> bool) {
+        let absent = self.attempts.range(offsets).map(|(&offset, _)| offset).filter(|&offset| is_absent(offset));
+        for offset in absent.collect::<Vec<_>>() {
+            self.forget(offset);
+        }
     }
 
-    fn keep_reason(&mut self, offset: i64, reason: Arc<str>) {
-        if self.reasons.len() >= KEPT_REASONS {
-            self.reasons.retain(|offset, _| self.attempts.contains_key(offset));
-        }
-        self.reasons.insert(offset, reason);
-        if self.reasons.len() > KEPT_REASONS {
-            self.reasons.pop_last();
+    fn unreject(&mut self, offset: i64) {
+        if let Some(Rejected { reason, topic, .. }) = self.rejected.remove(&offset) {
+            self.parked -= usize::from(topic.is_none());
+            self.reason_bytes -= reason.len();
         }
     }
 

@@ -1,0 +1,210 @@
+//! Blocked keys: what leaves memory, and what lasts from one owner to the next.
+
+use super::rig::*;
+use crate::{checkpoint::*, delivery::*, model::*};
+
+impl Rig {
+    /// The next owner, after `seconds`. It has fetched the first `keys` of the log.
+    fn successor(&mut self, policy: Policy, seconds: f64, keys: &str) -> Rig {
+        let (start, mut next) = (self.hand_over(), Rig::new(policy, 1));
+        let unix_time = self.core.clock(self.now).unix_time.as_secs_f64() + seconds;
+        next.core.set_clock(WallClock { at: next.now, unix_time: secs(unix_time) });
+        next.core.remove(next.partitions[0], "", next.now);
+        let from = start.position.offset;
+        next.partitions = vec![next.assign(start)];
+        next.client();
+        let records = (0..).zip(keys.as_bytes().chunks(1).map(Some)).skip(from as usize);
+        next.core.fetched(next.partitions[0], [chunk(records, b"value")], Position::at(keys.len() as i64));
+        next
+    }
+
+    fn report(&self) -> PartitionReport {
+        self.core.report(self.partitions[0], self.now)
+    }
+
+    /// Acks all that comes, but rejects the records that are `bad`.
+    fn work(&mut self, bad: impl Fn(i64) -> bool) {
+        while let batches @ [_, ..] = &self.take()[..] {
+            for (batch, &offset) in batches.iter().flat_map(|batch| batch.offsets.iter().map(move |it| (batch, it))) {
+                self.settle(batch, &[offset], if bad(offset) { reject() } else { Outcome::Ack });
+            }
+        }
+    }
+
+    fn shelve(&mut self) {
+        self.core.make_room(self.partitions[0], Some(Shortage::NewRecords), self.now);
+    }
+}
+
+fn started(policy: Policy, keys: &str) -> Rig {
+    let mut rig = Rig::new(policy, 1);
+    rig.client();
+    rig.fetch(keys);
+    rig
+}
+
+#[test]
+fn a_parked_key_keeps_one_record_in_memory_and_one_lane_in_the_checkpoint() {
+    let mut rig = started(policy(KEYED), &"ab".repeat(200));
+    rig.work(|offset| offset == 0);
+    rig.shelve();
+    rig.fetch(&"ab".repeat(200));
+    rig.work(|_| false);
+    rig.shelve();
+
+    let report = rig.report();
+    assert_eq!((report.shelved, report.blocked_lanes, report.oldest_blocked[0].waiting_behind), (399, 1, 399));
+    assert!(rig.core.bytes(rig.partitions[0]) < 2000);
+    let Start { position, checkpoint, metadata, .. } = rig.hand_over();
+    let lane = Lane { offset: 0, anchor: Anchor::First, hash: Some(key_hash(b"a")), records: Some(400) };
+    assert_eq!((position.offset, checkpoint.done.horizon, checkpoint.done.lanes), (0, 800, vec![lane]));
+    assert_eq!(checkpoint.counts, Counts { done: 400, blocked: 400, blocks_all: false });
+    assert!(metadata.len() < 60);
+}
+
+#[test]
+fn a_slow_key_is_shelved_only_once_memory_has_been_short_for_a_while() {
+    let mut rig = started(policy(KEYED), &"a".repeat(101));
+    rig.take_one();
+    rig.shelve();
+    assert_eq!(rig.report().shelved, 0);
+    rig.wait(1.0);
+    rig.shelve();
+    assert_eq!(rig.report().shelved, 50);
+}
+
+#[test]
+fn the_next_owner_leaps_over_a_blocked_keys_backlog_and_knows_its_length() {
+    let mut rig = started(policy(KEYED), &"ab".repeat(200));
+    rig.work(|offset| offset == 0);
+    let mut next = rig.successor(policy(KEYED), 0.0, "abab");
+    assert!(next.take().is_empty());
+
+    assert_eq!(next.core.leap(next.partitions[0]), Some(Position { offset: 400, leader_epoch: 0 }));
+
+    let report = next.report();
+    assert_eq!((report.parked, report.waiting, report.oldest_blocked[0].waiting_behind), (1, 199, 199));
+    assert_eq!(next.core.catch_up_demand(next.partitions[0]), None);
+}
+
+#[test]
+fn a_record_keeps_its_attempts_and_its_time_whatever_the_ordering_and_the_clock() {
+    for ordering in [KEYED, Ordering::Partition, Ordering::None] {
+        // The second clock is a day behind.
+        for (later, left) in [(600.0, 3000.0), (-86_400.0, 3600.0)] {
+            let mut policy = policy(ordering);
+            policy.retry.schedule = Schedule::Listed([0.0, 1.0, 3600.0].map(secs).into());
+            let mut rig = started(policy.clone(), "a");
+            for _ in 0..3 {
+                rig.wait(1.0);
+                let batch = rig.take_one();
+                rig.settle(&batch, &[], retry());
+            }
+
+            let mut next = rig.successor(policy, later, "a");
+
+            next.wait(left - 1.0);
+            assert!(next.take().is_empty());
+            next.wait(2.0);
+            assert_eq!(next.take_one().tries, [Tries { redeliveries: 3, failed: 3 }]);
+        }
+    }
+}
+
+#[test]
+fn poison_reaches_its_limit_though_each_attempt_has_another_owner() {
+    let mut policy = policy(KEYED);
+    (policy.retry.max_attempts, policy.retry.dead_letter_topic) = (3, Some("dead".into()));
+    let mut rig = started(policy.clone(), "a");
+    for attempt in 1..=3 {
+        let batch = rig.take_one();
+        rig.settle(&batch, &[], retry());
+        if attempt < 3 {
+            rig = rig.successor(policy.clone(), 60.0, "a");
+        }
+    }
+    rig.wait(1.0);
+    assert_eq!(rig.core.poll_dead_letter().unwrap().attempts, 3);
+}
+
+#[test]
+fn a_record_that_kills_its_client_is_a_suspect_for_the_next_owner_too() {
+    let mut rig = started(policy(KEYED), "ab");
+    for _ in 0..2 {
+        let client = rig.take_one().client;
+        rig.core.detach(client, Departure::Broken, rig.now);
+        rig.wait(2.0);
+        rig = rig.successor(policy(KEYED), 0.0, "ab");
+    }
+    assert_eq!(rig.take_one().offsets, [0]);
+}
+
+#[test]
+fn a_failure_is_committed_at_once_and_a_flood_of_them_once_a_second() {
+    let mut rig = started(policy(KEYED), "abc");
+    let batch = rig.take_one();
+    let mut commits_after = |offset| {
+        rig.wait(0.1);
+        rig.settle(&batch, &[offset], retry());
+        let commit = rig.core.poll_commit(rig.now);
+        rig.core.commit_finished(Ok(()), rig.now);
+        commit.is_some()
+    };
+    assert_eq!([0, 1, 2].map(&mut commits_after), [true, false, false]);
+}
+
+#[test]
+fn a_pause_goes_with_the_partition_unless_a_later_resume_was_heard() {
+    let mut rig = started(policy(KEYED), "a");
+    rig.core.set_paused(Scope::default(), true, rig.now);
+    let start = rig.hand_over();
+    for (resumed_after, is_paused) in [(None, true), (Some(-5.0), true), (Some(5.0), false)] {
+        let mut next = Rig::new(policy(KEYED), 0);
+        if let Some(seconds) = resumed_after {
+            let unix_time = secs(rig.core.clock(rig.now).unix_time.as_secs_f64() + seconds);
+            next.core.set_clock(WallClock { at: next.now, unix_time });
+            next.core.set_paused(Scope::default(), false, next.now);
+        }
+        let id = next.assign(start.clone());
+        assert_eq!(next.core.is_paused(id), is_paused, "{resumed_after:?}");
+    }
+}
+
+#[test]
+fn what_cannot_be_stored_is_said() {
+    let mut rig = Rig::with_store(policy(KEYED), 1, false);
+    rig.core.set_paused(Scope::default(), true, rig.now);
+    assert_eq!(rig.notices().iter().map(|notice| notice.code).collect::<Vec<_>>(), [Code::NoCheckpoint]);
+
+    let mut rig = Rig::new(policy(KEYED), 1);
+    rig.client();
+    rig.fetch_into(0, std::iter::repeat_n(None, 8000), b"");
+    rig.work(|offset| offset % 2 == 0);
+    rig.hand_over();
+    let full = rig.core.conditions().into_iter().find(|notice| notice.code == Code::CheckpointFull).unwrap();
+    assert!(full.message.contains("the acks from offset") && full.message.contains("parking of"), "{full:?}");
+}
+
+#[test]
+fn a_lane_whose_first_record_is_gone_and_has_no_hash_brings_back_all_after_it() {
+    let lanes = vec![Lane { offset: 1, anchor: Anchor::First, hash: None, records: None }];
+    let checkpoint = Checkpoint { done: Done { horizon: 4, lanes, ..done(Vec::new()) }, ..Checkpoint::default() };
+    let mut rig = Rig::new(policy(KEYED), 0);
+    let id = rig.assign(Start { checkpoint, ..Start::new(log(0), Position::at(0), Origin::Checkpoint) });
+    rig.client();
+    rig.core.fetched(id, [chunk([0, 2, 3].map(|offset| (offset, None)), b"")], Position::at(4));
+
+    assert_eq!(rig.take_one().offsets, [2, 3]);
+    assert_eq!(rig.notices()[0].code, Code::CheckpointFull);
+}
+
+#[test]
+fn a_full_budget_is_put_down_to_blocked_records_only_if_it_is_they_that_fill_it() {
+    for (parked, codes) in [(1, vec![]), (3, vec![Code::BudgetFull])] {
+        let mut rig = started(policy(KEYED), "abcd");
+        let batch = rig.take_one();
+        rig.settle(&batch, &batch.offsets[..parked], retry());
+        rig.core.set_starved(rig.partitions[0], true, rig.now);
+        assert_eq!(rig.notices().iter().map(|notice| notice.code).collect::<Vec<_>>(), codes);
+    }
+}
