@@ -1,5 +1,7 @@
 package outrigger
 
+import "time"
+
 // What the sidecar takes in one request, as the proto files state it.
 const (
 	maxTopics      = 1000
@@ -7,4 +9,5 @@ const (
 	maxOffsets     = 200_000
 	maxRecords     = 10_000
 	maxHeaders     = 100_000
+	maxWait        = 30 * 24 * time.Hour
 )

@@ -75,15 +75,15 @@ func Reject(err error) error {
 	return &verdict{error: orText(err, "rejected"), outcome: pb.Outcome_OUTCOME_REJECT}
 }
 
-// RetryAfter marks err so that the record comes again after delay, and not after the subscription's back-off. The
-// result may be wrapped further. It is a retry even if err is nil.
+// RetryAfter marks err so that the record comes again after delay, and not after the subscription's back-off. A delay
+// over 30 days is cut to that. The result may be wrapped further. It is a retry even if err is nil.
 func RetryAfter(err error, delay time.Duration) error {
 	return &verdict{error: orText(err, "to be retried"), outcome: pb.Outcome_OUTCOME_RETRY, delay: delay}
 }
 
 // NotNow marks err as no failure: the record cannot be done yet, as after an API's Retry-After. It comes again after
-// delay, or after InitialBackoff if that is zero, and no attempt is counted. The result may be wrapped further. It puts
-// the record off even if err is nil.
+// delay (at most 30 days), and no attempt is counted. Zero means InitialBackoff, or the first of RetryDelays. The
+// result may be wrapped further. It puts the record off even if err is nil.
 func NotNow(err error, delay time.Duration) error {
 	return &verdict{error: orText(err, "not now"), outcome: pb.Outcome_OUTCOME_NOT_NOW, delay: delay}
 }

@@ -293,8 +293,16 @@ func (s *session) settle(j *job, err error, fatal bool) {
 	}
 	s.forget(j.batch, count)
 	if settlement.WholeSubscription {
-		s.putOff(cmp.Or(settlement.Delay.AsDuration(), s.inForce.GetRetry().GetInitialBackoff().AsDuration()))
+		s.putOff(cmp.Or(settlement.Delay.AsDuration(), firstWait(s.inForce.GetRetry())))
 	}
+}
+
+// firstWait is how long the sidecar waits after a not-now that has no delay.
+func firstWait(policy *pb.RetryPolicy) time.Duration {
+	if delays := policy.GetDelays(); len(delays) > 0 {
+		return delays[0].AsDuration()
+	}
+	return policy.GetInitialBackoff().AsDuration()
 }
 
 // putOff follows the not-now in the outbox, so the sidecar does not send the released records straight back.
@@ -358,7 +366,7 @@ func setBack(settlement *pb.Settlement, err error) {
 	if v, ok := errors.AsType[*verdict](err); ok {
 		settlement.Outcome, settlement.WholeSubscription = v.outcome, v.whole
 		if v.outcome != pb.Outcome_OUTCOME_REJECT {
-			settlement.Delay = durationpb.New(min(max(v.delay, 0), 24*time.Hour))
+			settlement.Delay = durationpb.New(min(max(v.delay, 0), maxWait))
 		}
 	}
 }

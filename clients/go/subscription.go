@@ -28,6 +28,9 @@ type Subscription struct {
 	MaxAttempts    int
 	InitialBackoff time.Duration
 	MaxBackoff     time.Duration
+	// RetryDelays takes the place of InitialBackoff and MaxBackoff: the wait after the first failed attempt, after the
+	// second, and so on. The last one repeats, and zero is no wait. It has at most 100, each of up to 30 days.
+	RetryDelays []time.Duration
 	// DeadLetterTopic takes rejected records. Without it they are parked, and hold up their lane.
 	DeadLetterTopic string
 	// DrainTimeout is how long a partition that is moving away waits for running handlers.
@@ -112,6 +115,9 @@ func (s Subscription) proto() *pb.Subscription {
 		InitialBackoff:  optionalDuration(s.InitialBackoff),
 		MaxBackoff:      optionalDuration(s.MaxBackoff),
 		DeadLetterTopic: s.DeadLetterTopic,
+	}
+	for _, delay := range s.RetryDelays {
+		retry.Delays = append(retry.Delays, durationpb.New(delay))
 	}
 	if proto.Size(retry) == 0 {
 		retry = nil

@@ -1,4 +1,4 @@
-//! Not-now and rate limits.
+//! Not-now, retry delays and rate limits.
 
 use serde_json::{Value, json};
 
@@ -11,8 +11,10 @@ use crate::support::*;
 
 /// Under this limit, the first record goes at once and the next not while the case runs.
 const ONE_RECORD: f64 = 0.0001;
+/// The longest wait, which is also too long for one timer in Node.
+const THIRTY_DAYS_MS: i64 = 30 * 24 * 3_600_000;
 
-fn not_now(delay_ms: u64, whole: bool) -> Value {
+fn not_now(delay_ms: i64, whole: bool) -> Value {
     json!({"do": "not_now", "delay_ms": delay_ms, "whole": whole})
 }
 
@@ -63,8 +65,8 @@ pub fn putting_off_the_subscription_releases_all_that_has_not_started(library: L
     library.worker();
     let (topic, sidecar, taps) = (Topic::new(1), Sidecar::start(), Taps::default());
     let (throttled, slow) = (Gate::shut(), Gate::shut());
-    topic
-        .write([throttled.before(not_now(3_600_000, true)), slow.then("ack")].into_iter().chain(vec![order("ack"); 8]));
+    let gated = [throttled.before(not_now(THIRTY_DAYS_MS, true)), slow.then("ack")];
+    topic.write(gated.into_iter().chain(vec![order("ack"); 8]));
     let terms = settings(&topic, json!({"ordering": "none", "concurrency": 2}));
     let mut worker = Worker::start(library, &taps.before(sidecar.address()), &terms);
     worker.await_count("start", 2);
@@ -77,6 +79,7 @@ pub fn putting_off_the_subscription_releases_all_that_has_not_started(library: L
         released.sort_unstable();
         released
     });
+    assert_eq!(not_nows(&taps), [(vec![0], millis(THIRTY_DAYS_MS), true)]);
     slow.open();
     eventually_eq("the acks", vec![(0, 1)], || taps.settled(Outcome::Ack));
     worker.process.await_stderr("PUT_OFF");
@@ -87,10 +90,14 @@ pub fn putting_off_the_subscription_releases_all_that_has_not_started(library: L
 pub fn lone_record_under_a_rate_limit_is_settled_without_another(library: Library) {
     library.worker();
     let (sidecar, taps) = (Sidecar::start(), Taps::default());
-    for mut terms in [json!({"concurrency": 8}), json!({"ordering": "key", "batch_size": 100})] {
+    for (mut terms, delays_ms) in [
+        (json!({"concurrency": 8}), vec![0, 1500, 0, THIRTY_DAYS_MS]),
+        (json!({"ordering": "key", "batch_size": 100}), vec![0]),
+    ] {
         let topic = Topic::new(1);
         topic.write(vec![order("ack"); 5]);
         (terms["max_rate"], terms["rate_scope"]) = (json!(ONE_RECORD), json!("group"));
+        terms["retry_delays_ms"] = json!(delays_ms);
 
         let mut worker = Worker::start(library, &taps.before(sidecar.address()), &settings(&topic, terms));
 
@@ -99,6 +106,12 @@ pub fn lone_record_under_a_rate_limit_is_settled_without_another(library: Librar
         worker.stop();
         let asked = taps.journal().subscriptions.pop().unwrap();
         assert_eq!((asked.max_rate, asked.rate_scope()), (ONE_RECORD, RateScope::Group));
+        let in_force = taps.journal().in_force.pop().unwrap();
+        let delays: Vec<_> = delays_ms.into_iter().map(|each| millis(each).unwrap()).collect();
+        for retry in [asked.retry.unwrap(), in_force.retry.unwrap()] {
+            assert_eq!(retry.delays, delays);
+            assert_eq!((retry.initial_backoff, retry.max_backoff), (None, None));
+        }
     }
 }
 

@@ -42,6 +42,7 @@ pub fn bad_filter_or_rate_ends_the_consumer_with_its_cause(library: Library) {
     for (terms, cause) in [
         (json!({"max_rate": -1}), "max_rate"),
         (json!({"max_rate_per_key": 5}), "max_rate_per_key"),
+        (json!({"retry_delays_ms": [0], "initial_backoff_ms": 10}), "delays"),
         (json!({"filters": [{"header": "", "present": true}]}), "header's name"),
         (json!({"filters": [{"header": "type"}]}), "filters[0]"),
     ] {

@@ -38,6 +38,8 @@ pub struct Journal {
     pub windows: Vec<u32>,
     /// As the libraries asked for them.
     pub subscriptions: Vec<Subscription>,
+    /// As the sidecar answered.
+    pub in_force: Vec<Subscription>,
     batches: HashMap<String, (history::Batch, i32, Vec<i64>)>,
     attached: BTreeSet<history::Client>,
     sockets: Vec<TcpStream>,
@@ -177,9 +179,10 @@ impl Journal {
         let numbers = |some: Partitions| some.partitions.into_iter().map(|each| each.partition() as history::Partition);
         for event in response.events {
             match event.event.unwrap() {
-                Event::Subscribed(_) => {
+                Event::Subscribed(subscribed) => {
                     self.attached.insert(client);
                     self.streams += 1;
+                    self.in_force.extend(subscribed.subscription);
                 }
                 Event::Assigned(some) => {
                     self.events.extend(numbers(some).map(|partition| Entry::Assigned { client, partition }));

@@ -25,21 +25,22 @@ var settings struct {
 	Stay                              bool
 	Topics                            []string
 	Concurrency                       int
-	MaxPerKey                         int           `json:"max_per_key"`
-	KeyFormat                         string        `json:"key_format"`
-	DeadLetterTopic                   string        `json:"dead_letter_topic"`
-	BatchSize                         int           `json:"batch_size"`
-	TokenFile                         string        `json:"token_file"`
-	MaxMessageBytes                   int           `json:"max_message_bytes"`
-	DrainTimeout                      time.Duration `json:"drain_timeout_ms"`
-	AckDeadline                       time.Duration `json:"ack_deadline_ms"`
-	ShutdownTimeout                   time.Duration `json:"shutdown_timeout_ms"`
-	HandlerTimeout                    time.Duration `json:"handler_timeout_ms"`
-	InitialBackoff                    time.Duration `json:"initial_backoff_ms"`
-	MaxAttempts                       int           `json:"max_attempts"`
-	MaxRate                           float64       `json:"max_rate"`
-	MaxRatePerKey                     float64       `json:"max_rate_per_key"`
-	RateScope                         string        `json:"rate_scope"`
+	MaxPerKey                         int             `json:"max_per_key"`
+	KeyFormat                         string          `json:"key_format"`
+	DeadLetterTopic                   string          `json:"dead_letter_topic"`
+	BatchSize                         int             `json:"batch_size"`
+	TokenFile                         string          `json:"token_file"`
+	MaxMessageBytes                   int             `json:"max_message_bytes"`
+	DrainTimeout                      time.Duration   `json:"drain_timeout_ms"`
+	AckDeadline                       time.Duration   `json:"ack_deadline_ms"`
+	ShutdownTimeout                   time.Duration   `json:"shutdown_timeout_ms"`
+	HandlerTimeout                    time.Duration   `json:"handler_timeout_ms"`
+	InitialBackoff                    time.Duration   `json:"initial_backoff_ms"`
+	RetryDelays                       []time.Duration `json:"retry_delays_ms"`
+	MaxAttempts                       int             `json:"max_attempts"`
+	MaxRate                           float64         `json:"max_rate"`
+	MaxRatePerKey                     float64         `json:"max_rate_per_key"`
+	RateScope                         string          `json:"rate_scope"`
 	Filters                           []filter
 	ValueSchema                       *schema `json:"value_schema"`
 }
@@ -195,6 +196,9 @@ func main() {
 			files := []outrigger.SchemaFile{{Name: name, Content: []byte(text)}}
 			subscription.ValueSchema = &outrigger.Schema{Files: files, Message: given.Message}
 		}
+	}
+	for _, each := range settings.RetryDelays {
+		subscription.RetryDelays = append(subscription.RetryDelays, each*time.Millisecond)
 	}
 	for _, each := range settings.Filters {
 		subscription.Filters = append(subscription.Filters, each.build())

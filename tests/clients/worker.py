@@ -162,6 +162,7 @@ def consumer_of(one, many):
         **only("max_attempts", "max_rate", "max_rate_per_key", "rate_scope", "value_format"),
         value_schema=outrigger.Schema(**settings["value_schema"]) if "value_schema" in settings else None,
         **seconds("drain_timeout", "initial_backoff"),
+        retry_delays=[each / 1000 for each in settings.get("retry_delays_ms", [])],
         filters=[filter_of(**each) for each in settings.get("filters", [])],
     )
     options = only("concurrency", "batch_size") | seconds("ack_deadline", "handler_timeout", "shutdown_timeout")

@@ -78,7 +78,8 @@ type Start int32
 const (
 	Start_START_UNSPECIFIED Start = 0
 	Start_START_EARLIEST    Start = 1
-	Start_START_LATEST      Start = 2
+	// Partitions that are added after the group's first start are read from their first record all the same.
+	Start_START_LATEST Start = 2
 )
 
 // Enum value maps for Start.
@@ -718,6 +719,8 @@ func (x *Filter) GetExclude() bool {
 	return false
 }
 
+// Failed attempts, the time of the next try, and parking are stored with the group's offsets, and so last through a
+// restart and a rebalance. What cannot be stored gets a CHECKPOINT_FULL or NO_CHECKPOINT notice.
 type RetryPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Failed attempts before a record is rejected. 0: no limit. A broken stream or a missed deadline is a failed
@@ -730,11 +733,13 @@ type RetryPolicy struct {
 	MaxBackoff     *durationpb.Duration `protobuf:"bytes,3,opt,name=max_backoff,json=maxBackoff,proto3" json:"max_backoff,omitempty"`
 	// Rejected records are written here, and are done once the broker confirms. It must exist, and not be a topic that
 	// the subscription reads. Without it they are parked: kept uncommitted, holding up their lane, until an operator
-	// retries or skips them, a client subscribes with a dead-letter topic, or they come again after a restart or a
-	// rebalance.
+	// retries or skips them, or a client subscribes with a dead-letter topic.
 	DeadLetterTopic string `protobuf:"bytes,4,opt,name=dead_letter_topic,json=deadLetterTopic,proto3" json:"dead_letter_topic,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// In place of the two back-offs: the wait after the first failed attempt, after the second, and so on. The last one
+	// holds for all later attempts. There is no jitter, and zero is no wait. At most 100.
+	Delays        []*durationpb.Duration `protobuf:"bytes,5,rep,name=delays,proto3" json:"delays,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RetryPolicy) Reset() {
@@ -793,6 +798,13 @@ func (x *RetryPolicy) GetDeadLetterTopic() string {
 		return x.DeadLetterTopic
 	}
 	return ""
+}
+
+func (x *RetryPolicy) GetDelays() []*durationpb.Duration {
+	if x != nil {
+		return x.Delays
+	}
+	return nil
 }
 
 // How much one stream may hold. An absent field leaves the choice to the sidecar, or, in an update, is unchanged.
@@ -1553,7 +1565,7 @@ type Settlement struct {
 	All     bool    `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
 	Outcome Outcome `protobuf:"varint,4,opt,name=outcome,proto3,enum=outrigger.v1.Outcome" json:"outcome,omitempty"`
 	// With retry: overrides the back-off, and zero means at once. With extend: the new deadline, from now; default:
-	// the ack deadline. With not-now: how long to wait; default: the policy's initial_backoff.
+	// the ack deadline. With not-now: how long to wait; default: the policy's first wait.
 	Delay *durationpb.Duration `protobuf:"bytes,5,opt,name=delay,proto3" json:"delay,omitempty"`
 	// With retry, reject, not-now or `hung`: the cause, for notices, status and the dead letter. The first 1,024 bytes
 	// are kept.
@@ -2045,7 +2057,11 @@ type Notice struct {
 	//	RECORD_TOO_LARGE     A record exceeds max_message_bytes. It waits; a Tail passes over it.
 	//	RECORD_PARKED        A record was rejected, and there is no dead-letter topic.
 	//	DEAD_LETTER_FAILED   The dead-letter topic did not take a record. It stays, and the sidecar keeps trying.
-	//	BUDGET_FULL          Records waiting behind one key have used up the partition's share of the memory budget.
+	//	BUDGET_FULL          So many records are parked or wait for a retry that they alone fill the partition's share of
+	//	                     the memory budget. The partition is read only as they are freed.
+	//	CHECKPOINT_FULL      A commit had no room for some acks, attempts or waits. A restart or a rebalance forgets them.
+	//	NO_CHECKPOINT        Offsets are in ZooKeeper, so a restart or a rebalance ends a pause, parking or a long wait.
+	//	RETENTION_NEAR       A record that is not done has used up half of its topic's retention.
 	//	REGISTRY_UNAVAILABLE The schema registry cannot answer. The partition waits at the record that needs it.
 	//	SCHEMA_UNAVAILABLE   The registry lacks a record's schema, and the record does not look like junk. Or the schema
 	//	                     cannot be used, or has rules that encrypt. The partition waits at that record.
@@ -2584,13 +2600,14 @@ const file_outrigger_v1_consumer_proto_rawDesc = "" +
 	"\x06equals\x18\x02 \x03(\tR\x06equals\x12\x1a\n" +
 	"\bprefixes\x18\x03 \x03(\tR\bprefixes\x12\x18\n" +
 	"\apresent\x18\x04 \x01(\bR\apresent\x12\x18\n" +
-	"\aexclude\x18\x05 \x01(\bR\aexclude\"\xdc\x01\n" +
+	"\aexclude\x18\x05 \x01(\bR\aexclude\"\x8f\x02\n" +
 	"\vRetryPolicy\x12!\n" +
 	"\fmax_attempts\x18\x01 \x01(\rR\vmaxAttempts\x12B\n" +
 	"\x0finitial_backoff\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x0einitialBackoff\x12:\n" +
 	"\vmax_backoff\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"maxBackoff\x12*\n" +
-	"\x11dead_letter_topic\x18\x04 \x01(\tR\x0fdeadLetterTopic\"\xda\x02\n" +
+	"\x11dead_letter_topic\x18\x04 \x01(\tR\x0fdeadLetterTopic\x121\n" +
+	"\x06delays\x18\x05 \x03(\v2\x19.google.protobuf.DurationR\x06delays\"\xda\x02\n" +
 	"\x06Window\x12$\n" +
 	"\vmax_records\x18\x01 \x01(\rH\x00R\n" +
 	"maxRecords\x88\x01\x01\x12 \n" +
@@ -2845,54 +2862,55 @@ var file_outrigger_v1_consumer_proto_depIdxs = []int32{
 	7,  // 10: outrigger.v1.Schema.files:type_name -> outrigger.v1.SchemaFile
 	30, // 11: outrigger.v1.RetryPolicy.initial_backoff:type_name -> google.protobuf.Duration
 	30, // 12: outrigger.v1.RetryPolicy.max_backoff:type_name -> google.protobuf.Duration
-	12, // 13: outrigger.v1.ConsumeRequest.subscribe:type_name -> outrigger.v1.Subscribe
-	18, // 14: outrigger.v1.ConsumeRequest.settle:type_name -> outrigger.v1.SettleRequest
-	10, // 15: outrigger.v1.ConsumeRequest.window:type_name -> outrigger.v1.Window
-	5,  // 16: outrigger.v1.Subscribe.subscription:type_name -> outrigger.v1.Subscription
-	10, // 17: outrigger.v1.Subscribe.window:type_name -> outrigger.v1.Window
-	30, // 18: outrigger.v1.Subscribe.ack_deadline:type_name -> google.protobuf.Duration
-	14, // 19: outrigger.v1.ConsumeResponse.batches:type_name -> outrigger.v1.Batch
-	21, // 20: outrigger.v1.ConsumeResponse.events:type_name -> outrigger.v1.Event
-	15, // 21: outrigger.v1.Batch.records:type_name -> outrigger.v1.Record
-	17, // 22: outrigger.v1.Record.headers:type_name -> outrigger.v1.Header
-	16, // 23: outrigger.v1.Record.redriven_from:type_name -> outrigger.v1.RecordOrigin
-	19, // 24: outrigger.v1.SettleRequest.settlements:type_name -> outrigger.v1.Settlement
-	4,  // 25: outrigger.v1.Settlement.outcome:type_name -> outrigger.v1.Outcome
-	30, // 26: outrigger.v1.Settlement.delay:type_name -> google.protobuf.Duration
-	19, // 27: outrigger.v1.SettleResponse.stale:type_name -> outrigger.v1.Settlement
-	12, // 28: outrigger.v1.Event.subscribed:type_name -> outrigger.v1.Subscribe
-	22, // 29: outrigger.v1.Event.assigned:type_name -> outrigger.v1.Partitions
-	22, // 30: outrigger.v1.Event.revoking:type_name -> outrigger.v1.Partitions
-	22, // 31: outrigger.v1.Event.revoked:type_name -> outrigger.v1.Partitions
-	24, // 32: outrigger.v1.Event.withdrawn:type_name -> outrigger.v1.Withdrawn
-	19, // 33: outrigger.v1.Event.stale:type_name -> outrigger.v1.Settlement
-	25, // 34: outrigger.v1.Event.notice:type_name -> outrigger.v1.Notice
-	23, // 35: outrigger.v1.Partitions.partitions:type_name -> outrigger.v1.TopicPartition
-	5,  // 36: outrigger.v1.PullRequest.subscription:type_name -> outrigger.v1.Subscription
-	30, // 37: outrigger.v1.PullRequest.max_wait:type_name -> google.protobuf.Duration
-	30, // 38: outrigger.v1.PullRequest.ack_deadline:type_name -> google.protobuf.Duration
-	14, // 39: outrigger.v1.PullResponse.batches:type_name -> outrigger.v1.Batch
-	21, // 40: outrigger.v1.PullResponse.events:type_name -> outrigger.v1.Event
-	31, // 41: outrigger.v1.TailRequest.time:type_name -> google.protobuf.Timestamp
-	3,  // 42: outrigger.v1.TailRequest.key_format:type_name -> outrigger.v1.Format
-	3,  // 43: outrigger.v1.TailRequest.value_format:type_name -> outrigger.v1.Format
-	6,  // 44: outrigger.v1.TailRequest.key_schema:type_name -> outrigger.v1.Schema
-	6,  // 45: outrigger.v1.TailRequest.value_schema:type_name -> outrigger.v1.Schema
-	14, // 46: outrigger.v1.TailResponse.batches:type_name -> outrigger.v1.Batch
-	21, // 47: outrigger.v1.TailResponse.events:type_name -> outrigger.v1.Event
-	11, // 48: outrigger.v1.ConsumerService.Consume:input_type -> outrigger.v1.ConsumeRequest
-	26, // 49: outrigger.v1.ConsumerService.Pull:input_type -> outrigger.v1.PullRequest
-	18, // 50: outrigger.v1.ConsumerService.Settle:input_type -> outrigger.v1.SettleRequest
-	28, // 51: outrigger.v1.ConsumerService.Tail:input_type -> outrigger.v1.TailRequest
-	13, // 52: outrigger.v1.ConsumerService.Consume:output_type -> outrigger.v1.ConsumeResponse
-	27, // 53: outrigger.v1.ConsumerService.Pull:output_type -> outrigger.v1.PullResponse
-	20, // 54: outrigger.v1.ConsumerService.Settle:output_type -> outrigger.v1.SettleResponse
-	29, // 55: outrigger.v1.ConsumerService.Tail:output_type -> outrigger.v1.TailResponse
-	52, // [52:56] is the sub-list for method output_type
-	48, // [48:52] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	30, // 13: outrigger.v1.RetryPolicy.delays:type_name -> google.protobuf.Duration
+	12, // 14: outrigger.v1.ConsumeRequest.subscribe:type_name -> outrigger.v1.Subscribe
+	18, // 15: outrigger.v1.ConsumeRequest.settle:type_name -> outrigger.v1.SettleRequest
+	10, // 16: outrigger.v1.ConsumeRequest.window:type_name -> outrigger.v1.Window
+	5,  // 17: outrigger.v1.Subscribe.subscription:type_name -> outrigger.v1.Subscription
+	10, // 18: outrigger.v1.Subscribe.window:type_name -> outrigger.v1.Window
+	30, // 19: outrigger.v1.Subscribe.ack_deadline:type_name -> google.protobuf.Duration
+	14, // 20: outrigger.v1.ConsumeResponse.batches:type_name -> outrigger.v1.Batch
+	21, // 21: outrigger.v1.ConsumeResponse.events:type_name -> outrigger.v1.Event
+	15, // 22: outrigger.v1.Batch.records:type_name -> outrigger.v1.Record
+	17, // 23: outrigger.v1.Record.headers:type_name -> outrigger.v1.Header
+	16, // 24: outrigger.v1.Record.redriven_from:type_name -> outrigger.v1.RecordOrigin
+	19, // 25: outrigger.v1.SettleRequest.settlements:type_name -> outrigger.v1.Settlement
+	4,  // 26: outrigger.v1.Settlement.outcome:type_name -> outrigger.v1.Outcome
+	30, // 27: outrigger.v1.Settlement.delay:type_name -> google.protobuf.Duration
+	19, // 28: outrigger.v1.SettleResponse.stale:type_name -> outrigger.v1.Settlement
+	12, // 29: outrigger.v1.Event.subscribed:type_name -> outrigger.v1.Subscribe
+	22, // 30: outrigger.v1.Event.assigned:type_name -> outrigger.v1.Partitions
+	22, // 31: outrigger.v1.Event.revoking:type_name -> outrigger.v1.Partitions
+	22, // 32: outrigger.v1.Event.revoked:type_name -> outrigger.v1.Partitions
+	24, // 33: outrigger.v1.Event.withdrawn:type_name -> outrigger.v1.Withdrawn
+	19, // 34: outrigger.v1.Event.stale:type_name -> outrigger.v1.Settlement
+	25, // 35: outrigger.v1.Event.notice:type_name -> outrigger.v1.Notice
+	23, // 36: outrigger.v1.Partitions.partitions:type_name -> outrigger.v1.TopicPartition
+	5,  // 37: outrigger.v1.PullRequest.subscription:type_name -> outrigger.v1.Subscription
+	30, // 38: outrigger.v1.PullRequest.max_wait:type_name -> google.protobuf.Duration
+	30, // 39: outrigger.v1.PullRequest.ack_deadline:type_name -> google.protobuf.Duration
+	14, // 40: outrigger.v1.PullResponse.batches:type_name -> outrigger.v1.Batch
+	21, // 41: outrigger.v1.PullResponse.events:type_name -> outrigger.v1.Event
+	31, // 42: outrigger.v1.TailRequest.time:type_name -> google.protobuf.Timestamp
+	3,  // 43: outrigger.v1.TailRequest.key_format:type_name -> outrigger.v1.Format
+	3,  // 44: outrigger.v1.TailRequest.value_format:type_name -> outrigger.v1.Format
+	6,  // 45: outrigger.v1.TailRequest.key_schema:type_name -> outrigger.v1.Schema
+	6,  // 46: outrigger.v1.TailRequest.value_schema:type_name -> outrigger.v1.Schema
+	14, // 47: outrigger.v1.TailResponse.batches:type_name -> outrigger.v1.Batch
+	21, // 48: outrigger.v1.TailResponse.events:type_name -> outrigger.v1.Event
+	11, // 49: outrigger.v1.ConsumerService.Consume:input_type -> outrigger.v1.ConsumeRequest
+	26, // 50: outrigger.v1.ConsumerService.Pull:input_type -> outrigger.v1.PullRequest
+	18, // 51: outrigger.v1.ConsumerService.Settle:input_type -> outrigger.v1.SettleRequest
+	28, // 52: outrigger.v1.ConsumerService.Tail:input_type -> outrigger.v1.TailRequest
+	13, // 53: outrigger.v1.ConsumerService.Consume:output_type -> outrigger.v1.ConsumeResponse
+	27, // 54: outrigger.v1.ConsumerService.Pull:output_type -> outrigger.v1.PullResponse
+	20, // 55: outrigger.v1.ConsumerService.Settle:output_type -> outrigger.v1.SettleResponse
+	29, // 56: outrigger.v1.ConsumerService.Tail:output_type -> outrigger.v1.TailResponse
+	53, // [53:57] is the sub-list for method output_type
+	49, // [49:53] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_outrigger_v1_consumer_proto_init() }

@@ -41,7 +41,8 @@ const (
 //	                     events that a stream has not read; or 4 MiB, 10,000 settlements or 200,000 offsets in one
 //	                     request.
 //
-// A duration is never negative and at most 24 hours. Zero means the default, unless the field says otherwise.
+// A duration is never negative and at most 24 hours, or 30 days if it is a wait before a record comes again. Zero means
+// the default, unless the field says otherwise.
 type ConsumerServiceClient interface {
 	// The first request must be `subscribe`, and no later one may be. To finish: stop work, close the request side, and
 	// read to the end. Records still held go back. The status is OK once every ack of the stream is stored, so that its
@@ -135,7 +136,8 @@ type ConsumerService_TailClient = grpc.ServerStreamingClient[TailResponse]
 //	                     events that a stream has not read; or 4 MiB, 10,000 settlements or 200,000 offsets in one
 //	                     request.
 //
-// A duration is never negative and at most 24 hours. Zero means the default, unless the field says otherwise.
+// A duration is never negative and at most 24 hours, or 30 days if it is a wait before a record comes again. Zero means
+// the default, unless the field says otherwise.
 type ConsumerServiceServer interface {
 	// The first request must be `subscribe`, and no later one may be. To finish: stop work, close the request side, and
 	// read to the end. Records still held go back. The status is OK once every ack of the stream is stored, so that its

@@ -34,6 +34,11 @@ export interface Subscription {
   maxAttempts?: number;
   initialBackoffMs?: number;
   maxBackoffMs?: number;
+  /**
+   * In place of the two back-offs: the wait after the first failed attempt, after the second, and so on. The last one
+   * repeats, and zero is no wait. It has at most 100, each of up to 30 days.
+   */
+  retryDelaysMs?: readonly number[];
   deadLetterTopic?: string;
   drainTimeoutMs?: number;
   /** In records a second, as is `maxRatePerKey`. */
@@ -70,6 +75,8 @@ export interface ConsumeResult {
   reason?: string;
 }
 
+export function duration(ms: number): Duration;
+export function duration(ms: number | undefined): Duration | undefined;
 export function duration(ms: number | undefined): Duration | undefined {
   if (ms === undefined) return undefined;
   return { seconds: BigInt(Math.trunc(ms / 1000)), nanos: Math.trunc((ms % 1000) * 1e6) };
@@ -88,6 +95,7 @@ export function toProto(subscription: Subscription): pb.Subscription {
     maxAttempts: subscription.maxAttempts,
     initialBackoff: duration(subscription.initialBackoffMs),
     maxBackoff: duration(subscription.maxBackoffMs),
+    delays: delays(subscription.retryDelaysMs),
     deadLetterTopic: subscription.deadLetterTopic,
   };
   return pb.Subscription.fromPartial({
@@ -109,6 +117,14 @@ export function toProto(subscription: Subscription): pb.Subscription {
     rateScope: member(pb.RateScope, "RATE_SCOPE", subscription.rateScope),
     filters: filtersToProto(subscription.filters),
   });
+}
+
+/** An empty list is left out, so that it makes no policy by itself. */
+function delays(listMs: readonly number[] = []): Duration[] | undefined {
+  if (!Array.isArray(listMs) || !listMs.every(Number.isFinite)) {
+    throw new TypeError("retryDelaysMs must be an array of finite numbers");
+  }
+  return listMs.length > 0 ? listMs.map((ms: number) => duration(ms)) : undefined;
 }
 
 function schema({ files, message = "" }: Schema): pb.Schema {

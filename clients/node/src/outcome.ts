@@ -5,7 +5,7 @@ import { inspect } from "node:util";
 import { Outcome } from "./gen/outrigger/v1/consumer.js";
 import { NotNow, Reject, Retry } from "./record.js";
 
-const MAX_DELAY_MS = 24 * 3600 * 1000;
+const MAX_DELAY_MS = 30 * 24 * 3600 * 1000;
 
 export interface Setback {
   outcome: Outcome;

@@ -63,7 +63,7 @@ export class Fatal extends Error {
   override name = "Fatal";
 }
 
-/** Thrown by a handler to retry with no stack in the log, after `delayMs` or the usual back-off. */
+/** Thrown by a handler to retry with no stack in the log, after `delayMs` (at most 30 days) or the usual back-off. */
 export class Retry extends Error {
   override name = "Retry";
   readonly delayMs: number | undefined;
@@ -77,9 +77,9 @@ export class Retry extends Error {
 /**
  * Thrown by a handler for a record that cannot be done yet, as after an API's Retry-After. It is no failure.
  *
- * The record comes again after `delayMs`, or else after the subscription's `initialBackoffMs`, and no attempt is counted.
- * With `wholeSubscription`, the sidecar sends no record at all until then, and this consumer gives back all that it has
- * not started.
+ * The record comes again after `delayMs` (at most 30 days), or else after the subscription's `initialBackoffMs` or the
+ * first of its `retryDelaysMs`, and no attempt is counted. With `wholeSubscription`, the sidecar sends no record at all
+ * until then, and this consumer gives back all that it has not started.
  */
 export class NotNow extends Error {
   override name = "NotNow";

@@ -299,7 +299,8 @@ export class Session {
     // The sidecar takes back the rest of the lane. No later batch has any of it: we hold one per partition, and a key
     // is in one batch at a time.
     this.#forget(batch, offsets.length + job.waiting.splice(0).length);
-    if (wholeSubscription) this.#putOff(delayMs || milliseconds(this.#inForce.retry?.initialBackoff));
+    const { retry } = this.#inForce;
+    if (wholeSubscription) this.#putOff(delayMs || milliseconds(retry?.delays[0] ?? retry?.initialBackoff));
     if (outcome === pb.Outcome.OUTCOME_NOT_NOW) return;
     const what = `${outcome === pb.Outcome.OUTCOME_REJECT ? "rejecting" : "retrying"} ${batch.partition}@${offsets[0]}`;
     // Last, so that a logger that throws leaves nothing held.

@@ -9,6 +9,7 @@ import * as pb from "../src/gen/outrigger/v1/consumer.js";
 import { Health } from "../src/health.js";
 import type { Job } from "../src/job.js";
 import { Lanes } from "../src/lanes.js";
+import { toProto } from "../src/options.js";
 import { Outbox } from "../src/outbox.js";
 import { type BatchHandler, NotNow } from "../src/record.js";
 import { Session } from "../src/session.js";
@@ -16,12 +17,15 @@ import { Session } from "../src/session.js";
 const { OUTCOME_ACK, OUTCOME_NOT_NOW, OUTCOME_RELEASE } = pb.Outcome;
 const stale = [{ stale: { outcome: OUTCOME_NOT_NOW } }];
 
-for (const [name, delayMs, wholeSubscription, laterMs, events, outcome] of [
+for (const [name, delayMs, wholeSubscription, laterMs, events, outcome, policy] of [
   ["was on its way is released", 60_000, true, 500, [], OUTCOME_RELEASE],
   ["comes much later runs", 60_000, true, 2000, [], OUTCOME_ACK],
   ["comes after the delay runs", 200, true, 500, [], OUTCOME_ACK],
   ["follows a stale not-now runs", 60_000, true, 0, stale, OUTCOME_ACK],
   ["follows one record's not-now runs", 60_000, false, 0, [], OUTCOME_ACK],
+  ["comes within the back-off is released", undefined, true, 500, [], OUTCOME_RELEASE, { initialBackoffMs: 60_000 }],
+  ["comes within a listed wait is released", undefined, true, 500, [], OUTCOME_RELEASE, { retryDelaysMs: [60_000, 0] }],
+  ["comes after a listed zero runs", undefined, true, 0, [], OUTCOME_ACK, { retryDelaysMs: [0, 60_000] }],
 ] as const) {
   await test(`a batch that ${name}`, async ({ mock }) => {
     let now = 0;
@@ -50,6 +54,7 @@ for (const [name, delayMs, wholeSubscription, laterMs, events, outcome] of [
       outbox,
     );
 
+    session.receive(pb.ConsumeResponse.create({ events: [{ subscribed: { subscription: toProto(policy ?? {}) } }] }));
     session.receive(pb.ConsumeResponse.create({ batches: [{ id: "first", records: [{ offset: 0n }] }] }));
     await lanes.done();
     now += laterMs;

@@ -4,7 +4,7 @@ import time
 import unittest
 from unittest import mock
 
-from outrigger import Fatal, NotNow
+from outrigger import Fatal, NotNow, Subscription
 from outrigger._decode import Response
 from outrigger._failure_log import FailureLog
 from outrigger._health import Health
@@ -12,6 +12,7 @@ from outrigger._job import Job
 from outrigger._lanes import Lanes
 from outrigger._outbox import Outbox
 from outrigger._session import Session, Terms
+from outrigger._subscription import to_proto
 from outrigger.v1 import consumer_pb2 as pb
 
 KEYS = {0: b"a", 3: None, 4: b"b", 9: b"a"}
@@ -81,9 +82,14 @@ class Stopping(unittest.TestCase):
 
 
 class PuttingOff(unittest.TestCase):
-    def releases_a_batch_that_arrives(self, error: BaseException, seconds_later: float, *events: pb.Event) -> bool:
+    def releases_a_batch_that_arrives(
+        self, error: BaseException, seconds_later: float, *events: pb.Event, in_force: Subscription | None = None
+    ) -> bool:
         now = time.monotonic()
         session, (job,) = session_with_a_batch(pb.ORDERING_PARTITION, None)
+        if in_force:
+            subscribed = pb.Event(subscribed=pb.Subscribe(subscription=to_proto(in_force)))
+            session.receive(Response(pb.ConsumeResponse(events=[subscribed]).SerializeToString()))
         with mock.patch("time.monotonic", lambda: now):
             session.take(job)
             session.settle(job, error)
@@ -103,6 +109,16 @@ class PuttingOff(unittest.TestCase):
             with self.subTest(delay=delay, whole=whole, seconds_later=seconds_later):
                 error = NotNow(delay=delay, whole_subscription=whole)
                 self.assertEqual(self.releases_a_batch_that_arrives(error, seconds_later), released)
+
+    def test_not_now_without_a_delay_lasts_for_the_first_wait_in_force(self) -> None:
+        for in_force, released in [
+            (Subscription(initial_backoff=60), True),
+            (Subscription(retry_delays=[60, 0]), True),
+            (Subscription(retry_delays=[0, 60]), False),
+        ]:
+            with self.subTest(in_force=in_force):
+                error = NotNow(whole_subscription=True)
+                self.assertEqual(self.releases_a_batch_that_arrives(error, 0.5, in_force=in_force), released)
 
     def test_not_now_that_was_stale_holds_nothing_back(self) -> None:
         stale = pb.Event(stale=pb.Settlement(outcome=pb.OUTCOME_NOT_NOW))

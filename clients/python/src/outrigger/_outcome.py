@@ -10,7 +10,7 @@ from .v1 import consumer_pb2 as pb
 
 log = logging.getLogger("outrigger")
 
-_MAX_DELAY = 24 * 3600
+_MAX_DELAY = 30 * 24 * 3600
 
 
 def require_finished(result: object) -> None:

@@ -101,7 +101,10 @@ class Fatal(Exception):
 
 
 class Retry(Exception):
-    """Raised by a handler to retry with no traceback in the log, after `delay` seconds or the usual back-off."""
+    """Raised by a handler to retry with no traceback in the log, after `delay` seconds or the usual back-off.
+
+    A delay over 30 days is cut to that.
+    """
 
     delay: float | None = None
 
@@ -114,9 +117,9 @@ class Retry(Exception):
 class NotNow(Exception):
     """Raised by a handler for a record that cannot be done yet, as after an API's Retry-After. It is no failure.
 
-    The record comes again after `delay` seconds, or else after the subscription's `initial_backoff`, and no attempt is
-    counted. With `whole_subscription`, the sidecar sends no record at all until then, and this consumer gives back all
-    that it has not started.
+    The record comes again after `delay` seconds (at most 30 days), or else after the subscription's `initial_backoff`
+    or the first of its `retry_delays`, and no attempt is counted. With `whole_subscription`, the sidecar sends no
+    record at all until then, and this consumer gives back all that it has not started.
     """
 
     delay: float | None = None

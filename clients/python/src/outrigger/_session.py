@@ -244,7 +244,9 @@ class Session:
         elif settlement.whole_subscription:
             # These releases follow the not-now, so the sidecar does not send their records straight back.
             self._release(list(self._held.values()))
-            nanos = settlement.delay.ToNanoseconds() or self._in_force.retry.initial_backoff.ToNanoseconds()
+            retry = self._in_force.retry
+            first_wait = retry.delays[0] if retry.delays else retry.initial_backoff
+            nanos = settlement.delay.ToNanoseconds() or first_wait.ToNanoseconds()
             until = time.monotonic() + min(nanos / 1e9, _ON_THEIR_WAY_SECONDS)
             self._releasing_until = max(self._releasing_until, until)
 

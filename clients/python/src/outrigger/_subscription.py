@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, overload
 
 from google.protobuf.duration_pb2 import Duration
 
@@ -51,6 +51,11 @@ class Subscription:
     max_attempts: int | None = None
     initial_backoff: float | None = None
     max_backoff: float | None = None
+    retry_delays: Sequence[float] = ()
+    """In place of the two back-offs: the wait after the first failed attempt, after the second, and so on.
+
+    The last one repeats, and zero is no wait. It has at most 100, each of up to 30 days.
+    """
     dead_letter_topic: str | None = None
     drain_timeout: float | None = None
     max_rate: float | None = None
@@ -63,10 +68,17 @@ class Subscription:
             raise TypeError(f"topics must be a list: write [{self.topics!r}]")
         if len(self.topics) > MAX_TOPICS:
             raise ValueError(f"give at most {MAX_TOPICS} topics, or a topic_pattern")
+        delays = self.retry_delays
+        if not isinstance(delays, Sequence) or not all(isinstance(each, int | float) for each in delays):
+            raise TypeError(f"retry_delays must be a list of seconds, not {delays!r}")
         if not isinstance(self.filters, Sequence) or not all(isinstance(each, Filter) for each in self.filters):
             raise TypeError("filters must be a list of what Filter.header and Filter.key return")
 
 
+@overload
+def duration(seconds: float) -> Duration: ...
+@overload
+def duration(seconds: None) -> None: ...
 def duration(seconds: float | None) -> Duration | None:
     if seconds is None:
         return None
@@ -83,6 +95,7 @@ def to_proto(subscription: Subscription) -> pb.Subscription:
         max_attempts=subscription.max_attempts,
         initial_backoff=duration(subscription.initial_backoff),
         max_backoff=duration(subscription.max_backoff),
+        delays=[duration(each) for each in subscription.retry_delays],
         dead_letter_topic=subscription.dead_letter_topic,
     )
     return pb.Subscription(

@@ -145,16 +145,18 @@ class Filter(_message.Message):
     def __init__(self, header: _Optional[str] = ..., equals: _Optional[_Iterable[str]] = ..., prefixes: _Optional[_Iterable[str]] = ..., present: _Optional[bool] = ..., exclude: _Optional[bool] = ...) -> None: ...
 
 class RetryPolicy(_message.Message):
-    __slots__ = ("max_attempts", "initial_backoff", "max_backoff", "dead_letter_topic")
+    __slots__ = ("max_attempts", "initial_backoff", "max_backoff", "dead_letter_topic", "delays")
     MAX_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     INITIAL_BACKOFF_FIELD_NUMBER: _ClassVar[int]
     MAX_BACKOFF_FIELD_NUMBER: _ClassVar[int]
     DEAD_LETTER_TOPIC_FIELD_NUMBER: _ClassVar[int]
+    DELAYS_FIELD_NUMBER: _ClassVar[int]
     max_attempts: int
     initial_backoff: _duration_pb2.Duration
     max_backoff: _duration_pb2.Duration
     dead_letter_topic: str
-    def __init__(self, max_attempts: _Optional[int] = ..., initial_backoff: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., max_backoff: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., dead_letter_topic: _Optional[str] = ...) -> None: ...
+    delays: _containers.RepeatedCompositeFieldContainer[_duration_pb2.Duration]
+    def __init__(self, max_attempts: _Optional[int] = ..., initial_backoff: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., max_backoff: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., dead_letter_topic: _Optional[str] = ..., delays: _Optional[_Iterable[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]]] = ...) -> None: ...
 
 class Window(_message.Message):
     __slots__ = ("max_records", "max_bytes", "max_batch_records", "max_batches_per_partition", "max_message_bytes")

@@ -37,7 +37,8 @@ class ConsumerServiceStub:
     events that a stream has not read; or 4 MiB, 10,000 settlements or 200,000 offsets in one
     request.
 
-    A duration is never negative and at most 24 hours. Zero means the default, unless the field says otherwise.
+    A duration is never negative and at most 24 hours, or 30 days if it is a wait before a record comes again. Zero means
+    the default, unless the field says otherwise.
     """
 
     def __init__(self, channel):
@@ -80,7 +81,8 @@ class ConsumerServiceServicer:
     events that a stream has not read; or 4 MiB, 10,000 settlements or 200,000 offsets in one
     request.
 
-    A duration is never negative and at most 24 hours. Zero means the default, unless the field says otherwise.
+    A duration is never negative and at most 24 hours, or 30 days if it is a wait before a record comes again. Zero means
+    the default, unless the field says otherwise.
     """
 
     def Consume(self, request_iterator, context):
@@ -160,7 +162,8 @@ class ConsumerService:
     events that a stream has not read; or 4 MiB, 10,000 settlements or 200,000 offsets in one
     request.
 
-    A duration is never negative and at most 24 hours. Zero means the default, unless the field says otherwise.
+    A duration is never negative and at most 24 hours, or 30 days if it is a wait before a record comes again. Zero means
+    the default, unless the field says otherwise.
     """
 
     @staticmethod

@@ -40,6 +40,7 @@ export enum RateScope {
 export enum Start {
   START_UNSPECIFIED = 0,
   START_EARLIEST = 1,
+  /** START_LATEST - Partitions that are added after the group's first start are read from their first record all the same. */
   START_LATEST = 2,
   UNRECOGNIZED = -1,
 }
@@ -222,6 +223,10 @@ export interface Filter {
   exclude: boolean;
 }
 
+/**
+ * Failed attempts, the time of the next try, and parking are stored with the group's offsets, and so last through a
+ * restart and a rebalance. What cannot be stored gets a CHECKPOINT_FULL or NO_CHECKPOINT notice.
+ */
 export interface RetryPolicy {
   /**
    * Failed attempts before a record is rejected. 0: no limit. A broken stream or a missed deadline is a failed
@@ -238,10 +243,14 @@ export interface RetryPolicy {
   /**
    * Rejected records are written here, and are done once the broker confirms. It must exist, and not be a topic that
    * the subscription reads. Without it they are parked: kept uncommitted, holding up their lane, until an operator
-   * retries or skips them, a client subscribes with a dead-letter topic, or they come again after a restart or a
-   * rebalance.
+   * retries or skips them, or a client subscribes with a dead-letter topic.
    */
   deadLetterTopic: string;
+  /**
+   * In place of the two back-offs: the wait after the first failed attempt, after the second, and so on. The last one
+   * holds for all later attempts. There is no jitter, and zero is no wait. At most 100.
+   */
+  delays: Duration[];
 }
 
 /**
@@ -421,7 +430,7 @@ export interface Settlement {
   outcome: Outcome;
   /**
    * With retry: overrides the back-off, and zero means at once. With extend: the new deadline, from now; default:
-   * the ack deadline. With not-now: how long to wait; default: the policy's initial_backoff.
+   * the ack deadline. With not-now: how long to wait; default: the policy's first wait.
    */
   delay:
     | Duration
@@ -517,7 +526,11 @@ export interface Notice {
    *   RECORD_TOO_LARGE     A record exceeds max_message_bytes. It waits; a Tail passes over it.
    *   RECORD_PARKED        A record was rejected, and there is no dead-letter topic.
    *   DEAD_LETTER_FAILED   The dead-letter topic did not take a record. It stays, and the sidecar keeps trying.
-   *   BUDGET_FULL          Records waiting behind one key have used up the partition's share of the memory budget.
+   *   BUDGET_FULL          So many records are parked or wait for a retry that they alone fill the partition's share of
+   *                        the memory budget. The partition is read only as they are freed.
+   *   CHECKPOINT_FULL      A commit had no room for some acks, attempts or waits. A restart or a rebalance forgets them.
+   *   NO_CHECKPOINT        Offsets are in ZooKeeper, so a restart or a rebalance ends a pause, parking or a long wait.
+   *   RETENTION_NEAR       A record that is not done has used up half of its topic's retention.
    *   REGISTRY_UNAVAILABLE The schema registry cannot answer. The partition waits at the record that needs it.
    *   SCHEMA_UNAVAILABLE   The registry lacks a record's schema, and the record does not look like junk. Or the schema
    *                        cannot be used, or has rules that encrypt. The partition waits at that record.
@@ -1124,7 +1137,7 @@ export const Filter: MessageFns<Filter> = {
 };
 
 function createBaseRetryPolicy(): RetryPolicy {
-  return { maxAttempts: 0, initialBackoff: undefined, maxBackoff: undefined, deadLetterTopic: "" };
+  return { maxAttempts: 0, initialBackoff: undefined, maxBackoff: undefined, deadLetterTopic: "", delays: [] };
 }
 
 export const RetryPolicy: MessageFns<RetryPolicy> = {
@@ -1140,6 +1153,9 @@ export const RetryPolicy: MessageFns<RetryPolicy> = {
     }
     if (message.deadLetterTopic !== "") {
       writer.uint32(34).string(message.deadLetterTopic);
+    }
+    for (const v of message.delays) {
+      Duration.encode(v!, writer.uint32(42).fork()).join();
     }
     return writer;
   },
@@ -1189,6 +1205,14 @@ export const RetryPolicy: MessageFns<RetryPolicy> = {
             message.deadLetterTopic = reader.string();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.delays.push(Duration.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1214,6 +1238,7 @@ export const RetryPolicy: MessageFns<RetryPolicy> = {
       ? Duration.fromPartial(object.maxBackoff)
       : undefined;
     message.deadLetterTopic = object.deadLetterTopic ?? "";
+    message.delays = object.delays?.map((e) => Duration.fromPartial(e)) || [];
     return message;
   },
 };
@@ -3353,7 +3378,8 @@ export const TailResponse: MessageFns<TailResponse> = {
  *                        events that a stream has not read; or 4 MiB, 10,000 settlements or 200,000 offsets in one
  *                        request.
  *
- * A duration is never negative and at most 24 hours. Zero means the default, unless the field says otherwise.
+ * A duration is never negative and at most 24 hours, or 30 days if it is a wait before a record comes again. Zero means
+ * the default, unless the field says otherwise.
  */
 export type ConsumerServiceService = typeof ConsumerServiceService;
 export const ConsumerServiceService = {
