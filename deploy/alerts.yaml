@@ -48,7 +48,26 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.group }} has {{ $value }} parked on {{ $labels.topic }}[{{ $labels.partition }}]"
-          description: "On {{ $labels.instance }}, `outrigger status` lists them, and `retry` or `skip` frees each."
+          description: "On {{ $labels.instance }}, `outrigger status` lists them, and `retry` or `skip` frees them, by `--key` or with `--all`."
+
+      # A group that starts at the beginning of a topic has this for a while too, and rightly.
+      - alert: OutriggerRetentionNear
+        expr: sum by (group, instance) (outrigger_condition{code="RETENTION_NEAR"}) > 0
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Retention is half way to deleting a record that {{ $labels.group }} has not done"
+          description: "On {{ $labels.instance }}, `outrigger status` names it. Free its key, or raise the topic's retention."
+
+      - alert: OutriggerCheckpointFull
+        expr: sum by (group, instance) (outrigger_condition{code="CHECKPOINT_FULL"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A restart of {{ $labels.group }} would repeat acked records, or forget attempts"
+          description: "On {{ $labels.instance }}, `outrigger status` lists the blocked keys. Free the oldest."
 
       - alert: OutriggerBatchDamaged
         expr: sum by (group, instance) (outrigger_condition{code="BATCH_DAMAGED"}) > 0

@@ -124,13 +124,14 @@ impl Done {
         self.ranges.last().map_or(0, |range| range.end).max(self.horizon)
     }
 
-    /// What it says of the offsets below `end`.
+    /// What it says of the offsets below `end`. The lanes' counts hold only for the whole horizon.
     pub fn below(&self, end: i64) -> Self {
         let ranges = self.ranges.iter().take_while(|range| range.start < end);
+        let lanes = self.lanes.iter().take_while(|lane| lane.offset < end);
         Self {
             ranges: ranges.map(|range| range.start..range.end.min(end)).collect(),
             horizon: self.horizon.min(end),
-            lanes: self.lanes.iter().take_while(|lane| lane.offset < end).copied().collect(),
+            lanes: lanes.map(|lane| Lane { records: lane.records.filter(|_| end >= self.horizon), ..*lane }).collect(),
             leader_epoch: self.leader_epoch,
         }
     }

@@ -18,6 +18,8 @@ use crate::{
 
 /// Past this many keys in `admitted`, every key counts as one of them. That only keeps more ranges in the checkpoint.
 const MAX_ADMITTED: usize = 1 << 14;
+/// A higher count in a checkpoint is cut to this, so that no sum of counts can overflow.
+const MAX_COUNT: u64 = 1 << 40;
 
 /// A lane whose anchor has gone by.
 #[derive(Clone, Copy)]
@@ -54,9 +56,10 @@ impl Inherited {
     pub fn new(done: Done, done_offsets: u64, position: i64) -> Self {
         let Done { ranges, horizon, lanes, leader_epoch } = done;
         let mut new = Self { ranges: ranges.into(), ahead: lanes.into(), horizon, leader_epoch, ..Self::default() };
+        let counted: Option<u64> = new.ahead.iter().map(|lane| Some(lane.records?.min(MAX_COUNT))).sum();
         new.advance(position);
         if new.has_lanes() {
-            new.uncounted = (new.offsets_ahead() as u64).saturating_sub(done_offsets);
+            new.uncounted = counted.unwrap_or((new.offsets_ahead() as u64).saturating_sub(done_offsets));
         }
         new
     }
@@ -154,7 +157,7 @@ impl Inherited {
             if lane.anchor == Anchor::Gone {
                 self.gone.extend(lane.hash);
             } else if let Some((key, bytes)) = key {
-                let unread = lane.records.unwrap_or(0);
+                let unread = lane.records.unwrap_or(0).min(MAX_COUNT);
                 self.open.insert(key, OpenLane { previous: place, hash: key_hash(bytes), unread });
             }
         }
@@ -167,10 +170,15 @@ impl Inherited {
         is_in_lane
     }
 
-    /// The second reader has read a record of this key, in a stretch that the first has leapt over.
-    pub fn note_read(&mut self, key: u64, place: Position) {
-        if let Some(lane) = self.open.get_mut(&key).filter(|lane| lane.previous.offset < place.offset) {
-            lane.previous = place;
+    /// The second reader has read a record of this key, perhaps in a stretch that the first has leapt over.
+    pub fn note_read(&mut self, key: u64, place: Position, was_counted: bool) {
+        let records = u64::from(!was_counted);
+        self.uncounted = self.uncounted.saturating_sub(records);
+        if let Some(lane) = self.open.get_mut(&key) {
+            lane.unread = lane.unread.saturating_sub(records);
+            if lane.previous.offset < place.offset {
+                lane.previous = place;
+            }
         }
     }
 

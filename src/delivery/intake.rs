@@ -50,16 +50,14 @@ impl Partition {
     fn passed(&mut self, from: i64, to: i64) {
         self.failures.forget_absent(from..to, |offset| self.ledger.find(offset).is_none());
         for (key, lane) in self.inherited.take_ended_lanes() {
-            if self.lanes.shelves.count(key, lane.unread) {
-                self.inherited.uncounted = self.inherited.uncounted.saturating_sub(lane.unread);
-            }
+            self.lanes.shelves.count(key, lane.unread);
+            self.inherited.uncounted = self.inherited.uncounted.saturating_sub(lane.unread);
         }
         self.settle_counts();
     }
 
     fn settle_counts(&mut self) {
         if self.lanes.shelves.is_empty() && !self.inherited.has_lanes() {
-            self.lanes.shelves.reset_count();
             self.inherited.uncounted = 0;
         }
     }
@@ -219,6 +217,11 @@ impl Delivery {
     /// Whether the partition wants records from the first reader.
     pub fn wants_records(&self, id: AssignmentId) -> bool {
         self.partitions.get(&id).is_some_and(Partition::wants_records)
+    }
+
+    /// Whether some of the partition's memory will soon come free, since clients have its records or will get them.
+    pub fn is_at_work(&self, id: AssignmentId) -> bool {
+        self.partitions.get(&id).is_some_and(|partition| partition.held + partition.ledger.unseen_records() > 0)
     }
 
     pub fn bytes(&self, id: AssignmentId) -> usize {

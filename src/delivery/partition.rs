@@ -180,7 +180,7 @@ impl Partition {
 
     /// About how many records are known not to be done, and are not in memory.
     pub fn shelved(&self) -> u64 {
-        self.inherited.uncounted.saturating_add_signed(self.lanes.shelves.records())
+        self.inherited.uncounted + self.lanes.shelves.records()
     }
 
     /// The record is about to be done, and an earlier one of its key may not be.

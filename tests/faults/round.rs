@@ -118,8 +118,10 @@ impl<'a> Round<'a> {
         self.await_flow();
         for &(fault, mischief) in &plan.steps {
             let (slot, group) = (self.rng.usize(..3), self.rng.usize(..3));
-            if fault == plan.slow_handover {
+            if fault == Fault::DelayCommits || fault == plan.slow_handover && self.protocol == "classic" {
                 self.await_new_partitions();
+            }
+            if fault == plan.slow_handover {
                 self.slow_down(|_| true);
             } else if fault.replaces_its_victim() {
                 self.slow_down(|owner| owner == self.fleet.owner(slot));
@@ -164,8 +166,9 @@ impl<'a> Round<'a> {
     }
 
     /// A classic member that learns of new partitions during a drain joins again at once, and the drain ends as a loss.
+    /// One under KIP-848 can be put out if they come while its heartbeat times out behind a delayed commit.
     fn await_new_partitions(&self) {
-        for journal in self.journals.iter().filter(|_| self.protocol == "classic") {
+        for journal in &self.journals {
             let owned = || fleet::ownership(journal, &self.fleet.owners()).map(|ownership| ownership.len());
             eventually_eq("the partitions that have an owner", Some(self.partitions as usize), owned);
         }

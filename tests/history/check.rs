@@ -126,6 +126,7 @@ struct Log {
     commit: Option<(i64, Vec<Range<i64>>)>,
     /// When the partition last started anew. That explains no repeat of what was delivered since.
     reset_at: Option<Duration>,
+    is_compacted: bool,
 }
 
 impl Log {
@@ -222,7 +223,11 @@ impl Checker {
                 self.batches_of.remove(&client).into_iter().flatten().for_each(|batch| self.withdraw(batch));
             }
             Event::DeadLettered { partition, offset } => self.bury(partition, offset),
-            Event::Compacted { partition, offset } => self.logs.entry(partition).or_default().complete(offset),
+            Event::Compacted { partition, offset } => {
+                let log = self.logs.entry(partition).or_default();
+                log.complete(offset);
+                log.is_compacted = true;
+            }
             Event::Committed { partition, offset, ref done } => self.commit(at, partition, offset, done),
             Event::Reset { partition, offset } => {
                 let log = self.logs.entry(partition).or_default();
@@ -295,7 +300,10 @@ impl Checker {
                 return repeat(*cause);
             }
         }
-        if log.is_committed(offset) {
+        let may_lack_a_hash = log.is_compacted
+            && log.commit.as_ref().is_some_and(|(point, _)| offset >= *point)
+            && excuses.clone().any(|(_, cause, _)| *cause == Cause::CheckpointOverflow);
+        if log.is_committed(offset) && !may_lack_a_hash {
             return Err("came again though a commit covers it");
         }
         if matches!(fate, Fate::Rejected | Fate::Returned | Fate::Withdrawn) {

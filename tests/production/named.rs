@@ -45,6 +45,18 @@ fn name_stands_for_all_that_the_file_says() {
 }
 
 #[test]
+fn list_of_delays_in_the_file_may_reach_days() {
+    let topic = Topic::new(1);
+    let sidecar = sidecar_naming(&topic, "retry-delays = ['0s', '1h', '3d']", &[]);
+
+    let stream = sidecar.attach(by_name("orders"));
+
+    let Event::Subscribed(subscribed) = &stream.events[0] else { unreachable!() };
+    let delays = subscribed.subscription.clone().unwrap().retry.unwrap().delays;
+    assert_eq!(delays.iter().map(|delay| delay.seconds).collect::<Vec<_>>(), [0, 3600, 3 * 86_400]);
+}
+
+#[test]
 fn filters_in_the_file_are_taken_as_written() {
     let topic = Topic::keyed([" a,b", "a", "eu-1", "eu-2"]);
     let filters = "filters = [{ equals = [' a,b'], prefixes = ['eu-'] }, { equals = ['eu-1'], exclude = true },\n\

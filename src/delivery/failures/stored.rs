@@ -27,7 +27,7 @@ impl Failures {
         let mut failures = Self::default();
         for &Trouble { offset, attempts: failed, suspicion, hold } in &checkpoint.troubles {
             let known = attempts.entry(offset).or_default();
-            if known.tries.failed < failed {
+            if known.tries.failed < failed || hold == Some(Hold::Parked) {
                 (known.tries.failed, known.trouble) = (failed, None);
             }
             if known.suspicion() == Suspicion::None {

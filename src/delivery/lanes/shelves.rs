@@ -15,8 +15,8 @@ pub struct Shelf {
     pub from: i64,
     /// The lanes' cursor has passed this.
     pub until: i64,
-    /// It can fall below zero, if the shelf took in a stretch that was never read.
-    records: i64,
+    /// It lacks those of a stretch that was never read, until the previous owner's count is added.
+    records: u64,
     /// Its lane is free and runs low.
     hungry: bool,
     /// The read that is on its way has all of its records from `from` on.
@@ -27,7 +27,7 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn records(&self) -> u64 {
-        self.records.max(0) as u64
+        self.records
     }
 
     pub fn is_hungry(&self) -> bool {
@@ -40,7 +40,7 @@ pub struct Shelves {
     /// By `Lanes::hash`.
     all: BTreeMap<u64, Shelf>,
     hungry: usize,
-    records: i64,
+    records: u64,
     /// The offset that the second reader reads next.
     reader: Option<i64>,
     reads: u64,
@@ -64,14 +64,8 @@ impl Shelves {
         self.hungry > 0
     }
 
-    /// The sum of the shelves' counts, less what shelves that are gone had beyond theirs.
-    pub fn records(&self) -> i64 {
+    pub fn records(&self) -> u64 {
         self.records
-    }
-
-    /// There are no shelves, and no more will come with records that were never counted.
-    pub fn reset_count(&mut self) {
-        self.records = 0;
     }
 
     /// Puts the key's records at these offsets on its shelf. `previous` is its last record before them.
@@ -90,12 +84,12 @@ impl Shelves {
         (shelf.until, shelf.records, self.records) = (offset + 1, shelf.records + 1, self.records + 1);
     }
 
-    /// Returns false if the key has no shelf.
-    pub fn count(&mut self, key: u64, records: u64) -> bool {
-        let (Some(shelf), Ok(records)) = (self.all.get_mut(&key), u32::try_from(records)) else { return false };
-        shelf.records += i64::from(records);
-        self.records += i64::from(records);
-        true
+    /// Adds to the count of the key's shelf, if it has one.
+    pub fn count(&mut self, key: u64, records: u64) {
+        if let Some(shelf) = self.all.get_mut(&key) {
+            shelf.records += records;
+            self.records += records;
+        }
     }
 
     pub fn set_hungry(&mut self, key: u64, hungry: bool) {
@@ -137,12 +131,12 @@ impl Shelves {
         self.all.get(&key).is_some_and(|shelf| shelf.boarded && shelf.from <= offset)
     }
 
-    /// Returns whether the record was on a shelf that has boarded.
-    pub fn take_out(&mut self, key: u64, record: Position) -> bool {
-        let shelf = self.all.get_mut(&key).filter(|it| it.boarded && (it.from..it.until).contains(&record.offset));
-        let Some(shelf) = shelf else { return false };
-        (shelf.previous, shelf.records, self.records) = (record, shelf.records - 1, self.records - 1);
-        true
+    /// None unless the record was on a shelf that has boarded. Otherwise whether that shelf had counted it.
+    pub fn take_out(&mut self, key: u64, record: Position) -> Option<bool> {
+        let shelf = self.all.get_mut(&key).filter(|it| it.boarded && (it.from..it.until).contains(&record.offset))?;
+        let counted = shelf.records.min(1);
+        (shelf.previous, shelf.records, self.records) = (record, shelf.records - counted, self.records - counted);
+        Some(counted > 0)
     }
 
     /// Those that have boarded have all their records below `offset` in memory. The empty ones go, and their keys get
@@ -155,7 +149,7 @@ impl Shelves {
             let stays = shelf.from < shelf.until;
             if !stays {
                 self.hungry -= usize::from(shelf.hungry);
-                self.records -= shelf.records.max(0);
+                self.records -= shelf.records;
             }
             stays
         });

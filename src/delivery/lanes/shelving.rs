@@ -155,11 +155,8 @@ impl Lanes {
             let record = chunk.get(index);
             let key = self.hash(record.key.expect("it was selected by its key"));
             let place = Position { offset: record.offset, leader_epoch: chunk.leader_epoch };
-            let is_shelved = !exceptions.contains(record.offset) && self.shelves.take_out(key, place);
-            if is_shelved {
-                inherited.note_read(key, place);
-            }
-            is_shelved
+            let taken = if exceptions.contains(record.offset) { None } else { self.shelves.take_out(key, place) };
+            taken.inspect(|&was_counted| inherited.note_read(key, place, was_counted)).is_some()
         };
         let shelved: Vec<_> = (0..chunk.len()).map(take).collect();
         chunk.retain(&shelved)

@@ -48,11 +48,15 @@ impl Feed {
     ) -> Option<usize> {
         let room = self.make_room(id, delivery, now);
         let (bytes, reserved) = (delivery.bytes(id), self.decoding.reserved((id, pass)));
-        let catch_up_room = |taken| room.saturating_sub(left_for_new_records(taken, bytes));
+        // If all that it has is blocked, no more room will come, so it must use the little that there is.
+        let is_at_work = delivery.is_at_work(id);
+        let catch_up_room =
+            |taken| room.saturating_sub(if is_at_work { left_for_new_records(taken, bytes) } else { 0 });
         let room = match pass {
             Pass::First => {
                 let is_wanted = delivery.wants_records(id);
-                let is_starved = is_wanted && room < RESUME_BYTES && reserved == 0 && bytes > 0;
+                let is_starved =
+                    is_wanted && room < if is_at_work { RESUME_BYTES } else { 1 } && reserved == 0 && bytes > 0;
                 let cannot_catch_up = delivery.catch_up_demand(id).is_some_and(|taken| catch_up_room(taken) == 0);
                 delivery.set_starved(id, is_starved || cannot_catch_up, now);
                 let is_crowded_out = is_wanted && room == 0 && bytes + self.decoding.bytes(id) == 0;

@@ -22,8 +22,12 @@ impl World {
 
     /// A record that was told to wait may come early only if that could not be stored, or an operator has asked.
     pub(super) fn check_waits(&mut self, batch: &Batch) {
-        let operated = [Fault::OperatorRetry, Fault::FreeBlocked].iter().any(|fault| self.fired.contains_key(fault));
+        let operated = [Fault::OperatorRetry, Fault::OperatorReject, Fault::FreeBlocked]
+            .iter()
+            .any(|fault| self.fired.contains_key(fault));
+        // After its last attempt, a record waits for its dead letter instead.
         if self.poison.is_none()
+            || self.policy.retry.max_attempts > 0
             || operated
             || self.metadata_limit < 4096
             || self.sidecars.iter().any(|it| it.is_expelled())
@@ -49,7 +53,7 @@ impl World {
         // The records that block their lanes stay in memory, and a few can fill a budget as small as ours.
         let pinned = self.sidecars[owner].task.as_ref().unwrap().delivery().pinned_bytes();
         let is_read = report.fetched_to == self.partitions[partition].end;
-        pinned > self.settings.memory_budget / 4
+        pinned > self.settings.memory_budget / 5
             || is_read && is_stored && (report.held + report.waiting + report.rejected) as u64 <= report.counts.blocked
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use super::{Fault, World};
 use crate::{
-    checkpoint::{Anchor, Checkpoint, Done, Reading, key_hash},
+    checkpoint::{Anchor, Checkpoint, Done, Hold, Reading, key_hash},
     delivery::{Ordering, tests::rig},
     fetch::{Problem, Read},
     kafka::{self, Edge, ErrorCode, Topic, Topics},
@@ -39,6 +39,8 @@ pub struct Partition {
     /// That of `committed`, and the offsets that it has as done.
     pub checkpoint: Checkpoint,
     done: Vec<Range<i64>>,
+    /// What any of its checkpoints has had as parked.
+    pub parked: BTreeSet<i64>,
     /// The index of a sidecar.
     pub owner: Option<usize>,
     /// Somebody was told that these will not come again.
@@ -280,6 +282,8 @@ impl World {
                 Reading::Ours(checkpoint) => checkpoint,
                 _ => Checkpoint::default(),
             };
+            let parked = log.checkpoint.troubles.iter().filter(|trouble| trouble.hold == Some(Hold::Parked));
+            log.parked.extend(parked.map(|trouble| trouble.offset));
             let done = log.spell_out(offset, &log.checkpoint.done);
             let goes_back = log.committed.as_ref().is_some_and(|before| offset < before.position.offset);
             (log.committed, log.done, log.moved_since_commit) = (Some(committed.clone()), done.clone(), false);

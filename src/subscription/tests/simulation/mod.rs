@@ -13,6 +13,7 @@ mod sidecars;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::mpsc,
     time::{Duration, Instant},
 };
@@ -164,7 +165,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let orderings = [Ordering::Partition, rig::KEYED, rig::KEYED, Ordering::Key { max_per_key: 4 }, Ordering::None];
         let mut policy = rig::policy(rng.choice(orderings).unwrap());
-        policy.retry.max_attempts = rng.u32(0..4);
+        policy.retry.max_attempts = rng.u32(0..5).saturating_sub(1);
         let doubling = Schedule::Doubling(Backoff { initial: secs(1.0), max: secs(4.0) });
         policy.retry.schedule = if rng.bool() { doubling } else { Schedule::Listed([0.5, 0.0, 3.0].map(secs).into()) };
         policy.retry.dead_letter_topic = rng.bool().then(|| "dead".into());
@@ -339,14 +340,19 @@ fn every_seed_gives_a_sound_history() {
     {
         let _seed = Seed(seed);
         let mut world = World::new(seed);
-        world.run();
+        let ran = catch_unwind(AssertUnwindSafe(|| world.run()));
         let verdict = history::check(&world.history);
-        if !verdict.violations.is_empty() {
+        if ran.is_err() || !verdict.violations.is_empty() {
             for (at, event) in &world.history.events {
                 eprintln!("{at:?} {event:?}");
             }
-            eprintln!("{:?}", world.policy);
+            let (budget, limit) = (world.settings.memory_budget, world.metadata_limit);
+            eprintln!(
+                "{:?}\nbudget {budget}, metadata {limit}, poison {:?}\n{:?}",
+                world.policy, world.poison, world.fired
+            );
         }
+        ran.unwrap_or_else(|panic| resume_unwind(panic));
         // Retention or an operator can take the only records of a short run.
         let taken =
             [Fault::Retention, Fault::Skip, Fault::FreeBlocked, Fault::Compaction, Fault::OperatorReject, Fault::Seek]

@@ -69,6 +69,8 @@ impl World {
     pub(super) fn check_dead_letter(&mut self, sidecar: usize, letter: &DeadLetter) {
         let record = (letter.source.partition, letter.record().offset);
         if let Some(outage) = self.outage.as_mut().filter(|outage| outage.innocent.contains(&record))
+            // The sidecar that parked it has used its own free one.
+            && !self.partitions[record.0 as usize].parked.contains(&record.1)
             && !self.fired.contains_key(&Fault::BreakerOff)
         {
             let lost = outage.lost.entry(self.sidecars[sidecar].life).or_default();
