@@ -31,6 +31,8 @@ pub enum Program {
     ConfluentFollower,
     /// aiokafka, for Python's asyncio.
     Aiokafka,
+    /// Prosody for Python, with a Cassandra node.
+    Prosody,
     /// The sidecar, with a Rust client.
     Outrigger,
     /// The sidecar that `--against` names, with a Rust client.
@@ -60,7 +62,7 @@ impl Program {
             Rdkafka | Outrigger | OtherBuild => "Rust",
             FranzGo | Go => "Go",
             Java | JavaShare | ParallelConsumer => "Java",
-            ConfluentKafka | ConfluentDicts | ConfluentFollower | Aiokafka => "Python",
+            ConfluentKafka | ConfluentDicts | ConfluentFollower | Aiokafka | Prosody => "Python",
             PythonThreads | PythonAsyncio | PythonKeys | PythonDicts => "Python",
         }
     }
@@ -79,6 +81,12 @@ impl Program {
             Self::ConfluentKafka => python("drain.py", &["confluent-kafka"]),
             Self::ConfluentFollower => python("follow.py", &[]),
             Self::Aiokafka => python("drain.py", &["aiokafka"]),
+            Self::Prosody => {
+                install("cassandra")?;
+                let mut command = python("prosody_peer.py", &[])?;
+                command.arg(installed("cassandra/libs")).arg(stage.fresh_path("prosody"));
+                Ok(command)
+            }
             Self::Outrigger | Self::OtherBuild => this_binary("outrigger"),
             Self::Go => stage.go("outrigger"),
             Self::PythonThreads => python("drain.py", &["outrigger"]),

@@ -28,6 +28,15 @@ impl Payload {
         value.put_u32(self.work_us);
     }
 
+    /// For a consumer that reads only JSON: `[lane, sequence, work_us, "filler"]`, of the length that `value` has.
+    pub fn write_json(self, value: &mut Vec<u8>) {
+        let length = value.len();
+        value.clear();
+        value.extend_from_slice(format!("[{},{},{},\"", self.lane, self.sequence, self.work_us).as_bytes());
+        value.resize(length - 2, b'x');
+        value.extend_from_slice(b"\"]");
+    }
+
     pub fn read(value: &[u8]) -> Option<Self> {
         let mut head = value.get(..Self::BYTES)?;
         Some(Self { lane: head.get_u32(), sequence: head.get_u32(), due_ns: head.get_u64(), work_us: head.get_u32() })

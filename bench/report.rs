@@ -74,6 +74,11 @@ impl Report {
         self.headlines.push([format!("Not measured: {name}"), "–".into(), "–".into(), "**failed**".into()]);
     }
 
+    /// Opens the page with a case that missed its targets by never getting as far as their figures.
+    pub fn miss(&mut self, name: &str, why: &str) {
+        self.headlines.push([name.into(), "–".into(), why.into(), "**missed**".into()]);
+    }
+
     /// Prints the targets.
     pub fn finish(&mut self, suite: &str) {
         let all = [self.headlines.as_slice(), &self.targets].concat();

@@ -4,7 +4,9 @@ use std::{env, path::Path, process::Command};
 
 use crate::{
     Result,
-    consumers::proto::{StatusRequest, StatusResponse, admin_service_client::AdminServiceClient},
+    consumers::proto::{
+        RetryRequest, RetryResponse, StatusRequest, StatusResponse, admin_service_client::AdminServiceClient,
+    },
     kafka::Tethered,
     process::Process,
     stage::Stage,
@@ -55,6 +57,14 @@ impl Sidecar {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let mut admin = AdminServiceClient::connect(format!("http://{}", self.address)).await?;
             Ok(admin.status(StatusRequest::default()).await?.into_inner())
+        })
+    }
+
+    /// As `status`. A refusal is a `tonic::Status`.
+    pub fn retry(&self, request: RetryRequest) -> Result<RetryResponse> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let mut admin = AdminServiceClient::connect(format!("http://{}", self.address)).await?;
+            Ok(admin.retry(request).await?.into_inner())
         })
     }
 

@@ -67,7 +67,7 @@ impl Source {
     }
 
     fn make(&mut self, lane: u32, due_ns: u64, encode: impl Fn(Payload, &mut Vec<u8>)) -> Record<'_> {
-        let Shape { partitions, value_bytes, keys, work_us, .. } = self.shape;
+        let Shape { partitions, value_bytes, keys, text_keys, work_us, .. } = self.shape;
         if let Some(text) = &self.text {
             let start = self.made as usize * value_bytes % (text.len() - value_bytes);
             self.value.copy_from_slice(&text[start..][..value_bytes]);
@@ -77,8 +77,14 @@ impl Source {
         encode(Payload { lane, sequence: *sequence, due_ns, work_us }, &mut self.value);
         *sequence += 1;
         self.made += 1;
-        Record { partition: (lane % partitions) as i32, key: keys.map(|_| lane.to_be_bytes()), value: &self.value }
+        let key = keys.map(|_| if text_keys { printable(lane) } else { lane.to_be_bytes() });
+        Record { partition: (lane % partitions) as i32, key, value: &self.value }
     }
+}
+
+/// Six bits in each character, which tells 16 million lanes apart.
+fn printable(lane: u32) -> [u8; 4] {
+    [18_u32, 12, 6, 0].map(|shift| b'0' + ((lane >> shift) & 63) as u8)
 }
 
 /// JSON whose names repeat, and whose ids and amounts do not.

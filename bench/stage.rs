@@ -3,6 +3,7 @@
 use std::{
     mem,
     panic::{self, AssertUnwindSafe},
+    path::PathBuf,
     process::Command,
     sync::{
         Mutex,
@@ -86,6 +87,11 @@ impl Stage {
     /// A name for a topic or a group that no earlier run has used.
     pub fn fresh_name(&self, prefix: &str) -> String {
         format!("{prefix}-{}", self.names.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// A path that nothing has used, and that goes with the stage.
+    pub fn fresh_path(&self, prefix: &str) -> PathBuf {
+        self.scratch.path().join(self.fresh_name(prefix))
     }
 
     /// Compiles a class of `bench/java` with the jars in a folder below `.tools`, and returns the class path of both.

@@ -62,6 +62,8 @@ pub struct Shape {
     pub value_bytes: usize,
     /// Without keys, the records go to the partitions in turn.
     pub keys: Option<Keys>,
+    /// Whether the keys are printable, for a consumer that takes no others.
+    pub text_keys: bool,
     /// The least and the most work that a record takes.
     pub work_us: (u32, u32),
     pub headers: usize,
@@ -70,7 +72,16 @@ pub struct Shape {
 
 impl Shape {
     pub const fn new(partitions: u32, records: u64, value_bytes: usize) -> Self {
-        Self { partitions, records, value_bytes, keys: None, work_us: (0, 0), headers: 0, batching: Batching::Full }
+        Self {
+            partitions,
+            records,
+            value_bytes,
+            keys: None,
+            text_keys: false,
+            work_us: (0, 0),
+            headers: 0,
+            batching: Batching::Full,
+        }
     }
 
     pub fn lanes(&self) -> u32 {
@@ -117,6 +128,23 @@ impl Topic {
         write_back()?;
         eprintln!("loaded {shape} of {} bytes in {:.1} s", shape.value_bytes, began.elapsed().as_secs_f64());
         Ok(topic)
+    }
+
+    /// As `load`, with one record for each entry of `lanes`. `settings` are as in `write_full`.
+    pub fn load_lanes(stage: &Stage, shape: Shape, lanes: &[u32], settings: &[(&str, &str)]) -> Result<Self> {
+        let began = Instant::now();
+        let topic = Self::create(stage, shape);
+        topic.append(stage, lanes, settings)?;
+        write_back()?;
+        eprintln!("loaded {shape} of {} bytes in {:.1} s", shape.value_bytes, began.elapsed().as_secs_f64());
+        Ok(topic)
+    }
+
+    /// Writes one record for each entry of `lanes`. Sequence numbers start at 0, so these lanes must still be empty.
+    pub fn append(&self, stage: &Stage, lanes: &[u32], settings: &[(&str, &str)]) -> Result {
+        let mut writer = self.writer(stage, &[BULK, settings].concat())?;
+        lanes.iter().try_for_each(|&lane| writer.send_made(|source| source.next_in(lane, 0)))?;
+        writer.flush()
     }
 
     /// Writes all the records. `settings` override those of the producer of a backlog.
@@ -214,8 +242,12 @@ impl Writer<'_> {
     }
 
     fn send_with(&mut self, due_ns: u64, encode: impl Fn(Payload, &mut Vec<u8>)) -> Result {
+        self.send_made(|source| source.next_with(due_ns, encode))
+    }
+
+    fn send_made(&mut self, make: impl FnOnce(&mut Source) -> Record<'_>) -> Result {
         let Topic { name, shape } = self.topic;
-        let Record { partition, key, value } = self.source.next_with(due_ns, encode);
+        let Record { partition, key, value } = make(&mut self.source);
         let mut record = BaseRecord::<[u8], [u8]>::to(name).partition(partition).payload(value);
         record.key = key.as_ref().map(|key| key.as_slice());
         if shape.headers > 0 {

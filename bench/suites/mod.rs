@@ -1,6 +1,7 @@
 //! The suites. Each has its workloads, its contestants, its tables and its targets.
 
 mod backlog;
+mod blocked;
 mod builds;
 mod decode;
 mod fetching;
@@ -8,8 +9,10 @@ mod footprint;
 mod latency;
 mod operations;
 mod parallel;
+mod proxy;
 mod rolling;
 mod rounds;
+mod runs;
 mod scale;
 mod throughput;
 mod zookeeper;
@@ -30,6 +33,8 @@ pub enum Suite {
     Scale,
     /// Fetch from tiered storage, under a quota and from afar, and watch memory and idle requests.
     Fetching,
+    /// Block some keys of a partition, restart the sidecar, and free them.
+    Blocked,
     /// Restart the members of a group one by one, under a steady load.
     Rolling,
     /// Drain a backlog in a group that ZooKeeper coordinates, and in a classic one.
@@ -58,6 +63,7 @@ impl Suite {
             Self::Parallel => parallel::run(stage, report),
             Self::Scale => scale::run(stage, report),
             Self::Fetching => fetching::run(stage, report),
+            Self::Blocked => blocked::run(stage, report),
             Self::Rolling => rolling::run(stage, report),
             Self::Zookeeper => zookeeper::run(stage, report),
             Self::Decode => decode::run(stage, report),
@@ -71,7 +77,7 @@ impl Suite {
     pub fn broker_properties(self) -> &'static [&'static str] {
         match self {
             Self::Throughput | Self::Latency | Self::Parallel | Self::Scale | Self::Fetching => &[],
-            Self::Zookeeper | Self::Decode | Self::Footprint | Self::Builds => &[],
+            Self::Blocked | Self::Zookeeper | Self::Decode | Self::Footprint | Self::Builds => &[],
             Self::Rolling => rolling::DEFAULT_GROUP_TIMINGS,
             Self::Operations => operations::DEFAULT_OFFSETS_TOPIC,
         }
@@ -87,6 +93,7 @@ impl Suite {
             .chain(parallel)
             .chain(scale::WORKLOADS)
             .chain(fetching::WORKLOADS)
+            .chain(blocked::WORKLOADS)
             .chain(rolling)
             .chain(decode::WORKLOADS)
             .chain(operations::WORKLOADS)

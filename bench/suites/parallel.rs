@@ -10,10 +10,11 @@ use crate::{
     Result,
     contestant::{Contestant, Program},
     keys::Keys,
+    payload::Payload,
     report::{Bound, Report, cell, number},
     run,
     stage::Stage,
-    topic::Shape,
+    topic::{Shape, Topic},
 };
 
 const PEER: Contestant = Contestant::new("Parallel Consumer", Program::ParallelConsumer);
@@ -21,6 +22,7 @@ const RUST: Contestant = Contestant::OUTRIGGER.with(&["ordering=key"]);
 const RUST_64_PER_KEY: Contestant = Contestant::new("Outrigger, Rust client, max_per_key 64", Program::Outrigger)
     .with(&["ordering=key", "max_per_key=64"]);
 const PYTHON: Contestant = Contestant::new("Outrigger, Python library", Program::PythonKeys);
+const PROSODY: Contestant = Contestant::new("Prosody, Python", Program::Prosody);
 
 const SECONDS: Figure = |outcome| outcome.figure("seconds");
 const WORK_SECONDS: Figure = |outcome| outcome.figure("work_seconds");
@@ -33,6 +35,8 @@ pub struct Workload {
     /// The records of a shorter topic, for the peer and for Python.
     short_records: Option<u64>,
     peer: Contestant,
+    /// With the records of a topic of its own, since it reads only JSON values and text keys.
+    prosody: Option<(Contestant, u64)>,
     measure: Measure,
     /// Each with its target, in the unit of `measure`.
     ours: &'static [(Contestant, f64)],
@@ -52,6 +56,7 @@ pub const WORKLOADS: &[Workload] = &[
         shape: Shape { keys: Some(Keys::Uniform(100_000)), ..Shape::new(12, 2_400_000, 100) },
         short_records: Some(600_000),
         peer: PEER.with(&["maxConcurrency=2", "batchSize=100", "messageBufferSize=20000"]),
+        prosody: None,
         measure: Measure::Rate,
         ours: &[(RUST, 15.0)],
     },
@@ -63,6 +68,7 @@ pub const WORKLOADS: &[Workload] = &[
         shape: Shape { keys: Some(Keys::Zipf(100_000)), ..Shape::new(12, 300_000, 100) },
         short_records: Some(30_000),
         peer: PEER.with(&["maxConcurrency=2", "batchSize=100", "messageBufferSize=10000"]),
+        prosody: None,
         measure: Measure::Rate,
         ours: &[(RUST, 3.0), (RUST_64_PER_KEY, 10.0)],
     },
@@ -72,6 +78,7 @@ pub const WORKLOADS: &[Workload] = &[
         shape: Shape { keys: Some(Keys::Uniform(1_000)), work_us: (0, 5_000), ..Shape::new(1, 10_000, 100) },
         short_records: None,
         peer: PEER.with(&["maxConcurrency=100", "batchSize=1", "messageBufferSize=10000"]),
+        prosody: Some((PROSODY.with(&["max_concurrency=100", "max_uncommitted=2000"]), 10_000)),
         measure: Measure::Time { concurrency: 100 },
         ours: &[(RUST.with(&["ordering=key", "max_records=100"]), 1.3)],
     },
@@ -81,6 +88,7 @@ pub const WORKLOADS: &[Workload] = &[
         shape: Shape { keys: Some(Keys::Uniform(10_000)), work_us: (10_000, 10_000), ..Shape::new(12, 200_000, 100) },
         short_records: Some(100_000),
         peer: PEER.with(&["maxConcurrency=1000", "batchSize=1", "messageBufferSize=20000"]),
+        prosody: Some((PROSODY.with(&["max_concurrency=1000", "max_uncommitted=2000"]), 20_000)),
         measure: Measure::Time { concurrency: 1_000 },
         ours: &[(RUST.with(&["ordering=key", "max_records=1000"]), 1.15), (PYTHON.with(&["concurrency=1000"]), 2.0)],
     },
@@ -90,9 +98,16 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
     let mut peak_rss = None;
     for workload in WORKLOADS.iter().filter(|workload| stage.options.wants_workload(workload.name)) {
         let backlog = Backlog::load(stage, workload.shape, workload.short_records)?;
-        let contestants: Vec<_> = [workload.peer].into_iter().chain(workload.ours.iter().map(|ours| ours.0)).collect();
+        let prosody = workload.prosody.filter(|_| stage.options.wants_program(Program::Prosody));
+        let json = prosody.map(|(_, records)| load_json(stage, workload.shape, records)).transpose()?;
+        let peers = [workload.peer].into_iter().chain(prosody.map(|(contestant, _)| contestant));
+        let contestants: Vec<_> = peers.chain(workload.ours.iter().map(|ours| ours.0)).collect();
         let rounds = Rounds::play(stage, workload.name, &contestants, |contestant| {
-            let topic = if contestant.program == Program::Outrigger { backlog.long() } else { backlog.short() };
+            let topic = match (contestant.program, &json) {
+                (Program::Outrigger, _) => backlog.long(),
+                (Program::Prosody, Some(json)) => json,
+                _ => backlog.short(),
+            };
             run::drain(stage, contestant, topic)
         });
 
@@ -113,9 +128,17 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
         let peaks = contestants.iter().filter_map(|contestant| rounds.spread(contestant, SIDECAR_RSS));
         peak_rss = peaks.map(|rss| rss.highest).chain(peak_rss).reduce(f64::max);
         backlog.delete(stage)?;
+        if let Some(json) = json {
+            json.delete(stage)?;
+        }
     }
     report.target("Sidecar peak RSS in any run, MB".into(), peak_rss, Bound::Under(128.0));
     Ok(())
+}
+
+fn load_json(stage: &Stage, shape: Shape, records: u64) -> Result<Topic> {
+    let shape = Shape { records: stage.options.scale(records), text_keys: true, ..shape };
+    Topic::load_with(stage, shape, Payload::write_json)
 }
 
 impl Workload {

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use super::{OURS, PEER, proxy::Proxy};
+use super::{OURS, PEER};
 use crate::{
     Result,
     report::{Bound, Report, cell, number},
     run::Run,
     stage::Stage,
-    suites::rounds::{RATE, Rounds, SIDECAR_RSS},
+    suites::{
+        proxy::Proxy,
+        rounds::{RATE, Rounds, SIDECAR_RSS},
+    },
     topic::{Shape, Topic},
 };
 

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{OURS, proxy::Proxy};
+use super::OURS;
 use crate::{
     Result,
     contestant::{Contestant, Program},
@@ -16,7 +16,10 @@ use crate::{
     run::{Outcome, Run},
     source::Source,
     stage::Stage,
-    suites::rounds::{Figure, Rounds},
+    suites::{
+        proxy::Proxy,
+        rounds::{Figure, Rounds},
+    },
     topic::{Shape, Topic},
     wire::WireProducer,
 };

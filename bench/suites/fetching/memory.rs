@@ -13,12 +13,10 @@ use crate::{
     report::{Bound, Report, cell, number},
     sidecar::Sidecar,
     stage::Stage,
+    suites::runs::{BEYOND_MIB, BUDGET_MIB},
     topic::{Batching, Shape, Topic},
 };
 
-/// The default of `--memory-budget`, and what the sidecar may take beyond it.
-const BUDGET_MIB: f64 = 64.0;
-const BEYOND_MIB: f64 = 32.0;
 /// A run ends when each client has had the records of this many seconds at its pace.
 const SECONDS: u32 = 8;
 

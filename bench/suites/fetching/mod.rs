@@ -5,18 +5,15 @@ mod distant;
 mod idle;
 mod many;
 mod memory;
-mod proxy;
 mod quota;
 mod tiered;
 
-use std::time::Instant;
-
+use super::runs::{Runs, mib};
 use crate::{
     Result,
     contestant::{Contestant, Program},
     report::Report,
     stage::Stage,
-    stats::Spread,
 };
 
 pub const WORKLOADS: [&str; 8] =
@@ -47,27 +44,4 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
         }
     }
     Ok(())
-}
-
-/// What the runs of a case found, where that is not the `Outcome` of a drain.
-struct Runs<T>(Vec<T>);
-
-impl<T> Runs<T> {
-    fn play(stage: &Stage, name: &str, run: impl Fn() -> Result<T>) -> Result<Self> {
-        let timed = |round| {
-            let began = Instant::now();
-            let found = run().map_err(|error| format!("run {round}: {error}"))?;
-            eprintln!("{name}, run {round}: {:.1} s in all", began.elapsed().as_secs_f64());
-            Ok(found)
-        };
-        (1..=stage.options.runs()).map(timed).collect::<Result<_>>().map(Self)
-    }
-
-    fn spread(&self, figure: impl Fn(&T) -> f64) -> Option<Spread> {
-        Spread::of(self.0.iter().map(figure).collect())
-    }
-}
-
-fn mib(bytes: u64) -> f64 {
-    bytes as f64 / f64::from(1 << 20)
 }

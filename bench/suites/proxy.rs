@@ -1,11 +1,14 @@
-//! Stands in the stage's detour, where it counts requests and can make the broker seem far away.
+//! Stands in the stage's detour, where it counts requests and bytes, and can make the broker seem far away.
 //!
 //! It holds back each message for a fixed time, and goes on reading meanwhile. So it adds delay and limits no bandwidth.
 
 use std::{
     collections::HashMap,
     io,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -32,6 +35,7 @@ type Counts = Arc<Mutex<HashMap<String, u64>>>;
 /// Closes its port and its connections when dropped.
 pub struct Proxy {
     requests: Counts,
+    answered_bytes: Arc<AtomicU64>,
     _runtime: Runtime,
 }
 
@@ -40,22 +44,34 @@ impl Proxy {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let listener = runtime.block_on(TcpListener::bind(stage.detour.front.address()))?;
         let (broker, requests) = (stage.detour.back.address(), Counts::default());
-        let counts = requests.clone();
+        let answered_bytes = Arc::new(AtomicU64::new(0));
+        let (counts, answered) = (requests.clone(), answered_bytes.clone());
         runtime.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, broker.clone(), round_trip / 2, counts.clone()));
+                tokio::spawn(relay(client, broker.clone(), round_trip / 2, counts.clone(), answered.clone()));
             }
         });
-        Ok(Self { requests, _runtime: runtime })
+        Ok(Self { requests, answered_bytes, _runtime: runtime })
     }
 
     /// How many requests of any kind each client id has sent since the last call.
     pub fn take_requests(&self) -> HashMap<String, u64> {
         std::mem::take(&mut self.requests.lock().expect("no holder panics"))
     }
+
+    /// How many bytes the broker has sent since the last call, in answers of any kind.
+    pub fn take_answered_bytes(&self) -> u64 {
+        self.answered_bytes.swap(0, Ordering::Relaxed)
+    }
 }
 
-async fn relay(mut client: TcpStream, broker: String, delay: Duration, counts: Counts) -> io::Result<()> {
+async fn relay(
+    mut client: TcpStream,
+    broker: String,
+    delay: Duration,
+    counts: Counts,
+    answered_bytes: Arc<AtomicU64>,
+) -> io::Result<()> {
     let mut broker = TcpStream::connect(broker).await?;
     client.set_nodelay(true)?;
     broker.set_nodelay(true)?;
@@ -63,9 +79,12 @@ async fn relay(mut client: TcpStream, broker: String, delay: Duration, counts: C
     let count = |request: &[u8]| {
         *counts.lock().expect("no holder panics").entry(client_id(request).unwrap_or_default()).or_default() += 1;
     };
+    let weigh = |answer: &[u8]| {
+        answered_bytes.fetch_add(answer.len() as u64, Ordering::Relaxed);
+    };
     tokio::select! {
         ended = carry(from_client, to_broker, delay, count) => ended,
-        ended = carry(from_broker, to_client, delay, |_| ()) => ended,
+        ended = carry(from_broker, to_client, delay, weigh) => ended,
     }
 }
 
