@@ -283,8 +283,8 @@ impl Ledger {
             // The id may by now belong to another segment, which is then not listed.
             let Some(segment) = self.segments.get_mut(id as usize).filter(|segment| segment.listed) else { continue };
             if self.unseen.front() == Some(&id) {
-                // The cursor counts in this chunk's indexes.
-                segment.listed = false;
+                // The cursor counts in this chunk's indexes, so it waits for the next time.
+                self.sparse.push(id);
                 continue;
             }
             let chunk = segment.chunk.filter(|index| !segment.done[index]).expect("a segment has a live record");

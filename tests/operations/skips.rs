@@ -143,7 +143,7 @@ fn record_that_is_held_done_or_unknown_is_refused() {
         [(0, Code::NotFound, &*topic.name), (1, Code::FailedPrecondition, "billing"), (99, Code::NotFound, "99")]
     {
         let selector = Some(Selector { group: topic.group.clone(), topic: String::new(), partition: Some(0) });
-        let retry = RetryRequest { selector: selector.clone(), offset: Some(offset), take_back: false };
+        let retry = RetryRequest { selector: selector.clone(), offset: Some(offset), ..Default::default() };
         assert_refused(client.wait(client.admin().retry(retry)), code, naming);
         let skip = SkipRequest { selector, offset: Some(offset), ..Default::default() };
         assert_refused(client.wait(client.admin().skip(skip)), code, naming);

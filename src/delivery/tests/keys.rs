@@ -119,6 +119,19 @@ fn stuck_records_do_not_keep_their_neighbours_in_memory() {
     assert!(rig.core.bytes(rig.partitions[0]) < 100 * 2500);
 }
 
+#[test]
+fn a_chunk_is_compacted_also_if_its_last_record_is_the_one_that_sticks() {
+    let mut rig = Rig::new(policy(Ordering::None), 1);
+    rig.attach(Window { max_records: Some(99), ..Window::default() });
+    rig.fetch_into(0, std::iter::repeat_n(None, 100), &[0; 1000]);
+    for outcome in [Outcome::Ack, reject()] {
+        let batch = rig.take_one();
+        rig.settle(&batch, &[], outcome);
+        rig.wait(1.0);
+    }
+    assert!(rig.core.bytes(rig.partitions[0]) < 2500);
+}
+
 /// A scan for each record would take hours here.
 #[test]
 fn records_flow_past_a_million_that_wait() {

@@ -68,6 +68,10 @@ impl Partition {
             || self.done.iter().any(|range| range.contains(&offset))
     }
 
+    fn cannot_come_again(&self, offset: i64) -> bool {
+        self.covers(offset) || self.entry(offset).unwrap().is_compacted
+    }
+
     fn entry(&self, offset: i64) -> Option<&Entry> {
         self.entries.binary_search_by_key(&offset, |entry| entry.offset).ok().map(|index| &self.entries[index])
     }
@@ -259,7 +263,7 @@ impl World {
         for ack in acks {
             let log = &mut self.partitions[ack.partition];
             if ack.moves == log.moves && !log.keeps_no_promises {
-                assert!(log.covers(ack.offset), "{ack:?} was confirmed, and is not stored");
+                assert!(log.cannot_come_again(ack.offset), "{ack:?} was confirmed, and is not stored");
                 log.promised.insert(ack.offset);
                 self.promises += 1;
             }
@@ -287,8 +291,7 @@ impl World {
             let done = log.spell_out(offset, &log.checkpoint.done);
             let goes_back = log.committed.as_ref().is_some_and(|before| offset < before.position.offset);
             (log.committed, log.done, log.moved_since_commit) = (Some(committed.clone()), done.clone(), false);
-            let broken =
-                log.promised.range(offset..).find(|&&it| !log.covers(it) && !log.entry(it).unwrap().is_compacted);
+            let broken = log.promised.range(offset..).find(|&&it| !log.cannot_come_again(it));
             assert_eq!(broken, None, "a commit of {name} dropped an ack that was confirmed");
             if goes_back && log.rewinds > 0 {
                 log.rewinds -= 1;

@@ -183,7 +183,7 @@ impl World {
             begun: now,
             now,
             settings: super::settings(
-                rng.choice([24 << 10, 24 << 10, 48 << 10, 48 << 10, 128 << 10, 64 << 20]).unwrap(),
+                rng.choice([12 << 10, 16 << 10, 24 << 10, 24 << 10, 48 << 10, 128 << 10, 64 << 20]).unwrap(),
                 secs(rng.choice([0.0, 2.0]).unwrap()),
             ),
             policy,
