@@ -191,15 +191,7 @@ fn failures_too_scattered_for_the_checkpoint_stop_no_commit_and_lose_nothing() {
     assert_refused(stream.finish(), Code::Aborted, "checkpoint");
     sidecar.stop();
     let sidecar = Sidecar::start();
-    // The lowest failures are stored with their endless waits.
-    let mut stream = sidecar.attach(topic.subscribe().by_key().holding(0));
-    stream.await_assigned();
-    assert!(
-        outrigger(&["retry", "--all", "--group", &topic.group, "--address", sidecar.address()])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let _idle = sidecar.attach_and_retry_all(topic.subscribe().by_key().holding(0));
     assert_lowest_acks_survive(&sidecar, &topic, END, 2500);
     assert!(peak <= BUDGET, "{peak} bytes were buffered");
 }

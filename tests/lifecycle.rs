@@ -76,7 +76,7 @@ fn attempts_outlast_clients_that_come_and_go_while_the_member_leaves() {
     let mock = Mock::filled(1);
     let flags = ["-X", "session.timeout.ms=6000", "-X", "heartbeat.interval.ms=500"];
     let (topic, sidecar) = (&mock.topic, Sidecar::on(&mock.cluster.bootstrap_servers(), &flags));
-    let mut stream = sidecar.attach(topic.subscribe().endless_backoff());
+    let mut stream = sidecar.attach(topic.subscribe().backoff_ms(3000, 3000));
     let batch = stream.batch();
     stream.settle([retry(&batch)]);
     stream.finish().unwrap();

@@ -28,7 +28,12 @@ fn malformed_subscribe_names_its_field() {
         ("key_format", good().with(|s| s.key_format = 99)),
         ("value_format", good().with(|s| s.value_format = -1)),
         ("initial_backoff", good().backoff_ms(-1, 1000)),
-        ("max_backoff", good().backoff_ms(1, OVER_A_DAY_MS)),
+        ("max_backoff", good().backoff_ms(1, 30 * OVER_A_DAY_MS)),
+        (
+            "delays[1]",
+            good().with(|s| s.retry.get_or_insert_default().delays = [1, -1].map(|ms| millis(ms).unwrap()).into()),
+        ),
+        ("delays", good().with(|s| s.retry.get_or_insert_default().delays = vec![Default::default(); 101])),
         ("drain_timeout", good().with(|s| s.drain_timeout = millis(-1000))),
         ("max_rate", good().with(|s| s.max_rate = -1.0)),
         ("max_rate", good().with(|s| s.max_rate = f64::NAN)),
@@ -99,6 +104,7 @@ fn malformed_settlement_voids_its_whole_request() {
         ("whole_subscription", Settlement { whole_subscription: true, ..retry(&batch) }),
         ("hung", Settlement { hung: true, ..ack(&batch) }),
         ("delay", retry(&batch).delay_ms(-1)),
+        ("delay", retry(&batch).delay_ms(30 * OVER_A_DAY_MS)),
         ("delay", extend(&batch).delay_ms(OVER_A_DAY_MS)),
     ] {
         assert_refused(client.settle([ack(&batch).only([0]), bad]), Code::InvalidArgument, field);

@@ -17,7 +17,7 @@ fn poison_record_that_is_being_retried_at_sigterm_comes_again_alone() {
     sidecar.stop();
 
     assert_eq!(topic.committed(), [1]);
-    assert_eq!(offsets(&Sidecar::start().attach(subscribe).consume_to(&topic, 3)), [1]);
+    assert_eq!(offsets(&Sidecar::start().attach_and_retry_all(subscribe).consume_to(&topic, 3)), [1]);
 }
 
 #[test]
@@ -81,7 +81,10 @@ fn other_keys_go_on_for_many_budgets_past_one_that_waits() {
     sidecar.stop();
 
     assert_eq!(topic.done(), others);
-    assert_eq!(offsets(&Sidecar::start().attach(topic.subscribe().by_key()).consume_to(&topic, END)), stuck);
+    assert_eq!(
+        offsets(&Sidecar::start().attach_and_retry_all(topic.subscribe().by_key()).consume_to(&topic, END)),
+        stuck
+    );
 }
 
 #[test]
@@ -129,7 +132,7 @@ fn parked_record_holds_up_its_key_until_a_client_brings_a_dead_letter_topic() {
 }
 
 #[test]
-fn record_that_is_parked_after_its_last_attempt_holds_up_its_partition_and_comes_again_after_a_restart() {
+fn record_that_is_parked_after_its_last_attempt_holds_up_its_partition_and_stays_parked_after_a_restart() {
     let topic = Topic::filled(1, 3);
     let subscribe = topic.subscribe().batches_of(1).max_attempts(2).backoff_ms(10, 10);
     let mut sidecar = Sidecar::start();
@@ -144,5 +147,10 @@ fn record_that_is_parked_after_its_last_attempt_holds_up_its_partition_and_comes
     assert_eq!(stream.await_notice("RECORD_PARKED").offset, Some(1));
     stream.assert_no_batch();
     sidecar.stop();
-    assert_eq!(offsets(&Sidecar::start().attach(subscribe).consume_to(&topic, 3)), [1, 2]);
+    let sidecar = Sidecar::start();
+    let mut stream = sidecar.attach(subscribe.clone());
+    assert_eq!(stream.await_notice("RECORD_PARKED").offset, Some(1));
+    stream.assert_no_batch();
+    stream.finish().unwrap();
+    assert_eq!(offsets(&sidecar.attach_and_retry_all(subscribe).consume_to(&topic, 3)), [1, 2]);
 }

@@ -58,7 +58,7 @@ fn parked_key_with_many_times_the_budget_behind_it_holds_up_no_other_and_catches
     monitor.await_metric("outrigger_monitor_blocked_records", &[("consumer_group", &topic.group)], 300.0);
     let mut browser = Browser::start();
     browser.open(&format!("http://{}/", sidecar.http_address));
-    browser.await_text("Blocked keys: 1");
+    browser.await_text("BLOCKED KEYS: 1");
     assert_mentions(&browser.text(), &["hot", "299", "no such customer", "--all"]);
     assert!(!stream.has_notice("BUDGET_FULL"), "{stream:?}");
     assert_mentions(&operator.fail("skip --partition 0 --offset 400", 1), &["shelved"]);
@@ -155,7 +155,9 @@ fn thousand_keys_that_fail_among_many_cost_no_repeat_at_a_restart() {
     topic.write([Entry::of("v").key("last")]);
     let mut came = Vec::new();
     while !came.contains(&(3 * KEYS)) {
-        came.extend(offsets(&stream.consume(1)));
+        let batch = stream.batch();
+        stream.ack(&batch);
+        came.extend(offsets([&batch]));
     }
     operator.run("retry --all");
     came.extend(offsets(&stream.consume_to(&topic, 3 * KEYS + 1)));
@@ -173,7 +175,8 @@ fn record_that_is_to_wait_days_waits_with_its_attempts_after_a_crash_and_a_resta
     let mut sidecar = Sidecar::with(&flags);
     let mut stream = sidecar.attach(wanted());
     work(&mut stream, 3, |_| true, retry);
-    eventually("the last failure to be committed", || (topic.commit().1.len() > 40).then_some(()));
+    // Only a checkpoint with a wait in it is this long.
+    eventually("the last failure to be committed", || (topic.commit().1.len() > 34).then_some(()));
     sidecar.sigkill();
 
     for _ in 0..2 {

@@ -14,7 +14,7 @@ use crate::support::{http::escaped, *};
 #[track_caller]
 fn assert_fields(object: &Value, names: &str) {
     let mut fields: Vec<_> = object.as_object().unwrap().keys().map(String::as_str).collect();
-    fields.retain(|name| !["backlog", "held_back_by"].contains(name));
+    fields.retain(|name| !["backlog", "blocked", "paused", "held_back_by"].contains(name));
     fields.sort();
     assert_eq!(fields.join(" "), names);
 }

@@ -10,7 +10,7 @@ under_both_protocols!(
     acks_out_of_order_repeat_nothing,
     ack_just_before_a_revoke_is_committed_before_the_release,
     drain_timeout_withdraws_the_batch_and_commits_only_what_was_acked,
-    record_that_waits_for_its_retry_goes_to_the_next_owner,
+    record_that_waits_for_its_retry_goes_on_waiting_with_the_next_owner,
 );
 
 /// Leaves it to the revoke to commit.
@@ -98,7 +98,7 @@ fn drain_timeout_withdraws_the_batch_and_commits_only_what_was_acked(protocol: P
     throughout(QUIET, || assert_eq!(topic.committed(), [3, 3]));
 }
 
-fn record_that_waits_for_its_retry_goes_to_the_next_owner(protocol: Protocol) {
+fn record_that_waits_for_its_retry_goes_on_waiting_with_the_next_owner(protocol: Protocol) {
     let topic = Topic::new(2);
     topic.write(
         (0..2).flat_map(|partition| ["a", "b", "c", "b"].map(|key| Entry::of("").key(key).partition(partition))),
@@ -110,10 +110,14 @@ fn record_that_waits_for_its_retry_goes_to_the_next_owner(protocol: Protocol) {
     old.settle(each_where(&held, retry, |offset| offset == 1));
     old.settle(each_where(&held, ack, |offset| offset != 1));
 
-    let mut new = second.attach(subscribe);
+    let mut new = second.attach(subscribe.clone());
 
+    new.await_owning(1);
+    new.assert_no_batch();
+    new.finish().unwrap();
+    let mut new = second.attach_and_retry_all(subscribe);
     let batches = new.consume(2);
-    assert_eq!(offsets(&batches), [1, 3]);
+    assert_eq!((offsets(&batches), batches[0].records[0].failed_attempts), (vec![1, 3], 1));
     let mut expected = [1, 1];
     expected[batches[0].partition() as usize] = 4;
     old.finish().unwrap();

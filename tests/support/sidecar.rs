@@ -79,6 +79,15 @@ impl Sidecar {
         self.client().attach(subscribe).unwrap()
     }
 
+    /// Attaches, and has an operator end the waits and the parking that the group has stored.
+    pub fn attach_and_retry_all(&self, subscribe: Subscribe) -> Stream {
+        let group = subscribe.subscription.as_ref().unwrap().group.clone();
+        let mut stream = self.attach(subscribe);
+        stream.await_assigned();
+        Process::run(&mut outrigger(&["retry", "--all", "--group", &group, "--address", self.address()]), 0);
+        stream
+    }
+
     pub fn sigterm(&mut self) {
         self.process.signal(Signal::TERM);
     }

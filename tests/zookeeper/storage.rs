@@ -118,12 +118,9 @@ fn pause_that_zookeeper_cannot_store_holds_and_says_so() {
     let mut stream = sidecar.attach(group.subscribe());
     stream.consume(1);
 
-    let output = outrigger(&["pause", "--group", &group.group, "--address", sidecar.address()]).output().unwrap();
+    let pause = Process::run(&mut outrigger(&["pause", "--group", &group.group, "--address", sidecar.address()]), 0);
 
-    assert!(
-        output.status.success() && String::from_utf8_lossy(&output.stderr).contains("cannot be stored"),
-        "{output:?}"
-    );
+    assert!(pause.stderr().contains("cannot be stored"), "{}", pause.stderr());
     assert!(stream.await_notice("NO_CHECKPOINT").message.contains("ends its pause"));
     group.fill(1);
     stream.assert_no_batch();
