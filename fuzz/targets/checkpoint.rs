@@ -5,7 +5,7 @@ use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use bytes::Buf;
 
 use crate::{
-    checkpoint::{Anchor, Checkpoint, Done, Hold, Lane, LogIdentity, Reading, Suspicion, Trouble, fit},
+    checkpoint::{Anchor, Checkpoint, Done, Hold, Lane, LogIdentity, Reading, Suspicion, Terms, Trouble, fit},
     memory,
     model::{TopicId, TopicPartition},
 };
@@ -46,7 +46,8 @@ pub fn check(mut input: &[u8]) -> bool {
     assert_eq!((&again.done, &again.troubles), (done, &checkpoint.troubles));
 
     // A checkpoint that is cut may forget what was done, but must never claim more.
-    if let Some(fitted) = fit(offset, &checkpoint, &Done::default(), max_len) {
+    let terms = Terms { max_len, stored: &Done::default(), lanes_with_troubles: 3, may_be_compacted: true };
+    if let Some(fitted) = fit(offset, &checkpoint, terms) {
         let cut = log.write(offset, &fitted.checkpoint);
         assert!(cut.len() <= max_len, "{cut} is longer than {max_len}");
         let Reading::Ours(Checkpoint { done: kept, .. }) = log.read(offset, cut.as_bytes()) else { panic!("{cut}") };

@@ -11,6 +11,8 @@ use crate::model::{TopicId, TopicPartition};
 const PREFIX: &str = "or2:";
 const OR1_PREFIX: &str = "or1:";
 const WORD: usize = 4;
+/// In the year 6429. Much later times cannot be printed.
+const LATEST_MS: u64 = 1 << 47;
 
 /// The log that a checkpoint speaks of.
 #[derive(Clone, Debug)]
@@ -62,6 +64,8 @@ struct Body {
     blocked: u64,
     #[prost(bool, tag = "15")]
     blocks_all: bool,
+    #[prost(uint64, repeated, tag = "16")]
+    pooled_hashes: Vec<u64>,
 }
 
 /// Turns ascending offsets into the distances between them, and back.
@@ -88,7 +92,7 @@ impl Body {
         let [gone, anchored] =
             [true, false].map(|gone| done.lanes.iter().filter(move |lane| (lane.anchor == Anchor::Gone) == gone));
         let has_waits = troubles.iter().any(|trouble| trouble.hold.is_some_and(|hold| hold != Hold::Parked));
-        let mut steps = Steps(offset);
+        let (mut steps, mut hashes) = (Steps(offset), Steps(0));
         Self {
             leader_epoch: (done.leader_epoch >= 0).then_some(done.leader_epoch),
             runs: done.ranges.iter().flat_map(|range| [steps.to(range.start), steps.to(range.end)]).collect(),
@@ -105,12 +109,19 @@ impl Body {
             done: counts.done,
             blocked: counts.blocked,
             blocks_all: counts.blocks_all,
+            pooled_hashes: done.pooled_hashes.iter().map(|&hash| hashes.to(hash.into())).collect(),
         }
     }
 
     fn read(self, offset: i64) -> Option<Checkpoint> {
         let horizon = if self.horizon == 0 { 0 } else { Steps(offset).by(self.horizon)? };
+        let mut hashes = Steps(0);
         let done = Done {
+            pooled_hashes: self
+                .pooled_hashes
+                .iter()
+                .map(|&step| hashes.by(step)?.try_into().ok())
+                .collect::<Option<_>>()?,
             ranges: read_runs(offset, &self.runs)?,
             horizon,
             lanes: self.read_lanes(offset).filter(|lanes| lanes.last().is_none_or(|last| last.offset < horizon))?,
@@ -120,7 +131,7 @@ impl Body {
             done,
             troubles: read_troubles(offset, &self.troubles)?,
             written_at_s: self.written_at_s,
-            paused_at_ms: self.paused_at_ms,
+            paused_at_ms: self.paused_at_ms.map(|time| time.min(LATEST_MS)),
             first_partitions: self.first_partitions,
             counts: Counts { done: self.done, blocked: self.blocked, blocks_all: self.blocks_all },
         })

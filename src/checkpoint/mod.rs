@@ -11,14 +11,14 @@ mod tests;
 use std::ops::Range;
 
 pub use self::{
-    fit::{Fitted, fit, max_entries},
+    fit::{Fitted, Terms, fit, max_entries},
     format::{LogIdentity, Reading, encoded_len},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Checkpoint {
     pub done: Done,
-    /// In ascending order.
+    /// In a checkpoint that is written or read, they are in ascending order.
     pub troubles: Vec<Trouble>,
     /// The Unix time from which the waits in `troubles` count.
     pub written_at_s: u64,
@@ -38,6 +38,8 @@ pub struct Done {
     pub horizon: i64,
     /// In ascending order, and below `horizon`.
     pub lanes: Vec<Lane>,
+    /// Empty, or it has the hash of every lane that lacks its own. It is in ascending order, and so takes less room.
+    pub pooled_hashes: Vec<u16>,
     /// No done record has a later leader epoch, or -1 if that is not known. One that does was written after the log was
     /// truncated, and only shares its offset with the record that was done.
     pub leader_epoch: i32,
@@ -114,7 +116,7 @@ impl Checkpoint {
 
 impl Default for Done {
     fn default() -> Self {
-        Self { ranges: Vec::new(), horizon: 0, lanes: Vec::new(), leader_epoch: -1 }
+        Self { ranges: Vec::new(), horizon: 0, lanes: Vec::new(), pooled_hashes: Vec::new(), leader_epoch: -1 }
     }
 }
 
@@ -122,6 +124,11 @@ impl Done {
     /// It says nothing of the offsets from this one on.
     pub fn end(&self) -> i64 {
         self.ranges.last().map_or(0, |range| range.end).max(self.horizon)
+    }
+
+    /// If the log lost the anchor of some lane, nothing would tell that lane's key.
+    pub fn lacks_hashes(&self) -> bool {
+        self.pooled_hashes.is_empty() && self.lanes.iter().any(|lane| lane.hash.is_none())
     }
 
     /// What it says of the offsets below `end`. The lanes' counts hold only for the whole horizon.
@@ -132,6 +139,7 @@ impl Done {
             ranges: ranges.map(|range| range.start..range.end.min(end)).collect(),
             horizon: self.horizon.min(end),
             lanes: lanes.map(|lane| Lane { records: lane.records.filter(|_| end >= self.horizon), ..*lane }).collect(),
+            pooled_hashes: self.pooled_hashes.clone(),
             leader_epoch: self.leader_epoch,
         }
     }

@@ -9,6 +9,10 @@ fn log(partition: i32) -> LogIdentity {
     LogIdentity { cluster_id: "cluster".into(), name: TopicPartition::new("orders", partition), topic_id: TopicId(7) }
 }
 
+fn terms(stored: &Done, max_len: usize) -> Terms<'_> {
+    Terms { max_len, stored, lanes_with_troubles: usize::MAX, may_be_compacted: true }
+}
+
 fn random(rng: &mut Rng, offset: i64) -> Checkpoint {
     let scale = 1 << rng.u32(1..30);
     let ascending = |rng: &mut Rng| {
@@ -32,7 +36,7 @@ fn random(rng: &mut Rng, offset: i64) -> Checkpoint {
     };
     let horizon = lanes.last().map_or(0, |last| last.offset + rng.i64(1..scale));
     Checkpoint {
-        done: Done { ranges, horizon, lanes, leader_epoch: rng.i32(-1..5) },
+        done: Done { ranges, horizon, lanes, pooled_hashes: Vec::new(), leader_epoch: rng.i32(-1..5) },
         troubles: ascending(rng).into_iter().map(|offset| trouble(offset, rng)).collect(),
         written_at_s: 0,
         paused_at_ms: rng.bool().then(|| rng.u64(..1 << 42)),
@@ -47,7 +51,7 @@ fn what_fits_is_read_as_it_was_written_and_claims_no_more_than_the_whole() {
         let rng = &mut Rng::with_seed(seed);
         let (offset, max_len) = (rng.i64(0..1 << 50), rng.usize(60..5000));
         let whole = random(rng, offset);
-        let Fitted { checkpoint, complete_to } = fit(offset, &whole, &Done::default(), max_len).unwrap();
+        let Fitted { checkpoint, complete_to } = fit(offset, &whole, terms(&Done::default(), max_len)).unwrap();
         let text = log(0).write(offset, &checkpoint);
 
         assert!(text.len() <= max_len && text.len() == encoded_len(offset, &checkpoint), "seed {seed}");
@@ -56,6 +60,13 @@ fn what_fits_is_read_as_it_was_written_and_claims_no_more_than_the_whole() {
             (done.ranges.clone(), done.horizon, done.lanes.iter().map(|it| (it.offset, it.anchor)).collect::<Vec<_>>())
         };
         assert_eq!(outline(&checkpoint.done), outline(&whole.done.below(complete_to)), "seed {seed}");
+        let is_told = |(kept, lane): (&Lane, &Lane)| {
+            kept.hash == lane.hash || checkpoint.done.pooled_hashes.contains(&lane.hash.unwrap())
+        };
+        assert!(
+            checkpoint.done.lacks_hashes() || checkpoint.done.lanes.iter().zip(&whole.done.lanes).all(is_told),
+            "seed {seed}"
+        );
         assert!(whole.troubles.starts_with(&checkpoint.troubles), "seed {seed}");
         assert!(checkpoint == whole || text.len() + 24 > max_len - max_len / 16, "seed {seed}: room is left");
     }
@@ -67,9 +78,9 @@ fn what_is_stored_as_done_is_kept_or_nothing_fits() {
     let done = Done { horizon: 9000, lanes: (0..4000).map(lane).collect(), ..Done::default() };
     let whole = Checkpoint { done, ..Checkpoint::default() };
 
-    let kept = fit(0, &whole, &Done { ranges: vec![8000..8500], ..Done::default() }, 4096).unwrap();
+    let kept = fit(0, &whole, terms(&Done { ranges: vec![8000..8500], ..Done::default() }, 4096)).unwrap();
     assert!(kept.checkpoint.done.ranges == [8000..8500] && kept.complete_to < 4000);
-    assert!(fit(0, &whole, &Done { horizon: 3500, ..Done::default() }, 4096).is_none());
+    assert!(fit(0, &whole, terms(&Done { horizon: 3500, ..Done::default() }, 4096)).is_none());
 }
 
 #[test]
@@ -153,7 +164,7 @@ fn the_documented_or2_vectors_hold_both_ways() {
             ..Checkpoint::default()
         },
         Checkpoint {
-            done: Done { ranges: vec![120..121], horizon: 50_000, lanes, leader_epoch: 0 },
+            done: Done { ranges: vec![120..121], horizon: 50_000, lanes, leader_epoch: 0, ..Done::default() },
             troubles: vec![trouble(100, 5, Suspicion::None, Hold::Parked)],
             counts: Counts { done: 45_893, blocked: 4000, blocks_all: false },
             ..Checkpoint::default()
@@ -163,6 +174,17 @@ fn the_documented_or2_vectors_hold_both_ways() {
             written_at_s: 1_800_000_000,
             paused_at_ms: Some(1_799_999_000_000),
             counts: Counts { done: 0, blocked: 20, blocks_all: true },
+            ..Checkpoint::default()
+        },
+        Checkpoint {
+            done: Done {
+                horizon: 200,
+                lanes: [100, 101]
+                    .map(|offset| Lane { offset, anchor: Anchor::First, hash: None, records: None })
+                    .into(),
+                pooled_hashes: vec![300, 40_000],
+                ..Done::default()
+            },
             ..Checkpoint::default()
         },
     ];

@@ -87,11 +87,13 @@ pub struct Raw {
     next: usize,
     partition: i32,
     fetched_at: Instant,
+    /// Its records are only those of a few keys, so their share of any schema id says nothing of the topic.
+    pub is_read_again: bool,
 }
 
 impl Raw {
     pub fn new(chunk: Chunk, partition: i32, fetched_at: Instant) -> Self {
-        Self { chunk: Arc::new(chunk), next: 0, partition, fetched_at }
+        Self { chunk: Arc::new(chunk), next: 0, partition, fetched_at, is_read_again: false }
     }
 
     /// None once all are decoded.

@@ -162,7 +162,8 @@ impl Run {
         self.source.note_decoded(std::mem::take(decoded));
         let is_junk = |id| {
             let count = |(naming, all), named| (naming + u64::from(named == Some(id)), all + 1);
-            self.source.takes_for_junk(side, id, self.ids_from(side, record.offset).fold((0, 0), count))
+            self.raw.is_read_again && self.source.took_for_junk(side, id)
+                || self.source.takes_for_junk(side, id, self.ids_from(side, record.offset).fold((0, 0), count))
         };
         let rejects = self.source.is_given_up((self.raw.partition, record.offset), lacking)
             || matches!(lacking, Lacking::Id(id) if is_unknown && is_junk(id));

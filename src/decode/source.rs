@@ -112,6 +112,11 @@ impl Source {
         !self.is_patient || state.records.contains(&record) || state.schemas.contains(&lacking)
     }
 
+    /// Whether records with this unknown id have been taken for junk before.
+    pub(super) fn took_for_junk(&self, side: Side, id: SchemaId) -> bool {
+        self.is_proven(side) && self.state().forgiven_at.contains(&id)
+    }
+
     /// Whether one more record with this unknown id may be rejected. Of the `ahead` records from it on that have been
     /// fetched, `naming` name the id.
     pub(super) fn takes_for_junk(&self, side: Side, id: SchemaId, (naming, ahead): (u64, u64)) -> bool {

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Delivery, lanes::LaneId, ledger::Slot, partition::Partition, policy::Ordering};
+use super::{Delivery, ledger::Slot, partition::Partition, policy::Ordering};
 use crate::checkpoint::Counts;
 
 #[derive(Clone, Copy)]
 pub struct Blocked {
     pub head: Slot,
-    /// None for a record that the previous owner had blocked, until the cursor comes to it.
-    pub lane: Option<LaneId>,
     /// Those that have been fetched, with the head and the shelved ones.
     pub records: u64,
 }
@@ -30,9 +28,9 @@ impl Delivery {
         }
         let is_one_lane = partition.lanes.ordering() == Ordering::Partition;
         let records = |lane| if is_one_lane { ledger.records() as u64 } else { lanes.records(lane) };
-        let met = heads.into_iter().map(|(lane, head)| Blocked { head, lane: Some(lane), records: records(lane) });
+        let met = heads.into_iter().map(|(lane, head)| Blocked { head, records: records(lane) });
         let unmet = failures.inherited_holds().filter_map(|(offset, _)| ledger.find(offset));
-        let mut blocked: Vec<_> = met.chain(unmet.map(|head| Blocked { head, lane: None, records: 1 })).collect();
+        let mut blocked: Vec<_> = met.chain(unmet.map(|head| Blocked { head, records: 1 })).collect();
         blocked.sort_unstable_by_key(|blocked| blocked.head.offset);
         blocked.truncate(if is_one_lane { 1 } else { usize::MAX });
         blocked

@@ -3,7 +3,7 @@
 //! What is done can be told in two ways. Ranges of offsets need no keys, but a key whose records wait breaks them up at
 //! each one. Lanes take one entry for such a key, and are the only way to tell of shelves. A commit takes the better.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{cmp::Reverse, collections::BTreeMap, time::Instant};
 
 use foldhash::HashMap;
 
@@ -12,7 +12,7 @@ use super::{
     progress::Stored,
 };
 use crate::{
-    checkpoint::{self, Anchor, Checkpoint, Done, Fitted, Hold, Lane, Trouble, key_hash},
+    checkpoint::{self, Anchor, Checkpoint, Done, Fitted, Hold, Lane, Terms, Trouble, key_hash},
     model::{AssignmentId, Committed, Position, WallClock},
 };
 
@@ -78,7 +78,8 @@ impl Partition {
         lanes.extend(self.inherited.unknown_lanes());
         lanes.sort_unstable();
         let horizon = if horizon > base { horizon } else { 0 };
-        let mut done = Done { ranges: Vec::new(), horizon, lanes, leader_epoch: self.inherited.leader_epoch() };
+        let (pooled_hashes, leader_epoch) = (self.inherited.pooled_hashes().into(), self.inherited.leader_epoch());
+        let mut done = Done { ranges: Vec::new(), horizon, lanes, pooled_hashes, leader_epoch };
         done.add(self.exceptions.ranges().chain(self.inherited.ranges()).map(|range| range.start.max(base)..range.end));
         done
     }
@@ -123,26 +124,39 @@ impl Partition {
 }
 
 impl Delivery {
-    /// The commit point, and a checkpoint for each way to tell what is done above it.
-    fn describe(&mut self, id: AssignmentId, limit: usize, now: Instant) -> (Position, Vec<Checkpoint>) {
+    /// The commit point, and a checkpoint for each way to tell what is done above it. The troubles of the records that
+    /// block their lanes come first in each, and the number says how many those are.
+    fn describe(&mut self, id: AssignmentId, limit: usize, now: Instant) -> (Position, Vec<Checkpoint>, usize) {
         let (partition, clock) = (&self.partitions[&id], self.clock.at(now));
+        let blocked = self.blocked_lanes(partition);
+        let leads = |trouble: &Trouble| {
+            let is_unread = trouble.offset >= partition.ledger.position().offset;
+            is_unread && trouble.hold.is_some()
+                || blocked.binary_search_by_key(&trouble.offset, |it| it.head.offset).is_ok()
+        };
+        let (leading, behind): (Vec<_>, Vec<_>) = partition.troubles(clock).into_iter().partition(leads);
+        let lanes_with_troubles = leading.len();
         let rest = Checkpoint {
             done: Done::default(),
-            troubles: partition.troubles(clock),
+            troubles: [leading, behind].concat(),
             written_at_s: clock.unix_time.as_secs(),
             paused_at_ms: partition.paused_at_ms,
             first_partitions: partition.first_partitions,
-            counts: self.counts(partition, &self.blocked_lanes(partition)),
+            counts: self.counts(partition, &blocked),
         };
         let partition = self.partitions.get_mut(&id).expect("it was there above");
         let position = partition.commit_point();
         let descriptions = partition.descriptions(position.offset, limit);
-        (position, descriptions.into_iter().map(|done| Checkpoint { done, ..rest.clone() }).collect())
+        (
+            position,
+            descriptions.into_iter().map(|done| Checkpoint { done, ..rest.clone() }).collect(),
+            lanes_with_troubles,
+        )
     }
 
     /// Where the partition would begin, if it were fetched anew with nothing repeated that is done.
     pub fn restart_point(&mut self, id: AssignmentId, now: Instant) -> Start {
-        let (position, mut checkpoints) = self.describe(id, usize::MAX, now);
+        let (position, mut checkpoints, _) = self.describe(id, usize::MAX, now);
         let checkpoint = checkpoints.swap_remove(0);
         Start { checkpoint, ..Start::new(self.partitions[&id].log.clone(), position, Origin::Unstored) }
     }
@@ -150,38 +164,46 @@ impl Delivery {
     /// What a commit would store now, if the record at `also_done` were done too. The offset and its checkpoint come from
     /// one and the same state.
     pub(super) fn next_commit(&mut self, id: AssignmentId, also_done: Option<i64>, now: Instant) -> Stored {
-        let room = self.commits.checkpoint_room();
+        let (room, keeps_checkpoints) = (self.commits.checkpoint_room(), self.commits.keeps_checkpoints());
         let promise = self.partitions[&id].promise().filter(|it| it.committed.metadata.len() < room.refused_len);
-        let max_len = promise.map_or(room.max_len, |promise| room.max_len.max(promise.committed.metadata.len()));
-        let (position, checkpoints) = self.describe(id, checkpoint::max_entries(max_len) + 1, now);
+        let promised_len = promise.map_or(0, |promise| promise.committed.metadata.len()).max(room.max_len);
+        let (position, checkpoints, lanes_with_troubles) =
+            self.describe(id, checkpoint::max_entries(promised_len) + 1, now);
         let (partition, offset) = (&self.partitions[&id], position.offset);
-        let promise = partition.promise().filter(|it| it.committed.metadata.len() < room.refused_len);
-        let promise = promise.filter(|promise| promise.done.end() > offset);
-        let (troubles, any_done) = (checkpoints[0].troubles.len(), checkpoints[0].done.end() > offset);
-        let nothing = Done::default();
-        let fit = |mut whole: Checkpoint| {
-            whole.done.add(also_done.map(|offset| offset..offset + 1));
-            let max_len = if promise.is_some() { max_len } else { room.max_len };
-            checkpoint::fit(offset, &whole, promise.map_or(&nothing, |promise| &promise.done), max_len)
-        };
-        let rank = |Fitted { checkpoint, complete_to }: &Fitted| {
-            (*complete_to, checkpoint.troubles.len(), usize::MAX - checkpoint::encoded_len(offset, checkpoint))
-        };
-        let bare = Stored {
+        let bare = |position: Position, end: i64| Stored {
             version: partition.ledger.version(),
             completed: partition.ledger.completed(),
             committed: Committed { position, metadata: Vec::new() },
             done: Done::default(),
-            complete_to: if any_done || also_done.is_some() { offset } else { i64::MAX },
+            complete_to: if end > position.offset || also_done.is_some() { position.offset } else { i64::MAX },
             paused_at_ms: None,
-            troubles_left_out: troubles,
+            troubles_left_out: lanes_with_troubles,
+        };
+        if !keeps_checkpoints {
+            return bare(partition.first_not_done(), partition.ledger.done_below());
+        }
+        let bare = bare(position, checkpoints[0].done.end());
+
+        let promise =
+            partition.promise().filter(|it| it.committed.metadata.len() < room.refused_len && it.done.end() > offset);
+        let (nothing, max_len) = (Done::default(), if promise.is_some() { promised_len } else { room.max_len });
+        let stored = promise.map_or(&nothing, |promise| &promise.done);
+        let terms = Terms { max_len, stored, lanes_with_troubles, may_be_compacted: partition.may_be_compacted };
+        let fit = |mut whole: Checkpoint| {
+            whole.done.add(also_done.map(|offset| offset..offset + 1));
+            checkpoint::fit(offset, &whole, terms)
+        };
+        let rank = |Fitted { checkpoint, complete_to }: &Fitted| {
+            let is_safe = !(partition.may_be_compacted && checkpoint.done.lacks_hashes());
+            let troubles = checkpoint.troubles.len().min(lanes_with_troubles);
+            (*complete_to, is_safe, troubles, Reverse(checkpoint::encoded_len(offset, checkpoint)))
         };
         match (checkpoints.into_iter().filter_map(fit).max_by_key(rank), promise) {
             (Some(Fitted { checkpoint, complete_to }), _) => Stored {
                 committed: Committed { position, metadata: partition.log.write(offset, &checkpoint).into_bytes() },
                 complete_to,
                 paused_at_ms: checkpoint.paused_at_ms,
-                troubles_left_out: troubles - checkpoint.troubles.len(),
+                troubles_left_out: lanes_with_troubles.saturating_sub(checkpoint.troubles.len()),
                 done: checkpoint.done,
                 ..bare
             },

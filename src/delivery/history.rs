@@ -50,6 +50,11 @@ impl History {
             attempts,
             left_group: false,
         };
+        if partition.paused_at_ms.is_some()
+            && partition.progress.stored().is_some_and(|it| it.paused_at_ms == partition.paused_at_ms)
+        {
+            self.pauses.note_handed_on(partition.name());
+        }
         self.partitions.insert(partition.name().clone(), remembered);
     }
 

@@ -42,11 +42,14 @@ pub struct Inherited {
     open: BTreeMap<u64, OpenLane>,
     /// The hashes of lanes whose anchors are no longer in the log.
     gone: BTreeSet<u16>,
+    /// As in `Done`. They count as `gone` once an anchor without a hash is.
+    pooled_hashes: Vec<u16>,
+    pub is_pool_gone: bool,
     /// The keys of the records that were not done, while there are `ranges` to come.
     admitted: HashSet<u64>,
     /// About how many records of the lanes are neither read nor counted on a shelf.
     pub uncounted: u64,
-    /// An anchor was gone and had no hash, so all from this offset on had to be taken for not done.
+    /// The anchor at this offset was gone and had no hash of its own, so done records after it must come again.
     pub blind_from: Option<i64>,
     leader_epoch: i32,
 }
@@ -54,8 +57,15 @@ pub struct Inherited {
 impl Inherited {
     /// `done_offsets` is the checkpoint's count.
     pub fn new(done: Done, done_offsets: u64, position: i64) -> Self {
-        let Done { ranges, horizon, lanes, leader_epoch } = done;
-        let mut new = Self { ranges: ranges.into(), ahead: lanes.into(), horizon, leader_epoch, ..Self::default() };
+        let Done { ranges, horizon, lanes, pooled_hashes, leader_epoch } = done;
+        let mut new = Self {
+            ranges: ranges.into(),
+            ahead: lanes.into(),
+            horizon,
+            pooled_hashes,
+            leader_epoch,
+            ..Self::default()
+        };
         let counted: Option<u64> = new.ahead.iter().map(|lane| Some(lane.records?.min(MAX_COUNT))).sum();
         new.advance(position);
         if new.has_lanes() {
@@ -75,6 +85,13 @@ impl Inherited {
     /// No record that we or the previous owner have done is of a later one.
     pub fn leader_epoch(&self) -> i32 {
         self.leader_epoch
+    }
+
+    /// The first reader has come this far. A done range can end there, on a marker or a record that was passed over.
+    pub fn note_epoch(&mut self, position: Position) {
+        if self.is_spent() {
+            self.leader_epoch = self.leader_epoch.max(position.leader_epoch);
+        }
     }
 
     /// Whether the chunk was written after all that the previous owner had done.
@@ -100,9 +117,14 @@ impl Inherited {
         while let Some(lane) = self.ahead.pop_front_if(|lane| lane.offset < position) {
             match lane.hash {
                 Some(hash) => drop(self.gone.insert(hash)),
-                None => {
+                None if self.is_pool_gone => {}
+                None if self.pooled_hashes.is_empty() => {
                     self.blind_from = Some(lane.offset);
                     self.end_lanes();
+                }
+                None => {
+                    (self.blind_from, self.is_pool_gone) = (Some(lane.offset), true);
+                    self.gone.extend(&self.pooled_hashes);
                 }
             }
         }
@@ -117,7 +139,6 @@ impl Inherited {
     /// Says of each record whether it is done. The list is empty if there is nothing left to say.
     pub fn sort(&mut self, chunk: &Chunk, hash: impl Fn(&[u8]) -> u64, exceptions: &mut Exceptions) -> Vec<bool> {
         if self.is_spent() {
-            self.leader_epoch = self.leader_epoch.max(chunk.leader_epoch);
             return Vec::new();
         }
         let mut done = Vec::with_capacity(chunk.len());
@@ -144,9 +165,6 @@ impl Inherited {
             }
         }
         self.advance(chunk.last_offset() + 1);
-        if self.is_spent() {
-            self.leader_epoch = self.leader_epoch.max(chunk.leader_epoch);
-        }
         done
     }
 
@@ -213,6 +231,10 @@ impl Inherited {
     /// Zero if it has been reached.
     pub fn horizon(&self) -> i64 {
         if self.has_lanes() { self.horizon } else { 0 }
+    }
+
+    pub fn pooled_hashes(&self) -> &[u16] {
+        if self.ahead.is_empty() { &[] } else { &self.pooled_hashes }
     }
 
     /// The lanes whose keys we do not know.

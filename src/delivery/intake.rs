@@ -48,6 +48,7 @@ impl Partition {
 
     /// Drops what we were told of records between these offsets that turn out to be done, or gone.
     fn passed(&mut self, from: i64, to: i64) {
+        self.inherited.note_epoch(self.ledger.position());
         self.failures.forget_absent(from..to, |offset| self.ledger.find(offset).is_none());
         for (key, lane) in self.inherited.take_ended_lanes() {
             self.lanes.shelves.count(key, lane.unread);
@@ -80,11 +81,11 @@ impl Partition {
 
     fn report_blindness(&mut self) -> Option<Notice> {
         let offset = self.inherited.blind_from.take()?;
-        self.withdraw_promises();
         let message = format!(
             "the record at offset {offset} of {} was not done and is no longer in the log, and the checkpoint had no \
-             room for its key's hash; so that none of that key is lost, the done records after it come again",
-            self.name()
+             room to tell its key; so that none of that key is lost, {} done records after it come again",
+            self.name(),
+            if self.inherited.is_pool_gone { "a few" } else { "all" }
         );
         Some(Notice::new(Code::CheckpointFull, message).record(self.name(), offset))
     }
@@ -94,12 +95,32 @@ impl Delivery {
     /// Takes in fetched records. Every record below `position` is in `chunks` or came before.
     pub fn fetched(&mut self, id: AssignmentId, chunks: impl IntoIterator<Item = Chunk>, position: Position) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
+        let had_holds = partition.failures.inherited_holds().next().is_some();
         for chunk in chunks {
             self.actions.extend(partition.append(chunk).map(Action::Notice));
         }
         partition.advance(position);
         self.actions.extend(partition.report_blindness().map(Action::Notice));
+        // Status and operators should know all blocked keys, also while the partition is paused or no client has room.
+        if had_holds {
+            self.fill_lanes(id);
+        }
         self.touch(id);
+    }
+
+    /// Puts all fetched records into their lanes, without waiting for a client.
+    fn fill_lanes(&mut self, id: AssignmentId) {
+        let Partition { lanes, ledger, failures, .. } = self.partitions.get_mut(&id).expect("the caller looked");
+        let met = lanes.take_in_all(ledger, failures);
+        self.follow_up(id, &met);
+    }
+
+    /// Until this is known, a checkpoint that is short of room prepares for compaction.
+    pub fn set_compacted(&mut self, id: AssignmentId, may_be: bool) {
+        let partition = self.partitions.get_mut(&id).expect("the caller looked");
+        if std::mem::replace(&mut partition.may_be_compacted, may_be) != may_be && partition.is_short_of_room() {
+            partition.ledger.note_change();
+        }
     }
 
     /// The log ends at the position last given to `fetched`.
@@ -116,9 +137,10 @@ impl Delivery {
     }
 
     /// Leaps, and returns where the first reader goes on. The lanes that the previous owner had in that stretch are
-    /// shelved, so that an old blocked key does not keep new records waiting. None means that it must wait for the cursor.
+    /// shelved, so that an old blocked key does not keep new records waiting. None means that it must wait for a client.
     pub fn leap(&mut self, id: AssignmentId) -> Option<Position> {
         let distance = self.could_leap(id);
+        self.fill_lanes(id);
         let partition = self.partitions.get_mut(&id).filter(|partition| partition.ledger.unseen_records() == 0)?;
         let from = partition.ledger.position().offset;
         let to = Position { offset: from + distance, leader_epoch: partition.inherited.leader_epoch() };
@@ -155,7 +177,7 @@ impl Delivery {
     /// The second reader has read from its place up to `end`. Give what this returns to `caught_up`, before it reads on.
     pub fn select(&mut self, id: AssignmentId, chunk: Option<Chunk>, end: i64) -> Option<Chunk> {
         let partition = self.partitions.get_mut(&id)?;
-        partition.lanes.select(chunk, end, &partition.failures)
+        partition.lanes.select(chunk, end, &partition.exceptions, &partition.failures)
     }
 
     /// Takes in selected records, all at once or in parts. Every one below `end` is in `chunk` or came before.

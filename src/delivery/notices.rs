@@ -122,6 +122,8 @@ impl Partition {
             (stored.complete_to < i64::MAX).then(|| format!("the acks from offset {} on", stored.complete_to)),
             (stored.troubles_left_out > 0)
                 .then(|| format!("the attempts, waits or parking of {} records", stored.troubles_left_out)),
+            (self.may_be_compacted && stored.done.lacks_hashes())
+                .then(|| "the hashes that keep the acks if compaction takes a blocked record".into()),
             lacks_pause.then(|| "an operator's last pause or resume".into()),
         ];
         let left_out: Vec<_> = left_out.into_iter().flatten().collect();
@@ -194,12 +196,12 @@ impl Delivery {
     /// Records that are held or will be shelved free their memory by themselves. Those that block a lane do not.
     fn budget_notice(&self, partition: &Partition) -> Option<Notice> {
         let (name, blocked) = (partition.name(), self.blocked_lanes(partition));
+        let stuck = blocked.len().max(partition.failures.all_rejected().len());
         let message = format!(
-            "{name} is read only as room comes free, since {} records that are parked or wait for a retry fill its share \
-             of --memory-budget; free them with `outrigger retry --all` or `outrigger skip --all`, or raise the budget",
-            blocked.len()
+            "{name} is read only as room comes free, since {stuck} records that are parked or wait for a retry fill its share \
+             of --memory-budget; free them with `outrigger retry --all` or `outrigger skip --all`, or raise the budget"
         );
-        let is_their_doing = blocked.len() * 2 >= partition.ledger.records();
+        let is_their_doing = stuck * 2 >= partition.ledger.records();
         let first = blocked.first().filter(|_| is_their_doing && self.policy.ordering != Ordering::Partition)?;
         Some(Notice::new(Code::BudgetFull, message).record(name, first.head.offset))
     }

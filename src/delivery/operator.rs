@@ -1,9 +1,10 @@
 //! What an operator may do to delivery.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::{
     Delivery, FlushId, LimitChange, NotStored,
+    blocked::Blocked,
     lease::Lease,
     ledger::Slot,
     partition::Carried,
@@ -78,22 +79,25 @@ impl Delivery {
         let fetched_to = partition.ledger.position().offset;
         let may_be_shelved = || partition.lanes.shelves.iter().any(|(_, it)| (it.from..it.until).contains(&offset));
         match partition.ledger.find(offset) {
-            Some(slot) => Ok(self.inspect(partition, slot, None, now)),
+            Some(slot) => Ok(self.inspect(partition, slot, now)),
             None if offset >= fetched_to => Err(Absent::NotFetched { fetched_to }),
             None if may_be_shelved() => Err(Absent::DoneOrShelved),
             None => Err(Absent::Done),
         }
     }
 
-    /// The records that block their lanes, oldest first. With a `key`, only that lane's.
+    /// The records that block their lanes, and those that are parked behind them, in order. With a `key`, only its own.
     pub fn blocking_records(&self, id: AssignmentId, key: Option<&[u8]>, now: Instant) -> Vec<RecordReport> {
         let partition = &self.partitions[&id];
-        let mut blocked = self.blocked_lanes(partition);
-        blocked.retain(|blocked| {
+        let parked = partition.failures.all_rejected().filter(|rejected| rejected.topic.is_none()).map(|it| it.slot);
+        let held_back = partition.failures.inherited_holds().filter_map(|(offset, _)| partition.ledger.find(offset));
+        let behind = parked.chain(held_back).map(|head| Blocked { head, records: 1 });
+        let all: BTreeMap<_, _> = behind.chain(self.blocked_lanes(partition)).map(|it| (it.head.offset, it)).collect();
+        let has_key = |blocked: &&Blocked| {
             let record = partition.ledger.record(blocked.head);
             key.is_none() || record.key == key || record.shown().key == key
-        });
-        blocked.iter().map(|blocked| self.inspect_blocked(partition, blocked, now)).collect()
+        };
+        all.values().filter(has_key).map(|blocked| self.inspect_blocked(partition, blocked, now)).collect()
     }
 
     /// Frees the records that the previous owner had parked or put off, and that no lane has met yet.
@@ -136,7 +140,9 @@ impl Delivery {
 
     /// Whether a commit could say that this record is done. Above the commit point, only a checkpoint can.
     pub fn could_store(&mut self, id: AssignmentId, offset: i64, now: Instant) -> Result<(), NotStored> {
-        if offset == self.reached(id) || offset < self.next_commit(id, Some(offset), now).complete_to {
+        if offset == self.partitions[&id].first_not_done().offset
+            || offset < self.next_commit(id, Some(offset), now).complete_to
+        {
             return Ok(());
         }
         Err(self.commits.why_incomplete(&self.partitions[&id]))

@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::{
     Action, Delivery, History, Timer,
     commit::COMMIT_TIMEOUT,
-    partition::{Partition, Phase, Start},
+    partition::{Origin, Partition, Phase, Start},
 };
 use crate::model::{AssignmentId, Code, CommitFailure, Notice};
 
@@ -19,8 +19,11 @@ impl Delivery {
         self.highest_assignment = self.highest_assignment.max(id);
         let (attempts, notice) = self.history.recall(&start);
         self.actions.extend(notice.map(Action::Notice));
+        let was_handed_on = start.origin == Origin::Checkpoint && self.history.pauses.was_handed_on(&start.log.name);
         let mut partition = Partition::new(start, &self.policy, attempts, self.rng.u64(..), self.clock.at(now));
-        partition.set_paused(self.history.pauses.decide(partition.name(), partition.paused_at_ms));
+        if !was_handed_on {
+            partition.set_paused(self.history.pauses.decide(partition.name(), partition.paused_at_ms));
+        }
         if partition.has_unstored_changes() {
             self.commits.want(&mut partition.progress, now);
         }

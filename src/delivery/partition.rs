@@ -104,6 +104,7 @@ pub struct Partition {
     /// These two are as in `Checkpoint`.
     pub paused_at_ms: Option<u64>,
     pub first_partitions: Option<u32>,
+    pub may_be_compacted: bool,
     pub pressure: Option<Pressure>,
     pub leases: BTreeSet<LeaseId>,
     pub held: usize,
@@ -151,6 +152,7 @@ impl Partition {
             progress: Progress::new(stored, clock.at),
             paused_at_ms,
             first_partitions,
+            may_be_compacted: true,
             pressure: None,
             leases: BTreeSet::new(),
             held: 0,
@@ -176,6 +178,13 @@ impl Partition {
         let shelves = self.lanes.shelves.iter().map(|(_, shelf)| shelf.previous);
         let others = shelves.chain(self.inherited.open_lanes().map(|(_, lane)| lane.previous));
         others.fold(oldest, |lowest, other| if other.offset < lowest.offset { other } else { lowest })
+    }
+
+    /// No record below it is still to do. It is the commit point of a store that keeps no checkpoints.
+    pub fn first_not_done(&self) -> Position {
+        let oldest = self.ledger.oldest().map_or(self.ledger.position(), |slot| self.ledger.position_of(slot));
+        let shelves = self.lanes.shelves.iter().map(|(_, shelf)| Position { offset: shelf.from, ..shelf.previous });
+        shelves.chain([oldest]).min_by_key(|position| position.offset).expect("there is at least one")
     }
 
     /// About how many records are known not to be done, and are not in memory.
@@ -287,6 +296,13 @@ impl Partition {
     /// The commit whose done records later checkpoints must keep, since clients may have been told of it.
     pub fn promise(&self) -> Option<&Stored> {
         self.progress.stored().or(self.promised_before.as_ref()).filter(|it| it.version >= self.trusted_version)
+    }
+
+    /// Its last checkpoint had to choose between failures and hashes.
+    pub fn is_short_of_room(&self) -> bool {
+        self.progress
+            .stored()
+            .is_some_and(|it| !it.done.lanes.is_empty() && (it.troubles_left_out > 0 || it.done.lacks_hashes()))
     }
 
     /// Records that the commits so far have as done must come again after all.

@@ -1,7 +1,7 @@
 //! What operators have told this sidecar to pause and to resume. A partition's own pause is in its checkpoint, and these
 //! commands are weighed against that when it comes.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::model::TopicPartition;
 
@@ -32,21 +32,34 @@ struct Command {
 
 /// The last command that includes a partition counts.
 #[derive(Default)]
-pub struct Pauses(Vec<Command>);
+pub struct Pauses {
+    commands: Vec<Command>,
+    /// These have left with their pause in their checkpoint. If they come back without it, it was ended elsewhere.
+    handed_on: BTreeSet<TopicPartition>,
+}
 
 impl Pauses {
     pub fn set(&mut self, scope: Scope, paused: bool, at_ms: u64) {
-        self.0.retain(|earlier| !scope.covers(&earlier.scope));
-        self.0.push(Command { scope, paused, at_ms });
+        self.commands.retain(|earlier| !scope.covers(&earlier.scope));
+        self.handed_on.retain(|name| !scope.includes(name));
+        self.commands.push(Command { scope, paused, at_ms });
     }
 
     /// Since when a partition is paused that comes with this in its checkpoint. A resume ends only an earlier pause.
     pub fn decide(&self, name: &TopicPartition, stored_ms: Option<u64>) -> Option<u64> {
-        match self.0.iter().rfind(|command| command.scope.includes(name)) {
+        match self.commands.iter().rfind(|command| command.scope.includes(name)) {
             Some(&Command { paused: true, at_ms, .. }) => stored_ms.max(Some(at_ms)),
             Some(&Command { at_ms, .. }) => stored_ms.filter(|&paused_at| paused_at > at_ms),
             None => stored_ms,
         }
+    }
+
+    pub(super) fn note_handed_on(&mut self, name: &TopicPartition) {
+        self.handed_on.insert(name.clone());
+    }
+
+    pub(super) fn was_handed_on(&self, name: &TopicPartition) -> bool {
+        self.handed_on.contains(name)
     }
 
     pub fn includes(&self, name: &TopicPartition) -> bool {
@@ -54,10 +67,11 @@ impl Pauses {
     }
 
     pub fn any(&self) -> bool {
-        self.0.iter().any(|command| command.paused)
+        self.commands.iter().any(|command| command.paused)
     }
 
     pub fn all(&self) -> bool {
-        self.0.first().is_some_and(|first| first.scope == Scope::default()) && self.0.iter().all(|it| it.paused)
+        self.commands.first().is_some_and(|first| first.scope == Scope::default())
+            && self.commands.iter().all(|it| it.paused)
     }
 }

@@ -6,14 +6,8 @@ use std::{
 };
 
 use super::{
-    ClientId, Delivery,
-    blocked::Blocked,
-    client::Presence,
-    failures::Hindrance,
-    gate::GateReport,
-    lanes::{LaneId, Wait},
-    ledger::Slot,
-    partition::Partition,
+    ClientId, Delivery, blocked::Blocked, client::Presence, failures::Hindrance, gate::GateReport, lanes::Wait,
+    ledger::Slot, partition::Partition,
 };
 use crate::{
     checkpoint::Counts,
@@ -152,7 +146,7 @@ impl Delivery {
     pub fn report(&self, id: AssignmentId, now: Instant) -> PartitionReport {
         let partition = &self.partitions[&id];
         let Partition { ledger, failures, .. } = partition;
-        let record = |offset| Some(self.inspect(partition, ledger.find(offset)?, None, now));
+        let record = |offset| Some(self.inspect(partition, ledger.find(offset)?, now));
         let (blocked, shelved) = (self.blocked_lanes(partition), partition.shelved() as usize);
         let oldest_blocked: Vec<_> =
             blocked.iter().take(SHOWN_BLOCKED).map(|blocked| self.inspect_blocked(partition, blocked, now)).collect();
@@ -182,7 +176,7 @@ impl Delivery {
             parked: failures.parked() + parked_before,
             blocking: blocking.or_else(|| record(oldest?)),
             oldest_rejected: (failures.all_rejected().take(SHOWN_RECORDS))
-                .map(|rejected| self.inspect(partition, rejected.slot, None, now))
+                .map(|rejected| self.inspect(partition, rejected.slot, now))
                 .collect(),
             stalled: self.stalled(id, now).count(),
             oldest_stalled: self.stalled(id, now).take(SHOWN_RECORDS).filter_map(record).collect(),
@@ -201,6 +195,10 @@ impl Delivery {
         ledger.oldest().map(|slot| (slot.offset, ledger.record(slot).timestamp_ms))
     }
 
+    pub fn is_checkpoint_short_of_room(&self, id: AssignmentId) -> bool {
+        self.partitions[&id].is_short_of_room()
+    }
+
     pub fn gate_report(&self, now: Instant) -> GateReport {
         self.history.gate.report(self.limits(), self.rate_limit(), now)
     }
@@ -214,18 +212,11 @@ impl Delivery {
     }
 
     pub(super) fn inspect_blocked(&self, partition: &Partition, blocked: &Blocked, now: Instant) -> RecordReport {
-        let report = self.inspect(partition, blocked.head, blocked.lane, now);
+        let report = self.inspect(partition, blocked.head, now);
         RecordReport { waiting_behind: blocked.records.saturating_sub(1), ..report }
     }
 
-    /// `leads` is the lane of which the record is known to be the first.
-    pub(super) fn inspect(
-        &self,
-        partition: &Partition,
-        slot: Slot,
-        leads: Option<LaneId>,
-        now: Instant,
-    ) -> RecordReport {
+    pub(super) fn inspect(&self, partition: &Partition, slot: Slot, now: Instant) -> RecordReport {
         let (record, rejected) = (partition.ledger.record(slot), partition.failures.rejected(slot.offset));
         let mut leases = partition.leases.iter().map(|id| &self.leases[id]);
         let holder = leases.find_map(|lease| Some((lease, lease.holds(slot.offset)?)));
@@ -237,7 +228,7 @@ impl Delivery {
         } else if let Some(hindrance) = partition.failures.inherited_hold(slot.offset) {
             RecordState::of(hindrance, now)
         } else {
-            match leads.map(|lane| (lane, 0)).or_else(|| partition.lanes.place_of(slot, record.key)) {
+            match partition.lanes.place_of(slot, record.key) {
                 Some((lane, 0)) => partition.lanes.obstacle(lane, now),
                 _ => RecordState::Waiting,
             }

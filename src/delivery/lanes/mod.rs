@@ -89,6 +89,8 @@ pub struct Lanes {
     ordering: Ordering,
     lanes: Slab<Lane>,
     by_key: HashMap<u64, LaneId>,
+    /// The lanes that are a record by itself, while that waits.
+    by_offset: HashMap<i64, LaneId>,
     hasher: FixedState,
     ready: VecDeque<LaneId>,
     /// Free lanes that the breaker's probes have passed over, oldest first. They may be a run of poison, so they go
@@ -117,6 +119,7 @@ impl Lanes {
             ordering,
             lanes,
             by_key: HashMap::default(),
+            by_offset: HashMap::default(),
             hasher: FixedState::with_seed(seed),
             ready: VecDeque::new(),
             untried: Vec::new(),
@@ -340,6 +343,25 @@ impl Lanes {
         }
     }
 
+    /// Moves the cursor past all records, and hands none out. The lane of a partition gains nothing by that.
+    pub fn take_in_all(&mut self, ledger: &mut Ledger, failures: &mut Failures) -> Met {
+        let mut met = Met::default();
+        while self.ordering != Ordering::Partition
+            && let Some((slot, record)) = ledger.next_unseen()
+        {
+            let key = self.key_of(&record);
+            if self.has_shelf(key) {
+                self.pass_to_shelf(slot, key, ledger, failures);
+                continue;
+            }
+            let id = key.and_then(|key| self.by_key.get(&key)).copied().unwrap_or_else(|| self.open_empty(key));
+            self.queue(id, slot, &record, &mut met, failures);
+            self.review(id, failures);
+            ledger.pass_unseen();
+        }
+        met
+    }
+
     fn take_waiting(&mut self, id: LaneId, limit: u32, draft: &mut Draft, ledger: &Ledger, failures: &Failures) {
         let lane = &mut self.lanes[id as usize];
         for taken in 0..limit {
@@ -352,6 +374,9 @@ impl Lanes {
                 Err(_) => return,
             }
             lane.waiting.pop_front();
+            if lane.key.is_none() {
+                self.by_offset.remove(&slot.offset);
+            }
             self.waiting -= 1;
             lane.held += 1;
             lane.holder = Some(draft.holder);
@@ -374,7 +399,14 @@ impl Lanes {
 
     fn enqueue(&mut self, id: LaneId, slot: Slot) {
         self.lanes[id as usize].waiting.push_back(slot);
+        self.note_waiting(id, slot);
+    }
+
+    fn note_waiting(&mut self, id: LaneId, slot: Slot) {
         self.waiting += 1;
+        if self.lanes[id as usize].key.is_none() && self.ordering != Ordering::Partition {
+            self.by_offset.insert(slot.offset, id);
+        }
     }
 
     /// Queues a record that is new to its lane. One that cannot be decoded is rejected where it stands, and no client sees
@@ -457,7 +489,7 @@ impl Lanes {
         lane.waiting.push_front(slot);
         lane.resting = true;
         lane.held -= 1;
-        self.waiting += 1;
+        self.note_waiting(id, slot);
     }
 
     /// Holds the lane back until `wake` is called with `until`, or with the later time of another `delay`.
@@ -488,6 +520,7 @@ impl Lanes {
         let waiting = &mut self.lanes[id as usize].waiting;
         let index = waiting.binary_search_by_key(&slot.offset, |slot| slot.offset).expect("it waits in its lane");
         waiting.remove(index);
+        self.by_offset.remove(&slot.offset);
         self.waiting -= 1;
         self.review(id, failures);
     }

@@ -1,6 +1,7 @@
 //! Moves the ends of long lanes onto shelves when memory is short, and brings their records back in order.
 //!
-//! A lane always keeps its first waiting record, and any that has failed. So all that `Failures` knows of is in memory.
+//! A lane always keeps its first waiting record, which has the lane's attempts and its wait. What is known of a record
+//! that is shelved is forgotten, so all that `Failures` knows of is in memory.
 
 use super::{Lane, LaneId, Lanes, Met};
 use crate::{
@@ -63,12 +64,9 @@ impl Lanes {
 
     fn cut(&mut self, id: LaneId, key: u64, keep: usize, ledger: &mut Ledger, failures: &mut Failures) -> usize {
         let waiting = &mut self.lanes[id as usize].waiting;
-        let must_stay = waiting.iter().rposition(|&slot| {
-            // One that cannot be decoded is rejected again when it comes back.
-            let rejected = failures.rejected(slot.offset);
-            failures.is_troubled(slot.offset)
-                || rejected.is_some_and(|it| it.topic.is_some() || ledger.record(slot).undecodable().is_none())
-        });
+        // A dead letter that is on its way would be written twice.
+        let must_stay =
+            waiting.iter().rposition(|slot| failures.rejected(slot.offset).is_some_and(|it| it.topic.is_some()));
         let keep = keep.max(must_stay.map_or(1, |index| index + 1));
         if keep >= waiting.len() {
             return 0;
@@ -131,7 +129,13 @@ impl Lanes {
     }
 
     /// The second reader has read `chunk`, and all up to `end`. Returns the records that shelves may want of it.
-    pub fn select(&mut self, chunk: Option<Chunk>, end: i64, failures: &Failures) -> Option<Chunk> {
+    pub fn select(
+        &mut self,
+        chunk: Option<Chunk>,
+        end: i64,
+        exceptions: &Exceptions,
+        failures: &Failures,
+    ) -> Option<Chunk> {
         let head = |key| self.lanes[*self.by_key.get(&key)? as usize].waiting.front();
         let is_rejected = |key| head(key).is_some_and(|head| failures.rejected(head.offset).is_some());
         self.shelves.board(end, |key| !is_rejected(key));
@@ -139,6 +143,7 @@ impl Lanes {
         let is_expected = |index| {
             let record = chunk.get(index);
             record.key.is_some_and(|key| self.shelves.expects(self.hash(key), record.offset))
+                && !exceptions.contains(record.offset)
         };
         let expected: Vec<_> = (0..chunk.len()).map(is_expected).collect();
         chunk.retain(&expected)

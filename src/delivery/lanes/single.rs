@@ -19,7 +19,7 @@ impl Lanes {
         match (self.ordering, key) {
             (Ordering::Partition, _) => place(ONLY),
             (Ordering::Key { .. }, Some(key)) => place(*self.by_key.get(&self.hash(key))?),
-            _ => self.lanes.iter().find_map(|(id, _)| place(id as LaneId)),
+            _ => place(*self.by_offset.get(&slot.offset)?),
         }
     }
 

@@ -208,3 +208,93 @@ fn a_full_budget_is_put_down_to_blocked_records_only_if_it_is_they_that_fill_it(
         assert_eq!(rig.notices().iter().map(|notice| notice.code).collect::<Vec<_>>(), codes);
     }
 }
+
+#[test]
+fn records_that_failed_together_with_the_first_of_their_key_are_shelved_too() {
+    for outcome in [retry(), reject()] {
+        let mut rig = started(policy(Ordering::Key { max_per_key: 50 }), &"a".repeat(60));
+        let batch = rig.take_one();
+        rig.settle(&batch, &[], outcome);
+        rig.shelve();
+        assert_eq!((rig.report().shelved, rig.report().oldest_blocked[0].attempts), (59, 1));
+    }
+}
+
+#[test]
+fn an_operator_frees_all_that_is_parked_in_a_lane_and_a_large_failed_batch_overflows_nothing() {
+    let mut rig = Rig::new(policy(Ordering::Partition), 1);
+    rig.attach(Window { max_batch_records: Some(3000), ..Window::default() });
+    rig.fetch(&"ab".repeat(1500));
+    let batch = rig.take_one();
+    rig.settle(&batch, &[], reject());
+    rig.hand_over();
+
+    let found = [None, Some(&b"b"[..])].map(|key| rig.core.blocking_records(rig.partitions[0], key, rig.now).len());
+
+    assert_eq!(found, [3000, 1500]);
+    assert!(rig.core.conditions().iter().all(|notice| notice.code != Code::CheckpointFull));
+}
+
+#[test]
+fn a_paused_partition_knows_all_of_its_blocked_keys() {
+    let mut rig = started(policy(KEYED), "abcabc");
+    rig.work(|offset| offset < 2);
+    rig.core.set_paused(Scope::default(), true, rig.now);
+
+    let report = rig.successor(policy(KEYED), 0.0, "abcabc").report();
+
+    assert_eq!((report.parked, report.counts.blocked), (2, 4));
+}
+
+#[test]
+fn a_pause_that_was_ended_elsewhere_does_not_come_back_with_its_partition() {
+    let mut rig = started(policy(KEYED), "a");
+    rig.core.set_paused(Scope::default(), true, rig.now);
+    let mut start = rig.hand_over();
+    rig.core.remove(rig.partitions[0], "", rig.now);
+
+    start.checkpoint.paused_at_ms = None;
+    let id = rig.assign(start);
+
+    assert!(!rig.core.is_paused(id));
+}
+
+#[test]
+fn a_run_that_ends_on_a_marker_has_the_markers_epoch() {
+    let mut rig = started(policy(KEYED), "ab");
+    rig.work(|offset| offset == 0);
+    rig.core.fetched(rig.partitions[0], None, Position { offset: 5, leader_epoch: 3 });
+    let done = rig.hand_over().checkpoint.done;
+    assert_eq!((done.end(), done.leader_epoch), (5, 3));
+}
+
+#[test]
+fn without_checkpoints_the_commit_passes_a_shelved_keys_last_done_record() {
+    let mut rig = Rig::with_store(policy(KEYED), 1, false);
+    rig.client();
+    rig.fetch("abaaaa");
+    rig.work(|offset| offset == 0);
+    rig.shelve();
+    rig.core.skip(rig.partitions[0], 0, rig.now);
+    rig.wait(1.0);
+    assert_eq!(rig.core.poll_commit(rig.now).unwrap()[0].1.position.offset, 2);
+}
+
+#[test]
+fn a_thousand_lanes_that_lose_their_anchors_repeat_few_records_and_lose_none() {
+    let keys: Vec<_> = (0..60_000u32).map(|n| (n % 20_000).to_be_bytes()).collect();
+    let is_bad = |offset: i64| offset % 20 == 0;
+    let mut rig = Rig::new(policy(KEYED), 1);
+    rig.client();
+    keys.chunks(500).for_each(|keys| rig.fetch_into(0, keys.iter().map(|key| Some(&key[..])), b""));
+    rig.work(is_bad);
+
+    let mut next = Rig::new(policy(KEYED), 0);
+    let id = next.assign(rig.hand_over());
+    next.attach(Window { max_records: Some(20_000), ..Window::default() });
+    let compacted = chunk((40_000..).zip(keys[40_000..].iter().map(|key| Some(&key[..]))), b"");
+    next.core.fetched(id, [compacted], Position::at(60_000));
+
+    let (bad, repeated): (Vec<_>, Vec<_>) = offsets(&next.take()).into_iter().partition(|&offset| is_bad(offset));
+    assert!(bad.len() == 1000 && repeated.len() < 19_000 / 20, "{} and {}", bad.len(), repeated.len());
+}

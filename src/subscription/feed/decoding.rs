@@ -75,7 +75,8 @@ impl Decoding {
             Some(chunk) if !self.formats.are_bytes() => chunk,
             as_it_is => return pass_on(reader, as_it_is, position, at_end, delivery),
         };
-        let (reserved, raw) = (chunk.footprint() * GROWTH, Raw::new(chunk, name.partition, now));
+        let (reserved, mut raw) = (chunk.footprint() * GROWTH, Raw::new(chunk, name.partition, now));
+        raw.is_read_again = reader.1 == Pass::Again;
         self.pending
             .insert(reader, Pending { name: name.clone(), raw, position, at_end, reserved, step: None, wait: None });
     }

@@ -71,6 +71,8 @@ pub struct Oldest {
     /// None if it has no timestamp.
     pub age: Option<Duration>,
     pub has_shelves: bool,
+    /// Its checkpoint would gain from knowing that the topic is not compacted.
+    pub is_short_of_room: bool,
     pub bytes_per_offset: usize,
 }
 
@@ -93,6 +95,10 @@ impl Retention {
         self.left.get(name).copied()
     }
 
+    pub fn may_be_compacted(&self, name: &TopicPartition) -> bool {
+        self.logs.get(name).and_then(|(log, _)| log.limits).is_none_or(|limits| limits.tombstones.is_some())
+    }
+
     pub fn answered(&mut self, logs: BTreeMap<TopicPartition, Log>) {
         self.is_looking = false;
         for (name, log) in logs {
@@ -102,7 +108,7 @@ impl Retention {
 
     /// Returns the notice that holds, and the partitions to `look` at now.
     pub fn review(&mut self, mut all: Vec<Oldest>, now: Instant) -> (Option<Notice>, Vec<TopicPartition>) {
-        all.retain(|oldest| oldest.age.is_none_or(|age| age >= WORTH_A_LOOK));
+        all.retain(|oldest| oldest.is_short_of_room || oldest.age.is_none_or(|age| age >= WORTH_A_LOOK));
         all.sort_by_key(|oldest| std::cmp::Reverse(oldest.age));
         let left = |oldest: &Oldest| {
             let time = self.logs.get(&oldest.name)?.0.limits.map_or(Some(USUAL_RETENTION), |limits| limits.time)?;
@@ -171,7 +177,14 @@ mod tests {
         for &start in starts {
             retention.answered([(name.clone(), Log { limits, start, end: 1000 })].into());
         }
-        let oldest = Oldest { name, offset: 400, age: Some(HOUR * hours), has_shelves, bytes_per_offset: 100 };
+        let oldest = Oldest {
+            name,
+            offset: 400,
+            age: Some(HOUR * hours),
+            has_shelves,
+            is_short_of_room: false,
+            bytes_per_offset: 100,
+        };
         retention.review(vec![oldest], Instant::now()).0.map(|notice| notice.message)
     }
 

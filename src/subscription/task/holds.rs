@@ -82,10 +82,15 @@ impl Task {
                     .ok()
                     .map(|written| time.saturating_sub(Duration::from_millis(written))),
                 has_shelves: self.delivery.has_shelves(id),
+                is_short_of_room: self.delivery.is_checkpoint_short_of_room(id),
                 bytes_per_offset: joined.feed.bytes_per_offset(id),
             })
         });
-        let oldest = oldest.collect();
+        let oldest: Vec<_> = oldest.collect();
+        for Oldest { name, .. } in &oldest {
+            let id = joined.membership.assignment.started(name).expect("it has a record");
+            self.delivery.set_compacted(id, joined.membership.retention.may_be_compacted(name));
+        }
         joined.membership.watch_retention(oldest, &mut self.notices, self.now);
     }
 
