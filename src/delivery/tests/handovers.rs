@@ -118,7 +118,8 @@ fn no_record_is_lost_repeated_or_reordered_from_owner_to_owner() {
     for seed in 0..1500 {
         let rng = &mut Rng::with_seed(seed);
         let key = |rng: &mut Rng| (rng.u8(..10) > 0).then(|| [rng.u8(..6).min(rng.u8(..6))]);
-        let records = (0..250).filter_map(|offset| (rng.u8(..8) > 0).then(|| (offset, key(rng)))).collect();
+        let mut records: BTreeMap<_, _> = (0..250).map(|offset| (offset, key(rng))).collect();
+        records.retain(|_, _| rng.u8(..8) > 0);
         let mut log = Log { records, end: 250, done: BTreeSet::new() };
         let mut start = Start::new(super::rig::log(0), Position::at(0), Origin::Checkpoint);
         for _ in 0..6 {
