@@ -112,7 +112,7 @@ fn seek_leaves_a_pause_in_place_and_outlives_a_restart() {
 
     stream.assert_no_batch();
     operator.run("resume");
-    assert_eq!(offsets(&stream.hold(1))[0], 7);
+    assert_eq!(offsets([&stream.batch()])[0], 7);
     stream.finish().unwrap();
     sidecar.stop();
     assert_eq!(offsets(&Sidecar::start().attach(topic.subscribe()).consume(3)), range(7..10));
