@@ -94,7 +94,8 @@ impl Lanes {
 
     /// A lane whose first record has failed must get past that, before the log is read again for its sake.
     pub(super) fn review_shelf(&mut self, key: u64, failures: &Failures) {
-        let lane = self.lane_of(key);
+        // A lane that is spent is about to go, and its back-off with it.
+        let lane = self.lane_of(key).filter(|lane| lane.held > 0 || !lane.waiting.is_empty());
         let is_troubled = |lane: &Lane| lane.waiting.front().is_some_and(|head| failures.is_troubled(head.offset));
         if lane.is_some_and(|lane| lane.is_blocked(failures) || is_troubled(lane)) {
             self.shelves.set_hungry(key, false);

@@ -298,3 +298,19 @@ fn a_thousand_lanes_that_lose_their_anchors_repeat_few_records_and_lose_none() {
     let (bad, repeated): (Vec<_>, Vec<_>) = offsets(&next.take()).into_iter().partition(|&offset| is_bad(offset));
     assert!(bad.len() == 1000 && repeated.len() < 19_000 / 20, "{} and {}", bad.len(), repeated.len());
 }
+
+#[test]
+fn a_shelf_is_read_again_once_its_lane_is_spent_though_that_was_backing_off() {
+    let mut policy = policy(Ordering::Key { max_per_key: 4 });
+    policy.retry.dead_letter_topic = Some("dead".into());
+    let mut rig = started(policy, "aaaaaa");
+    let batch = rig.take_one();
+    rig.settle(&batch, &[1], retry());
+    rig.settle(&batch, &[0], reject());
+    rig.shelve();
+    rig.core.poll_dead_letter().unwrap();
+
+    rig.core.dead_letter_written(rig.partitions[0], 0, Ok(()), rig.now);
+
+    assert_eq!(rig.core.place_second_reader(rig.partitions[0], 0), Some(1));
+}
