@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use tokio::sync::Notify;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::{Event, Member};
 use crate::{
@@ -42,6 +42,9 @@ pub struct KafkaMember {
     /// The revoke that the group is waiting on, and the generation that it came in.
     revoking: Option<(Vec<TopicPartition>, i32)>,
     committing: bool,
+    /// After an overtaken cooperative revoke, librdkafka believes for ever that it is in a rebalance, since it keeps
+    /// `rkcg_rebalance_incr_assignment`. It then ignores the group's rebalances, its session timeout and unsubscribing.
+    is_stuck: bool,
     /// Where librdkafka is in a classic join, and until when it may take to send the next request.
     join: (JoinStep, Instant),
     /// When the coordinator last showed that it counts us as a member.
@@ -62,6 +65,7 @@ impl KafkaMember {
             topics: Vec::new(),
             revoking: None,
             committing: false,
+            is_stuck: false,
             join: (JoinStep::Over, Instant::now()),
             confirmed_at: Instant::now(),
             events: VecDeque::new(),
@@ -149,6 +153,10 @@ impl KafkaMember {
                 let patience =
                     if self.join.0 == JoinStep::Waiting { self.cluster.session_timeout() } else { JOIN_START };
                 self.join = (step, now + patience);
+            }
+            kafka::Event::RevokeOvertaken => {
+                warn!("a topic changed while partitions were moving away, which ends their drain");
+                self.is_stuck |= handle.is_cooperative();
             }
             kafka::Event::Error(error) if handle.fatal_error().is_some() => self.fail(&error, now),
             kafka::Event::Error(error) => self.events.extend(self.report(error)),
@@ -252,7 +260,10 @@ impl KafkaMember {
             while self.handle.is_some() && self.poll(Instant::now()).is_some() {
                 self.let_go();
             }
-            if !unsubscribes || self.handle.as_ref().is_none_or(Handle::has_left) {
+            // A stuck member leaves when it is closed, unless that comes in the middle of a join.
+            let is_ready =
+                |handle: &Handle| if self.is_stuck { self.join.0 == JoinStep::Over } else { handle.has_left() };
+            if !unsubscribes || self.handle.as_ref().is_none_or(is_ready) {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -334,6 +345,10 @@ impl Member for KafkaMember {
     /// connection can tell.
     fn may_be_cut_off(&self, now: Instant) -> bool {
         (self.committing || self.is_joining(now)) && now > self.confirmed_at + self.cluster.session_timeout()
+    }
+
+    fn must_be_replaced(&self) -> bool {
+        self.is_stuck
     }
 
     fn has_joined_empty_handed(&self) -> bool {

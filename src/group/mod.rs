@@ -153,6 +153,11 @@ pub trait Member: Send {
         false
     }
 
+    /// Whether it can still commit, but would take no part in the next rebalance.
+    fn must_be_replaced(&self) -> bool {
+        false
+    }
+
     /// Whether it is in the group though no `Event::Rebalanced` has said so.
     fn has_joined_empty_handed(&self) -> bool {
         false

@@ -37,6 +37,8 @@ pub enum Event {
     Committed(Result<(), Error>),
     /// Only the member's handle has these.
     Join(JoinStep),
+    /// A classic member joins again in the middle of a revoke, because a subscribed topic has changed.
+    RevokeOvertaken,
     Error(Error),
 }
 
@@ -93,6 +95,11 @@ impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if facility == "CGRPJOINSTATE" {
             self.push(Event::Join(JoinStep::logged(message)));
+        }
+        let states = ["wait-unassign-call", "wait-incr-unassign-to-complete"];
+        let joins_in = message.rsplit_once("metadata change: rejoining group in state ").map(|(_, state)| state);
+        if facility == "REJOIN" && joins_in.is_some_and(|state| states.contains(&state)) {
+            self.push(Event::RevokeOvertaken);
         }
         log(level, facility, message);
     }
@@ -293,9 +300,13 @@ impl Handle {
         let_go(self.consumer(), partitions);
     }
 
+    pub fn is_cooperative(&self) -> bool {
+        !is_eager(self.consumer())
+    }
+
     /// Drops partitions whose revoke librdkafka no longer waits for. An eager assignment replaces them anyway.
     pub fn forget(&self, partitions: &[TopicPartition]) {
-        if !is_eager(self.consumer()) {
+        if self.is_cooperative() {
             self.let_go(partitions);
         }
     }

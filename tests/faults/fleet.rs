@@ -134,6 +134,12 @@ impl Fleet {
         life.clients.into_iter().for_each(|client| self.runtime.block_on(client).unwrap());
     }
 
+    /// The sidecars, living or not, in whose drain librdkafka learned of new partitions.
+    pub fn overtaken(&self) -> BTreeSet<Owner> {
+        let log = |owner| std::fs::read_to_string(self.logs.join(format!("sidecar-{owner}.log"))).unwrap();
+        (1..=self.born).filter(|&owner| log(owner).contains("which ends their drain")).collect()
+    }
+
     /// Says how each sidecar ended that was not told to.
     pub fn crashes(&mut self) -> Vec<String> {
         let untold = self.lives.values_mut().filter(|life| !life.host.stopping.load(Relaxed));

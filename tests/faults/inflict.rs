@@ -55,7 +55,7 @@ impl Round<'_> {
         }
     }
 
-    fn excuse(&self, owner: Owner, cause: Cause, since: Duration) {
+    pub fn excuse(&self, owner: Owner, cause: Cause, since: Duration) {
         self.journals.iter().for_each(|journal| journal.record(Event::Excuse { owner: Some(owner), cause, since }));
     }
 

@@ -22,7 +22,7 @@ use super::{
     slow::DRAIN_TIMEOUT,
 };
 use crate::{
-    history::{History, Owner, check, check::Verdict},
+    history::{Cause, History, Owner, check, check::Verdict},
     support::{Ordering, eventually, eventually_eq},
 };
 
@@ -116,6 +116,7 @@ impl<'a> Round<'a> {
     fn run(&mut self, plan: &Plan) {
         (0..3).for_each(|slot| self.fleet.start(slot));
         self.await_flow();
+        let mut overtaken = BTreeSet::new();
         for &(fault, mischief) in &plan.steps {
             let (slot, group) = (self.rng.usize(..3), self.rng.usize(..3));
             if fault == Fault::DelayCommits || fault == plan.slow_handover && self.protocol == "classic" {
@@ -134,8 +135,15 @@ impl<'a> Round<'a> {
                 journal.group
             );
             journal.notes().orders.push(mischief);
+            let since = self.clock.now();
             self.inflict(fault, slot);
             self.await_flow();
+            for owner in self.fleet.overtaken() {
+                if overtaken.insert(owner) {
+                    self.tell(&format!("new partitions ended a drain of sidecar {owner}"));
+                    self.excuse(owner, Cause::LostPartition, since);
+                }
+            }
             self.applied.push(fault);
         }
         self.await_mischief();

@@ -125,3 +125,24 @@ fn member_that_learns_of_new_partitions_during_a_join_keeps_its_own() {
     let (_, since_join) = log.split_once("the group waits for another member").unwrap();
     assert!(!since_join.contains("lost without a commit") && !since_join.contains("in join-state wait-join: manual"));
 }
+
+#[test]
+fn member_that_learns_of_new_partitions_during_its_own_drain_takes_part_in_later_rebalances() {
+    let mut topic = Topic::filled(2, 1);
+    let first = Protocol::Classic.sidecar(&["-X", "topic.metadata.refresh.interval.ms=500"]);
+    let (second, third) = (Protocol::Classic.sidecar(&[]), Protocol::Classic.sidecar(&[]));
+    let mut old = first.attach(topic.subscribe());
+    let held = old.hold(2);
+    let mut new = second.attach(topic.subscribe());
+    let moving = old.await_revoking()[0];
+
+    topic.grow_to(6);
+    old.await_withdrawn(batch_of(moving, &held));
+    old.ack(batch_of(1 - moving, &held));
+
+    eventually_eq("the commit of the partition that stayed", 1, || topic.committed()[1 - moving as usize]);
+    let mut last = third.attach(topic.subscribe());
+    last.await_owning(2);
+    new.await_owning(2);
+    old.await_owning(2);
+}

@@ -100,7 +100,7 @@ impl Membership {
 
     /// A member that is closed in the middle of a join stays in its group as a ghost, so a join gets time to end.
     pub fn should_renew(&self, now: Instant) -> bool {
-        self.lookups.has_old_certificates() && !self.health.is_joining(now)
+        self.member.must_be_replaced() || self.lookups.has_old_certificates() && !self.health.is_joining(now)
     }
 
     /// Takes in news until some of it changes the partitions. Apply those changes, and call it again.
