@@ -1,7 +1,9 @@
 //! The client libraries. Every case runs on each of them.
 
+mod bulk;
 mod conformance;
 mod features;
+mod hooks;
 mod hung;
 pub mod install;
 mod outages;
@@ -10,6 +12,8 @@ mod selection;
 mod slow;
 mod stopping;
 mod tap;
+mod traces;
+mod values;
 mod worker;
 
 macro_rules! on_every_library {
@@ -35,6 +39,11 @@ macro_rules! on_every_library {
             #[test]
             fn node() {
                 $run(Library::Node);
+            }
+
+            #[test]
+            fn java() {
+                $run(Library::Java);
             }
         }
     )*};
@@ -73,4 +82,19 @@ on_every_library! {
     filters: selection::filters_pass_over_records,
     bad_options: selection::bad_filter_or_rate_ends_the_consumer_with_its_cause,
     redriven: selection::redriven_record_names_its_origin,
+    readme: features::readme_program_runs_against_the_demo,
+    kit: features::tests_that_use_the_kit_pass,
+    bulk_wait: bulk::batch_waits_until_it_is_full_or_its_time_is_up,
+    bulk_across: bulk::batch_across_partitions_keeps_each_ones_order,
+    bulk_split: bulk::only_the_record_that_makes_a_batch_throw_is_charged,
+    bulk_singles: bulk::handler_fails_single_records,
+    bulk_outage: bulk::splitting_stops_early_when_everything_fails,
+    bulk_withdrawn: bulk::batch_that_loses_one_partition_gives_back_the_others,
+    numbers: values::numbers_come_through_a_handler_unchanged,
+    typed: values::value_that_does_not_fit_its_type_is_rejected,
+    trace: traces::trace_runs_from_a_producer_through_a_handler_to_what_it_published,
+    batch_trace: traces::span_of_a_batch_links_to_its_records,
+    hooks: hooks::hooks_frame_the_handlers_and_hold_up_a_handover,
+    hooks_lost: hooks::broken_stream_loses_its_partitions_once_their_handlers_have_ended,
+    hooks_failing: hooks::hook_that_fails_ends_the_consumer,
 }

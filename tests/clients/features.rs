@@ -27,6 +27,19 @@ pub fn example_runs_against_the_demo(library: Library) {
     assert!(example.stdout().to_lowercase().ends_with("committed: true\n"));
 }
 
+pub fn readme_program_runs_against_the_demo(library: Library) {
+    let mut command = library.program("readme");
+    let demo = Sidecar::demo();
+
+    let program = Process::spawn(command.env("OUTRIGGER_ADDRESS", demo.address()));
+
+    program.await_stdout("billed order 10000");
+}
+
+pub fn tests_that_use_the_kit_pass(library: Library) {
+    Process::run(library.program("kit").env("OUTRIGGER_BINARY", env!("CARGO_BIN_EXE_outrigger")), 0);
+}
+
 pub fn example_guards_its_write_against_a_replay(library: Library) {
     let mut command = library.example();
     let demo = Sidecar::demo();
@@ -97,8 +110,7 @@ pub fn batch_handler_publishes_over_tls(library: Library) {
     topic.await_committed(&[41]);
     worker.stop();
     let printed = worker.process.stdout();
-    let sizes = printed.lines().filter_map(|line| line.strip_prefix("batch ")?.parse::<usize>().ok());
-    assert!((2..=10).contains(&sizes.max().unwrap()));
+    assert!((2..=10).contains(worker.batches().iter().max().unwrap()));
     assert!(printed.contains("published 0 TOPIC_NOT_FOUND 1\n"));
     let contents = |record: &Stored| (record.key.clone(), record.value.clone(), record.headers.clone());
     let written: Vec<_> = copies.read(0).iter().map(contents).collect();

@@ -116,6 +116,7 @@ pub fn bad_timeout_or_health_address_ends_the_program_with_its_cause(library: Li
         Library::Threads | Library::Asyncio => "handler_timeout must be positive",
         Library::Go => "HandlerTimeout must be positive",
         Library::Node => "handlerTimeoutMs must be positive",
+        Library::Java => "handlerTimeout must be positive",
     };
     for (terms, cause) in [
         (json!({"handler_timeout_ms": -1}), timeout.to_owned()),

@@ -1,8 +1,16 @@
 //! Builds each package, and installs it into an empty project outside the checkout, as `docs/clients.md` says to.
 //! Every case runs on these installs, so a file that a package leaves out fails them all.
+//!
+//! Each script in `install/` leaves these programs in `bin`:
+//!
+//! - `example`: the library's program in `examples/`.
+//! - `readme`: the first program in the library's README.
+//! - `kit`: the tests in `examples/` that use the library's test kit. It finds the sidecar by `OUTRIGGER_BINARY`.
+//! - `worker`: as `worker.rs` describes.
+//!
+//! Python's has each again with `-asyncio`, and Java's also has `spring`.
 
 use std::{
-    path::Path,
     process::Command,
     sync::{LazyLock, Mutex, PoisonError},
 };
@@ -15,38 +23,17 @@ pub enum Library {
     Asyncio,
     Go,
     Node,
+    Java,
 }
 
-static PYTHON: LazyLock<Scratch> = LazyLock::new(|| {
-    project(
-        r#"python3 -m venv .
-        bin/pip wheel --quiet --no-deps "$ROOT/clients/python"
-        bin/pip install --quiet --no-compile --constraint <(grep -E '^(grpcio|protobuf)==' "$ROOT/scripts/requirements.txt") ./*.whl
-        test -f lib/python*/site-packages/outrigger/py.typed
-        cp "$ROOT"/examples/python/*.py "$ROOT/tests/clients/worker.py" ."#,
-    )
-});
+static PYTHON: LazyLock<Scratch> = LazyLock::new(|| install("python"));
+static GO: LazyLock<Scratch> = LazyLock::new(|| install("go"));
+static NODE: LazyLock<Scratch> = LazyLock::new(|| install("node"));
+static JAVA: LazyLock<Scratch> = LazyLock::new(|| install("java"));
 
-static GO: LazyLock<Scratch> = LazyLock::new(|| {
-    project(
-        r#"mkdir example worker bin
-        cp "$ROOT/examples/go/main.go" example
-        cp "$ROOT/tests/clients/worker.go" worker
-        go mod init billing
-        go mod edit -require outrigger.example/outrigger@v0.0.0 -replace "outrigger.example/outrigger=$ROOT/clients/go"
-        go mod tidy
-        go build -race -o bin ./..."#,
-    )
-});
-
-static NODE: LazyLock<Scratch> = LazyLock::new(|| {
-    project(
-        r#"echo '{}' >package.json
-        npm install --prefer-offline --no-audit --no-fund "./$(npm pack --silent "$ROOT/clients/node")"
-        cp "$ROOT/examples/node/consumer.mjs" "$ROOT/tests/clients/worker.mts" .
-        "$ROOT/clients/node/node_modules/.bin/tsc" --strict --target es2022 --module nodenext --types node worker.mts"#,
-    )
-});
+fn install(language: &str) -> Scratch {
+    project(&format!(r#"for part in common {language}; do source "$ROOT/tests/clients/install/$part.sh"; done"#))
+}
 
 /// Runs `script` in an empty folder, with `$ROOT` as the checkout. It has no deadline, since it may have to download.
 pub fn project(script: &str) -> Scratch {
@@ -62,31 +49,28 @@ pub fn project(script: &str) -> Scratch {
     folder
 }
 
-fn command(folder: &Path, words: &[&str]) -> Command {
-    let mut command = Tethered::command(words[0]);
-    command.args(&words[1..]).current_dir(folder);
-    for name in ["PYTHONPATH", "OUTRIGGER_AUTH_TOKEN", "OUTRIGGER_AUTH_TOKEN_FILE"] {
-        command.env_remove(name);
-    }
-    command
-}
-
 impl Library {
-    pub fn example(self) -> Command {
-        match self {
-            Self::Threads => command(PYTHON.path(), &["bin/python", "threads.py"]),
-            Self::Asyncio => command(PYTHON.path(), &["bin/python", "tasks.py"]),
-            Self::Go => command(GO.path(), &["bin/example"]),
-            Self::Node => command(NODE.path(), &["node", "consumer.mjs"]),
+    pub fn program(self, name: &str) -> Command {
+        let (folder, suffix) = match self {
+            Self::Threads => (PYTHON.path(), ""),
+            Self::Asyncio => (PYTHON.path(), "-asyncio"),
+            Self::Go => (GO.path(), ""),
+            Self::Node => (NODE.path(), ""),
+            Self::Java => (JAVA.path(), ""),
+        };
+        let mut command = Tethered::command(folder.join(format!("bin/{name}{suffix}")));
+        command.current_dir(folder);
+        for name in ["PYTHONPATH", "OUTRIGGER_AUTH_TOKEN", "OUTRIGGER_AUTH_TOKEN_FILE"] {
+            command.env_remove(name);
         }
+        command
+    }
+
+    pub fn example(self) -> Command {
+        self.program("example")
     }
 
     pub fn worker(self) -> Command {
-        match self {
-            Self::Threads => command(PYTHON.path(), &["bin/python", "worker.py", "threads"]),
-            Self::Asyncio => command(PYTHON.path(), &["bin/python", "worker.py", "asyncio"]),
-            Self::Go => command(GO.path(), &["bin/worker"]),
-            Self::Node => command(NODE.path(), &["node", "worker.mjs"]),
-        }
+        self.program("worker")
     }
 }

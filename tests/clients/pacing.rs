@@ -54,8 +54,7 @@ pub fn batch_and_subscription_that_are_put_off_come_again(library: Library) {
 
     topic.await_committed(&[40]);
     worker.stop();
-    let printed = worker.process.stdout();
-    let first_batch = printed.lines().find_map(|line| line.strip_prefix("batch ")?.parse().ok()).unwrap();
+    let first_batch = worker.batches()[0] as i64;
     assert_eq!(not_nows(&taps), [(range(0..first_batch), millis(250), true)]);
     assert_eq!(worker.said("done").len(), 40);
     assert_eq!(dead.read(0), []);

@@ -66,7 +66,7 @@ pub fn fatal_drains_and_ends_the_consumer_at_no_cost_in_attempts(library: Librar
             ways.extend([("exit", Some(3), ""), ("interrupt", None, "KeyboardInterrupt")]);
         }
         Library::Go => ways.push(("exit", Some(1), "runtime.Goexit")),
-        Library::Node => {}
+        Library::Node | Library::Java => {}
     }
     for (action, status, words) in ways {
         let (topic, dead, taps, gate) = (Topic::new(2), Topic::new(1), Taps::default(), Gate::shut());

@@ -15,10 +15,28 @@
 //! - `linger` goes on waiting for the gate after it is cancelled.
 //! - `encode` publishes `{"n": 7}` to `topic`, encoded with the latest schema of its subject.
 //! - `publish` writes a copy of the record, one for a missing partition and a tombstone to `topic`.
+//! - `echo` parses its value as JSON of no given type, and publishes its member `numbers` as JSON to `topic`.
 //!
 //! It prints `start`, then `done` or `cancelled` unless it fails, then `end`, each with partition and offset. SIGTERM
 //! stops it, and it prints `committed true` or `committed false`. The reason for `false` goes to stderr. For a record
 //! that was sent back, it also prints `redriven OFFSET from TOPIC PARTITION OFFSET`.
+//!
+//! With `batch_size`, it prints `batch SIZE`, and handles each record as above. These settings change it further:
+//!
+//! - `bulk`, with `batch_size`: the handler writes all or nothing, and prints no `start` or `end`. After `batch SIZE` it
+//!   waits for each record's gate; if it is cancelled, it prints `cancelled` for its first record and ends. It throws if
+//!   any record says `poison` (an ordinary error), `reject`, or `need` while its file is missing. Otherwise it fails
+//!   single records for `fail_once` (an ordinary error, on the first attempt) and `fail_reject` (with the reason
+//!   `never OFFSET`), and prints `done` for each of the others.
+//! - `typed`: the handler reads each value as an order, with a required `id` of 64 bits, a required text `name`, and an
+//!   optional text `note`. It prints `order OFFSET ID NAME`, or `order OFFSET none` for a tombstone.
+//! - `trace`: OpenTelemetry's SDK records spans in memory. Before `committed`, it prints `span` and a JSON object for each:
+//!   `name`, `kind` (`consumer` or `producer`), `trace`, `id` and `parent` (in hex, or empty), `links` (span ids), `error`,
+//!   and `attributes`.
+//! - `hooks`: an object. The hook for partitions that are gained sleeps for `assign_ms`, throws `no cache today` if
+//!   `throws`, and prints `assigned PARTITION 0` for each. The other prints `lost PARTITION 0` for each if they are lost.
+//!   If not, it prints `flushing PARTITION 0` for each, waits for the file `gate` if there is one, and prints
+//!   `flushed PARTITION 0` for each.
 
 use std::{collections::HashMap, fs, path::PathBuf};
 
@@ -41,7 +59,7 @@ impl Worker {
         Self { process: Process::spawn(library.worker().arg(settings.to_string()).env("OUTRIGGER_ADDRESS", address)) }
     }
 
-    fn reports(&self) -> Vec<(String, Place)> {
+    pub fn reports(&self) -> Vec<(String, Place)> {
         let parse = |line: &str| {
             let [what, partition, offset] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
             Some((what.to_owned(), (partition.parse().ok()?, offset.parse().ok()?)))
@@ -51,6 +69,11 @@ impl Worker {
 
     pub fn said(&self, what: &str) -> Vec<Place> {
         self.reports().into_iter().filter(|report| report.0 == what).map(|report| report.1).collect()
+    }
+
+    /// The size of each call of a batch handler.
+    pub fn batches(&self) -> Vec<usize> {
+        self.process.stdout().lines().filter_map(|line| line.strip_prefix("batch ")?.parse().ok()).collect()
     }
 
     #[track_caller]
@@ -114,7 +137,7 @@ impl Gate {
         Self(tempfile::tempdir().unwrap())
     }
 
-    fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         self.0.path().join("open")
     }
 

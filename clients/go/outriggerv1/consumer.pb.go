@@ -726,7 +726,8 @@ type RetryPolicy struct {
 	// Failed attempts before a record is rejected. 0: no limit. A broken stream or a missed deadline is a failed
 	// attempt only for a record that was held alone; one that has been through two of them is sent alone.
 	// An outage must not use up attempts. So none count while nearly all records fail (see BREAKER_OPEN), and the last
-	// one rejects a record only if later records have succeeded, or if it is the only one that there is to try.
+	// one rejects a record only if later records have succeeded, or if it is the only one that there is to try. If its
+	// retry named other records too, the record is first tried in a batch of its own.
 	MaxAttempts uint32 `protobuf:"varint,1,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
 	// Doubles per failed attempt, less up to a fifth as jitter. Defaults: 1 s, up to 60 s.
 	InitialBackoff *durationpb.Duration `protobuf:"bytes,2,opt,name=initial_backoff,json=initialBackoff,proto3" json:"initial_backoff,omitempty"`
@@ -825,8 +826,10 @@ type Window struct {
 	// The largest response this client can receive; at least 16 KiB. Default 4 MiB, as in gRPC. A larger record waits,
 	// with a notice, for a client that can take it.
 	MaxMessageBytes *uint32 `protobuf:"varint,5,opt,name=max_message_bytes,json=maxMessageBytes,proto3,oneof" json:"max_message_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// For a client that writes each batch in bulk. It needs max_batch_records.
+	Gather        *Gather `protobuf:"bytes,6,opt,name=gather,proto3" json:"gather,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Window) Reset() {
@@ -894,6 +897,71 @@ func (x *Window) GetMaxMessageBytes() uint32 {
 	return 0
 }
 
+func (x *Window) GetGather() *Gather {
+	if x != nil {
+		return x.Gather
+	}
+	return nil
+}
+
+// The sidecar reads far enough ahead to fill a batch of `max_batch_records`, and waits for that many. A batch goes with
+// fewer once `max_wait` has passed, or if `max_message_bytes`, the window, the memory budget or a rate limit allows no
+// more. With key ordering it holds at most `max_per_key` records of a key.
+type Gather struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts from the arrival of the batch's first record, or from the partition's last batch if that is later. At most
+	// 1 hour. Default: no wait.
+	MaxWait *durationpb.Duration `protobuf:"bytes,1,opt,name=max_wait,json=maxWait,proto3" json:"max_wait,omitempty"`
+	// `max_batch_records` counts the records of all batches in a response, which the client takes as one unit of work.
+	AcrossPartitions bool `protobuf:"varint,2,opt,name=across_partitions,json=acrossPartitions,proto3" json:"across_partitions,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Gather) Reset() {
+	*x = Gather{}
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gather) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gather) ProtoMessage() {}
+
+func (x *Gather) ProtoReflect() protoreflect.Message {
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gather.ProtoReflect.Descriptor instead.
+func (*Gather) Descriptor() ([]byte, []int) {
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Gather) GetMaxWait() *durationpb.Duration {
+	if x != nil {
+		return x.MaxWait
+	}
+	return nil
+}
+
+func (x *Gather) GetAcrossPartitions() bool {
+	if x != nil {
+		return x.AcrossPartitions
+	}
+	return false
+}
+
 type ConsumeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Request:
@@ -901,6 +969,7 @@ type ConsumeRequest struct {
 	//	*ConsumeRequest_Subscribe
 	//	*ConsumeRequest_Settle
 	//	*ConsumeRequest_Window
+	//	*ConsumeRequest_HandOver
 	Request       isConsumeRequest_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -908,7 +977,7 @@ type ConsumeRequest struct {
 
 func (x *ConsumeRequest) Reset() {
 	*x = ConsumeRequest{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[6]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +989,7 @@ func (x *ConsumeRequest) String() string {
 func (*ConsumeRequest) ProtoMessage() {}
 
 func (x *ConsumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[6]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +1002,7 @@ func (x *ConsumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumeRequest.ProtoReflect.Descriptor instead.
 func (*ConsumeRequest) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{6}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ConsumeRequest) GetRequest() isConsumeRequest_Request {
@@ -970,6 +1039,15 @@ func (x *ConsumeRequest) GetWindow() *Window {
 	return nil
 }
 
+func (x *ConsumeRequest) GetHandOver() *Partitions {
+	if x != nil {
+		if x, ok := x.Request.(*ConsumeRequest_HandOver); ok {
+			return x.HandOver
+		}
+	}
+	return nil
+}
+
 type isConsumeRequest_Request interface {
 	isConsumeRequest_Request()
 }
@@ -986,11 +1064,19 @@ type ConsumeRequest_Window struct {
 	Window *Window `protobuf:"bytes,3,opt,name=window,proto3,oneof"`
 }
 
+type ConsumeRequest_HandOver struct {
+	// With `Subscribe.hands_over`: the client has finished with these partitions, which were `revoking`. Others are
+	// ignored. At most 10,000.
+	HandOver *Partitions `protobuf:"bytes,4,opt,name=hand_over,json=handOver,proto3,oneof"`
+}
+
 func (*ConsumeRequest_Subscribe) isConsumeRequest_Request() {}
 
 func (*ConsumeRequest_Settle) isConsumeRequest_Request() {}
 
 func (*ConsumeRequest_Window) isConsumeRequest_Request() {}
+
+func (*ConsumeRequest_HandOver) isConsumeRequest_Request() {}
 
 type Subscribe struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -1002,14 +1088,17 @@ type Subscribe struct {
 	// Shown in logs and status; at most 255 bytes.
 	ClientName string `protobuf:"bytes,4,opt,name=client_name,json=clientName,proto3" json:"client_name,omitempty"`
 	// Also fill in key_text and value_text.
-	Text          bool `protobuf:"varint,5,opt,name=text,proto3" json:"text,omitempty"`
+	Text bool `protobuf:"varint,5,opt,name=text,proto3" json:"text,omitempty"`
+	// A partition that is `revoking` also waits for this stream's `hand_over`, so that the client can first write out what
+	// it keeps for it. That wait ends with the stream, or at `drain_timeout`.
+	HandsOver     bool `protobuf:"varint,6,opt,name=hands_over,json=handsOver,proto3" json:"hands_over,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[7]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1110,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[7]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1123,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{7}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Subscribe) GetSubscription() *Subscription {
@@ -1072,6 +1161,13 @@ func (x *Subscribe) GetText() bool {
 	return false
 }
 
+func (x *Subscribe) GetHandsOver() bool {
+	if x != nil {
+		return x.HandsOver
+	}
+	return false
+}
+
 // Within one response, the events happened before the batches.
 type ConsumeResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1084,7 +1180,7 @@ type ConsumeResponse struct {
 
 func (x *ConsumeResponse) Reset() {
 	*x = ConsumeResponse{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[8]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1192,7 @@ func (x *ConsumeResponse) String() string {
 func (*ConsumeResponse) ProtoMessage() {}
 
 func (x *ConsumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[8]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1205,7 @@ func (x *ConsumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumeResponse.ProtoReflect.Descriptor instead.
 func (*ConsumeResponse) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{8}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ConsumeResponse) GetBatches() []*Batch {
@@ -1141,7 +1237,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[9]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1153,7 +1249,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[9]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1166,7 +1262,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{9}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Batch) GetId() string {
@@ -1234,7 +1330,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[10]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1342,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[10]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1355,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{10}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Record) GetOffset() int64 {
@@ -1380,7 +1476,7 @@ type RecordOrigin struct {
 
 func (x *RecordOrigin) Reset() {
 	*x = RecordOrigin{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[11]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1488,7 @@ func (x *RecordOrigin) String() string {
 func (*RecordOrigin) ProtoMessage() {}
 
 func (x *RecordOrigin) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[11]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1501,7 @@ func (x *RecordOrigin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordOrigin.ProtoReflect.Descriptor instead.
 func (*RecordOrigin) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{11}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RecordOrigin) GetTopic() string {
@@ -1444,7 +1540,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[12]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1552,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[12]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1565,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{12}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Header) GetName() string {
@@ -1512,7 +1608,7 @@ type SettleRequest struct {
 
 func (x *SettleRequest) Reset() {
 	*x = SettleRequest{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[13]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1524,7 +1620,7 @@ func (x *SettleRequest) String() string {
 func (*SettleRequest) ProtoMessage() {}
 
 func (x *SettleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[13]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1537,7 +1633,7 @@ func (x *SettleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleRequest.ProtoReflect.Descriptor instead.
 func (*SettleRequest) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{13}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SettleRequest) GetSettlements() []*Settlement {
@@ -1583,7 +1679,7 @@ type Settlement struct {
 
 func (x *Settlement) Reset() {
 	*x = Settlement{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[14]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1691,7 @@ func (x *Settlement) String() string {
 func (*Settlement) ProtoMessage() {}
 
 func (x *Settlement) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[14]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1704,7 @@ func (x *Settlement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settlement.ProtoReflect.Descriptor instead.
 func (*Settlement) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{14}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Settlement) GetBatch() string {
@@ -1677,7 +1773,7 @@ type SettleResponse struct {
 
 func (x *SettleResponse) Reset() {
 	*x = SettleResponse{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[15]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1785,7 @@ func (x *SettleResponse) String() string {
 func (*SettleResponse) ProtoMessage() {}
 
 func (x *SettleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[15]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1798,7 @@ func (x *SettleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleResponse.ProtoReflect.Descriptor instead.
 func (*SettleResponse) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{15}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SettleResponse) GetStale() []*Settlement {
@@ -1730,7 +1826,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[16]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1838,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[16]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1851,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{16}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Event) GetEvent() isEvent_Event {
@@ -1888,7 +1984,7 @@ type Partitions struct {
 
 func (x *Partitions) Reset() {
 	*x = Partitions{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[17]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1900,7 +1996,7 @@ func (x *Partitions) String() string {
 func (*Partitions) ProtoMessage() {}
 
 func (x *Partitions) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[17]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1913,7 +2009,7 @@ func (x *Partitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partitions.ProtoReflect.Descriptor instead.
 func (*Partitions) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{17}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Partitions) GetPartitions() []*TopicPartition {
@@ -1933,7 +2029,7 @@ type TopicPartition struct {
 
 func (x *TopicPartition) Reset() {
 	*x = TopicPartition{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[18]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2041,7 @@ func (x *TopicPartition) String() string {
 func (*TopicPartition) ProtoMessage() {}
 
 func (x *TopicPartition) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[18]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2054,7 @@ func (x *TopicPartition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicPartition.ProtoReflect.Descriptor instead.
 func (*TopicPartition) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{18}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TopicPartition) GetTopic() string {
@@ -1987,7 +2083,7 @@ type Withdrawn struct {
 
 func (x *Withdrawn) Reset() {
 	*x = Withdrawn{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[19]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1999,7 +2095,7 @@ func (x *Withdrawn) String() string {
 func (*Withdrawn) ProtoMessage() {}
 
 func (x *Withdrawn) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[19]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2012,7 +2108,7 @@ func (x *Withdrawn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawn.ProtoReflect.Descriptor instead.
 func (*Withdrawn) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{19}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Withdrawn) GetBatches() []string {
@@ -2100,7 +2196,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[20]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2208,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[20]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2221,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{20}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Notice) GetCode() string {
@@ -2181,7 +2277,7 @@ type PullRequest struct {
 
 func (x *PullRequest) Reset() {
 	*x = PullRequest{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[21]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2193,7 +2289,7 @@ func (x *PullRequest) String() string {
 func (*PullRequest) ProtoMessage() {}
 
 func (x *PullRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[21]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2206,7 +2302,7 @@ func (x *PullRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullRequest.ProtoReflect.Descriptor instead.
 func (*PullRequest) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{21}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *PullRequest) GetSubscription() *Subscription {
@@ -2262,7 +2358,7 @@ type PullResponse struct {
 
 func (x *PullResponse) Reset() {
 	*x = PullResponse{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[22]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2274,7 +2370,7 @@ func (x *PullResponse) String() string {
 func (*PullResponse) ProtoMessage() {}
 
 func (x *PullResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[22]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2287,7 +2383,7 @@ func (x *PullResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullResponse.ProtoReflect.Descriptor instead.
 func (*PullResponse) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{22}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PullResponse) GetBatches() []*Batch {
@@ -2336,7 +2432,7 @@ type TailRequest struct {
 
 func (x *TailRequest) Reset() {
 	*x = TailRequest{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[23]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2348,7 +2444,7 @@ func (x *TailRequest) String() string {
 func (*TailRequest) ProtoMessage() {}
 
 func (x *TailRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[23]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2361,7 +2457,7 @@ func (x *TailRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TailRequest.ProtoReflect.Descriptor instead.
 func (*TailRequest) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{23}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TailRequest) GetTopic() string {
@@ -2519,7 +2615,7 @@ type TailResponse struct {
 
 func (x *TailResponse) Reset() {
 	*x = TailResponse{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[24]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2531,7 +2627,7 @@ func (x *TailResponse) String() string {
 func (*TailResponse) ProtoMessage() {}
 
 func (x *TailResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[24]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2544,7 +2640,7 @@ func (x *TailResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TailResponse.ProtoReflect.Descriptor instead.
 func (*TailResponse) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{24}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TailResponse) GetBatches() []*Batch {
@@ -2607,32 +2703,39 @@ const file_outrigger_v1_consumer_proto_rawDesc = "" +
 	"\vmax_backoff\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"maxBackoff\x12*\n" +
 	"\x11dead_letter_topic\x18\x04 \x01(\tR\x0fdeadLetterTopic\x121\n" +
-	"\x06delays\x18\x05 \x03(\v2\x19.google.protobuf.DurationR\x06delays\"\xda\x02\n" +
+	"\x06delays\x18\x05 \x03(\v2\x19.google.protobuf.DurationR\x06delays\"\x88\x03\n" +
 	"\x06Window\x12$\n" +
 	"\vmax_records\x18\x01 \x01(\rH\x00R\n" +
 	"maxRecords\x88\x01\x01\x12 \n" +
 	"\tmax_bytes\x18\x02 \x01(\x04H\x01R\bmaxBytes\x88\x01\x01\x12/\n" +
 	"\x11max_batch_records\x18\x03 \x01(\rH\x02R\x0fmaxBatchRecords\x88\x01\x01\x12>\n" +
 	"\x19max_batches_per_partition\x18\x04 \x01(\rH\x03R\x16maxBatchesPerPartition\x88\x01\x01\x12/\n" +
-	"\x11max_message_bytes\x18\x05 \x01(\rH\x04R\x0fmaxMessageBytes\x88\x01\x01B\x0e\n" +
+	"\x11max_message_bytes\x18\x05 \x01(\rH\x04R\x0fmaxMessageBytes\x88\x01\x01\x12,\n" +
+	"\x06gather\x18\x06 \x01(\v2\x14.outrigger.v1.GatherR\x06gatherB\x0e\n" +
 	"\f_max_recordsB\f\n" +
 	"\n" +
 	"_max_bytesB\x14\n" +
 	"\x12_max_batch_recordsB\x1c\n" +
 	"\x1a_max_batches_per_partitionB\x14\n" +
-	"\x12_max_message_bytes\"\xbb\x01\n" +
+	"\x12_max_message_bytes\"k\n" +
+	"\x06Gather\x124\n" +
+	"\bmax_wait\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\amaxWait\x12+\n" +
+	"\x11across_partitions\x18\x02 \x01(\bR\x10acrossPartitions\"\xf4\x01\n" +
 	"\x0eConsumeRequest\x127\n" +
 	"\tsubscribe\x18\x01 \x01(\v2\x17.outrigger.v1.SubscribeH\x00R\tsubscribe\x125\n" +
 	"\x06settle\x18\x02 \x01(\v2\x1b.outrigger.v1.SettleRequestH\x00R\x06settle\x12.\n" +
-	"\x06window\x18\x03 \x01(\v2\x14.outrigger.v1.WindowH\x00R\x06windowB\t\n" +
-	"\arequest\"\xec\x01\n" +
+	"\x06window\x18\x03 \x01(\v2\x14.outrigger.v1.WindowH\x00R\x06window\x127\n" +
+	"\thand_over\x18\x04 \x01(\v2\x18.outrigger.v1.PartitionsH\x00R\bhandOverB\t\n" +
+	"\arequest\"\x8b\x02\n" +
 	"\tSubscribe\x12>\n" +
 	"\fsubscription\x18\x01 \x01(\v2\x1a.outrigger.v1.SubscriptionR\fsubscription\x12,\n" +
 	"\x06window\x18\x02 \x01(\v2\x14.outrigger.v1.WindowR\x06window\x12<\n" +
 	"\fack_deadline\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\vackDeadline\x12\x1f\n" +
 	"\vclient_name\x18\x04 \x01(\tR\n" +
 	"clientName\x12\x12\n" +
-	"\x04text\x18\x05 \x01(\bR\x04text\"m\n" +
+	"\x04text\x18\x05 \x01(\bR\x04text\x12\x1d\n" +
+	"\n" +
+	"hands_over\x18\x06 \x01(\bR\thandsOver\"m\n" +
 	"\x0fConsumeResponse\x12-\n" +
 	"\abatches\x18\x01 \x03(\v2\x13.outrigger.v1.BatchR\abatches\x12+\n" +
 	"\x06events\x18\x02 \x03(\v2\x13.outrigger.v1.EventR\x06events\"\x8e\x01\n" +
@@ -2813,7 +2916,7 @@ func file_outrigger_v1_consumer_proto_rawDescGZIP() []byte {
 }
 
 var file_outrigger_v1_consumer_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_outrigger_v1_consumer_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_outrigger_v1_consumer_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_outrigger_v1_consumer_proto_goTypes = []any{
 	(RateScope)(0),                // 0: outrigger.v1.RateScope
 	(Start)(0),                    // 1: outrigger.v1.Start
@@ -2826,27 +2929,28 @@ var file_outrigger_v1_consumer_proto_goTypes = []any{
 	(*Filter)(nil),                // 8: outrigger.v1.Filter
 	(*RetryPolicy)(nil),           // 9: outrigger.v1.RetryPolicy
 	(*Window)(nil),                // 10: outrigger.v1.Window
-	(*ConsumeRequest)(nil),        // 11: outrigger.v1.ConsumeRequest
-	(*Subscribe)(nil),             // 12: outrigger.v1.Subscribe
-	(*ConsumeResponse)(nil),       // 13: outrigger.v1.ConsumeResponse
-	(*Batch)(nil),                 // 14: outrigger.v1.Batch
-	(*Record)(nil),                // 15: outrigger.v1.Record
-	(*RecordOrigin)(nil),          // 16: outrigger.v1.RecordOrigin
-	(*Header)(nil),                // 17: outrigger.v1.Header
-	(*SettleRequest)(nil),         // 18: outrigger.v1.SettleRequest
-	(*Settlement)(nil),            // 19: outrigger.v1.Settlement
-	(*SettleResponse)(nil),        // 20: outrigger.v1.SettleResponse
-	(*Event)(nil),                 // 21: outrigger.v1.Event
-	(*Partitions)(nil),            // 22: outrigger.v1.Partitions
-	(*TopicPartition)(nil),        // 23: outrigger.v1.TopicPartition
-	(*Withdrawn)(nil),             // 24: outrigger.v1.Withdrawn
-	(*Notice)(nil),                // 25: outrigger.v1.Notice
-	(*PullRequest)(nil),           // 26: outrigger.v1.PullRequest
-	(*PullResponse)(nil),          // 27: outrigger.v1.PullResponse
-	(*TailRequest)(nil),           // 28: outrigger.v1.TailRequest
-	(*TailResponse)(nil),          // 29: outrigger.v1.TailResponse
-	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*Gather)(nil),                // 11: outrigger.v1.Gather
+	(*ConsumeRequest)(nil),        // 12: outrigger.v1.ConsumeRequest
+	(*Subscribe)(nil),             // 13: outrigger.v1.Subscribe
+	(*ConsumeResponse)(nil),       // 14: outrigger.v1.ConsumeResponse
+	(*Batch)(nil),                 // 15: outrigger.v1.Batch
+	(*Record)(nil),                // 16: outrigger.v1.Record
+	(*RecordOrigin)(nil),          // 17: outrigger.v1.RecordOrigin
+	(*Header)(nil),                // 18: outrigger.v1.Header
+	(*SettleRequest)(nil),         // 19: outrigger.v1.SettleRequest
+	(*Settlement)(nil),            // 20: outrigger.v1.Settlement
+	(*SettleResponse)(nil),        // 21: outrigger.v1.SettleResponse
+	(*Event)(nil),                 // 22: outrigger.v1.Event
+	(*Partitions)(nil),            // 23: outrigger.v1.Partitions
+	(*TopicPartition)(nil),        // 24: outrigger.v1.TopicPartition
+	(*Withdrawn)(nil),             // 25: outrigger.v1.Withdrawn
+	(*Notice)(nil),                // 26: outrigger.v1.Notice
+	(*PullRequest)(nil),           // 27: outrigger.v1.PullRequest
+	(*PullResponse)(nil),          // 28: outrigger.v1.PullResponse
+	(*TailRequest)(nil),           // 29: outrigger.v1.TailRequest
+	(*TailResponse)(nil),          // 30: outrigger.v1.TailResponse
+	(*durationpb.Duration)(nil),   // 31: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
 }
 var file_outrigger_v1_consumer_proto_depIdxs = []int32{
 	1,  // 0: outrigger.v1.Subscription.start:type_name -> outrigger.v1.Start
@@ -2854,63 +2958,66 @@ var file_outrigger_v1_consumer_proto_depIdxs = []int32{
 	3,  // 2: outrigger.v1.Subscription.key_format:type_name -> outrigger.v1.Format
 	3,  // 3: outrigger.v1.Subscription.value_format:type_name -> outrigger.v1.Format
 	9,  // 4: outrigger.v1.Subscription.retry:type_name -> outrigger.v1.RetryPolicy
-	30, // 5: outrigger.v1.Subscription.drain_timeout:type_name -> google.protobuf.Duration
+	31, // 5: outrigger.v1.Subscription.drain_timeout:type_name -> google.protobuf.Duration
 	0,  // 6: outrigger.v1.Subscription.rate_scope:type_name -> outrigger.v1.RateScope
 	8,  // 7: outrigger.v1.Subscription.filters:type_name -> outrigger.v1.Filter
 	6,  // 8: outrigger.v1.Subscription.key_schema:type_name -> outrigger.v1.Schema
 	6,  // 9: outrigger.v1.Subscription.value_schema:type_name -> outrigger.v1.Schema
 	7,  // 10: outrigger.v1.Schema.files:type_name -> outrigger.v1.SchemaFile
-	30, // 11: outrigger.v1.RetryPolicy.initial_backoff:type_name -> google.protobuf.Duration
-	30, // 12: outrigger.v1.RetryPolicy.max_backoff:type_name -> google.protobuf.Duration
-	30, // 13: outrigger.v1.RetryPolicy.delays:type_name -> google.protobuf.Duration
-	12, // 14: outrigger.v1.ConsumeRequest.subscribe:type_name -> outrigger.v1.Subscribe
-	18, // 15: outrigger.v1.ConsumeRequest.settle:type_name -> outrigger.v1.SettleRequest
-	10, // 16: outrigger.v1.ConsumeRequest.window:type_name -> outrigger.v1.Window
-	5,  // 17: outrigger.v1.Subscribe.subscription:type_name -> outrigger.v1.Subscription
-	10, // 18: outrigger.v1.Subscribe.window:type_name -> outrigger.v1.Window
-	30, // 19: outrigger.v1.Subscribe.ack_deadline:type_name -> google.protobuf.Duration
-	14, // 20: outrigger.v1.ConsumeResponse.batches:type_name -> outrigger.v1.Batch
-	21, // 21: outrigger.v1.ConsumeResponse.events:type_name -> outrigger.v1.Event
-	15, // 22: outrigger.v1.Batch.records:type_name -> outrigger.v1.Record
-	17, // 23: outrigger.v1.Record.headers:type_name -> outrigger.v1.Header
-	16, // 24: outrigger.v1.Record.redriven_from:type_name -> outrigger.v1.RecordOrigin
-	19, // 25: outrigger.v1.SettleRequest.settlements:type_name -> outrigger.v1.Settlement
-	4,  // 26: outrigger.v1.Settlement.outcome:type_name -> outrigger.v1.Outcome
-	30, // 27: outrigger.v1.Settlement.delay:type_name -> google.protobuf.Duration
-	19, // 28: outrigger.v1.SettleResponse.stale:type_name -> outrigger.v1.Settlement
-	12, // 29: outrigger.v1.Event.subscribed:type_name -> outrigger.v1.Subscribe
-	22, // 30: outrigger.v1.Event.assigned:type_name -> outrigger.v1.Partitions
-	22, // 31: outrigger.v1.Event.revoking:type_name -> outrigger.v1.Partitions
-	22, // 32: outrigger.v1.Event.revoked:type_name -> outrigger.v1.Partitions
-	24, // 33: outrigger.v1.Event.withdrawn:type_name -> outrigger.v1.Withdrawn
-	19, // 34: outrigger.v1.Event.stale:type_name -> outrigger.v1.Settlement
-	25, // 35: outrigger.v1.Event.notice:type_name -> outrigger.v1.Notice
-	23, // 36: outrigger.v1.Partitions.partitions:type_name -> outrigger.v1.TopicPartition
-	5,  // 37: outrigger.v1.PullRequest.subscription:type_name -> outrigger.v1.Subscription
-	30, // 38: outrigger.v1.PullRequest.max_wait:type_name -> google.protobuf.Duration
-	30, // 39: outrigger.v1.PullRequest.ack_deadline:type_name -> google.protobuf.Duration
-	14, // 40: outrigger.v1.PullResponse.batches:type_name -> outrigger.v1.Batch
-	21, // 41: outrigger.v1.PullResponse.events:type_name -> outrigger.v1.Event
-	31, // 42: outrigger.v1.TailRequest.time:type_name -> google.protobuf.Timestamp
-	3,  // 43: outrigger.v1.TailRequest.key_format:type_name -> outrigger.v1.Format
-	3,  // 44: outrigger.v1.TailRequest.value_format:type_name -> outrigger.v1.Format
-	6,  // 45: outrigger.v1.TailRequest.key_schema:type_name -> outrigger.v1.Schema
-	6,  // 46: outrigger.v1.TailRequest.value_schema:type_name -> outrigger.v1.Schema
-	14, // 47: outrigger.v1.TailResponse.batches:type_name -> outrigger.v1.Batch
-	21, // 48: outrigger.v1.TailResponse.events:type_name -> outrigger.v1.Event
-	11, // 49: outrigger.v1.ConsumerService.Consume:input_type -> outrigger.v1.ConsumeRequest
-	26, // 50: outrigger.v1.ConsumerService.Pull:input_type -> outrigger.v1.PullRequest
-	18, // 51: outrigger.v1.ConsumerService.Settle:input_type -> outrigger.v1.SettleRequest
-	28, // 52: outrigger.v1.ConsumerService.Tail:input_type -> outrigger.v1.TailRequest
-	13, // 53: outrigger.v1.ConsumerService.Consume:output_type -> outrigger.v1.ConsumeResponse
-	27, // 54: outrigger.v1.ConsumerService.Pull:output_type -> outrigger.v1.PullResponse
-	20, // 55: outrigger.v1.ConsumerService.Settle:output_type -> outrigger.v1.SettleResponse
-	29, // 56: outrigger.v1.ConsumerService.Tail:output_type -> outrigger.v1.TailResponse
-	53, // [53:57] is the sub-list for method output_type
-	49, // [49:53] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	31, // 11: outrigger.v1.RetryPolicy.initial_backoff:type_name -> google.protobuf.Duration
+	31, // 12: outrigger.v1.RetryPolicy.max_backoff:type_name -> google.protobuf.Duration
+	31, // 13: outrigger.v1.RetryPolicy.delays:type_name -> google.protobuf.Duration
+	11, // 14: outrigger.v1.Window.gather:type_name -> outrigger.v1.Gather
+	31, // 15: outrigger.v1.Gather.max_wait:type_name -> google.protobuf.Duration
+	13, // 16: outrigger.v1.ConsumeRequest.subscribe:type_name -> outrigger.v1.Subscribe
+	19, // 17: outrigger.v1.ConsumeRequest.settle:type_name -> outrigger.v1.SettleRequest
+	10, // 18: outrigger.v1.ConsumeRequest.window:type_name -> outrigger.v1.Window
+	23, // 19: outrigger.v1.ConsumeRequest.hand_over:type_name -> outrigger.v1.Partitions
+	5,  // 20: outrigger.v1.Subscribe.subscription:type_name -> outrigger.v1.Subscription
+	10, // 21: outrigger.v1.Subscribe.window:type_name -> outrigger.v1.Window
+	31, // 22: outrigger.v1.Subscribe.ack_deadline:type_name -> google.protobuf.Duration
+	15, // 23: outrigger.v1.ConsumeResponse.batches:type_name -> outrigger.v1.Batch
+	22, // 24: outrigger.v1.ConsumeResponse.events:type_name -> outrigger.v1.Event
+	16, // 25: outrigger.v1.Batch.records:type_name -> outrigger.v1.Record
+	18, // 26: outrigger.v1.Record.headers:type_name -> outrigger.v1.Header
+	17, // 27: outrigger.v1.Record.redriven_from:type_name -> outrigger.v1.RecordOrigin
+	20, // 28: outrigger.v1.SettleRequest.settlements:type_name -> outrigger.v1.Settlement
+	4,  // 29: outrigger.v1.Settlement.outcome:type_name -> outrigger.v1.Outcome
+	31, // 30: outrigger.v1.Settlement.delay:type_name -> google.protobuf.Duration
+	20, // 31: outrigger.v1.SettleResponse.stale:type_name -> outrigger.v1.Settlement
+	13, // 32: outrigger.v1.Event.subscribed:type_name -> outrigger.v1.Subscribe
+	23, // 33: outrigger.v1.Event.assigned:type_name -> outrigger.v1.Partitions
+	23, // 34: outrigger.v1.Event.revoking:type_name -> outrigger.v1.Partitions
+	23, // 35: outrigger.v1.Event.revoked:type_name -> outrigger.v1.Partitions
+	25, // 36: outrigger.v1.Event.withdrawn:type_name -> outrigger.v1.Withdrawn
+	20, // 37: outrigger.v1.Event.stale:type_name -> outrigger.v1.Settlement
+	26, // 38: outrigger.v1.Event.notice:type_name -> outrigger.v1.Notice
+	24, // 39: outrigger.v1.Partitions.partitions:type_name -> outrigger.v1.TopicPartition
+	5,  // 40: outrigger.v1.PullRequest.subscription:type_name -> outrigger.v1.Subscription
+	31, // 41: outrigger.v1.PullRequest.max_wait:type_name -> google.protobuf.Duration
+	31, // 42: outrigger.v1.PullRequest.ack_deadline:type_name -> google.protobuf.Duration
+	15, // 43: outrigger.v1.PullResponse.batches:type_name -> outrigger.v1.Batch
+	22, // 44: outrigger.v1.PullResponse.events:type_name -> outrigger.v1.Event
+	32, // 45: outrigger.v1.TailRequest.time:type_name -> google.protobuf.Timestamp
+	3,  // 46: outrigger.v1.TailRequest.key_format:type_name -> outrigger.v1.Format
+	3,  // 47: outrigger.v1.TailRequest.value_format:type_name -> outrigger.v1.Format
+	6,  // 48: outrigger.v1.TailRequest.key_schema:type_name -> outrigger.v1.Schema
+	6,  // 49: outrigger.v1.TailRequest.value_schema:type_name -> outrigger.v1.Schema
+	15, // 50: outrigger.v1.TailResponse.batches:type_name -> outrigger.v1.Batch
+	22, // 51: outrigger.v1.TailResponse.events:type_name -> outrigger.v1.Event
+	12, // 52: outrigger.v1.ConsumerService.Consume:input_type -> outrigger.v1.ConsumeRequest
+	27, // 53: outrigger.v1.ConsumerService.Pull:input_type -> outrigger.v1.PullRequest
+	19, // 54: outrigger.v1.ConsumerService.Settle:input_type -> outrigger.v1.SettleRequest
+	29, // 55: outrigger.v1.ConsumerService.Tail:input_type -> outrigger.v1.TailRequest
+	14, // 56: outrigger.v1.ConsumerService.Consume:output_type -> outrigger.v1.ConsumeResponse
+	28, // 57: outrigger.v1.ConsumerService.Pull:output_type -> outrigger.v1.PullResponse
+	21, // 58: outrigger.v1.ConsumerService.Settle:output_type -> outrigger.v1.SettleResponse
+	30, // 59: outrigger.v1.ConsumerService.Tail:output_type -> outrigger.v1.TailResponse
+	56, // [56:60] is the sub-list for method output_type
+	52, // [52:56] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_outrigger_v1_consumer_proto_init() }
@@ -2919,16 +3026,17 @@ func file_outrigger_v1_consumer_proto_init() {
 		return
 	}
 	file_outrigger_v1_consumer_proto_msgTypes[5].OneofWrappers = []any{}
-	file_outrigger_v1_consumer_proto_msgTypes[6].OneofWrappers = []any{
+	file_outrigger_v1_consumer_proto_msgTypes[7].OneofWrappers = []any{
 		(*ConsumeRequest_Subscribe)(nil),
 		(*ConsumeRequest_Settle)(nil),
 		(*ConsumeRequest_Window)(nil),
+		(*ConsumeRequest_HandOver)(nil),
 	}
-	file_outrigger_v1_consumer_proto_msgTypes[9].OneofWrappers = []any{}
 	file_outrigger_v1_consumer_proto_msgTypes[10].OneofWrappers = []any{}
 	file_outrigger_v1_consumer_proto_msgTypes[11].OneofWrappers = []any{}
 	file_outrigger_v1_consumer_proto_msgTypes[12].OneofWrappers = []any{}
-	file_outrigger_v1_consumer_proto_msgTypes[16].OneofWrappers = []any{
+	file_outrigger_v1_consumer_proto_msgTypes[13].OneofWrappers = []any{}
+	file_outrigger_v1_consumer_proto_msgTypes[17].OneofWrappers = []any{
 		(*Event_Subscribed)(nil),
 		(*Event_Assigned)(nil),
 		(*Event_Revoking)(nil),
@@ -2937,9 +3045,9 @@ func file_outrigger_v1_consumer_proto_init() {
 		(*Event_Stale)(nil),
 		(*Event_Notice)(nil),
 	}
-	file_outrigger_v1_consumer_proto_msgTypes[18].OneofWrappers = []any{}
-	file_outrigger_v1_consumer_proto_msgTypes[20].OneofWrappers = []any{}
-	file_outrigger_v1_consumer_proto_msgTypes[23].OneofWrappers = []any{
+	file_outrigger_v1_consumer_proto_msgTypes[19].OneofWrappers = []any{}
+	file_outrigger_v1_consumer_proto_msgTypes[21].OneofWrappers = []any{}
+	file_outrigger_v1_consumer_proto_msgTypes[24].OneofWrappers = []any{
 		(*TailRequest_Last)(nil),
 		(*TailRequest_Offset)(nil),
 		(*TailRequest_Time)(nil),
@@ -2951,7 +3059,7 @@ func file_outrigger_v1_consumer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_outrigger_v1_consumer_proto_rawDesc), len(file_outrigger_v1_consumer_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

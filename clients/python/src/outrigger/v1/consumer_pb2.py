@@ -26,23 +26,23 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1boutrigger/v1/consumer.proto\x12\x0coutrigger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbd\x04\n\x0cSubscription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x0e\n\x06topics\x18\x03 \x03(\t\x12\x15\n\rtopic_pattern\x18\x04 \x01(\t\x12\"\n\x05start\x18\x05 \x01(\x0e\x32\x13.outrigger.v1.Start\x12(\n\x08ordering\x18\x06 \x01(\x0e\x32\x16.outrigger.v1.Ordering\x12\x13\n\x0bmax_per_key\x18\x07 \x01(\r\x12(\n\nkey_format\x18\x08 \x01(\x0e\x32\x14.outrigger.v1.Format\x12*\n\x0cvalue_format\x18\t \x01(\x0e\x32\x14.outrigger.v1.Format\x12(\n\x05retry\x18\n \x01(\x0b\x32\x19.outrigger.v1.RetryPolicy\x12\x30\n\rdrain_timeout\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08max_rate\x18\x0c \x01(\x01\x12\x18\n\x10max_rate_per_key\x18\r \x01(\x01\x12+\n\nrate_scope\x18\x0e \x01(\x0e\x32\x17.outrigger.v1.RateScope\x12%\n\x07\x66ilters\x18\x0f \x03(\x0b\x32\x14.outrigger.v1.Filter\x12(\n\nkey_schema\x18\x10 \x01(\x0b\x32\x14.outrigger.v1.Schema\x12*\n\x0cvalue_schema\x18\x11 \x01(\x0b\x32\x14.outrigger.v1.Schema\"B\n\x06Schema\x12\'\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x18.outrigger.v1.SchemaFile\x12\x0f\n\x07message\x18\x02 \x01(\t\"+\n\nSchemaFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"\\\n\x06\x46ilter\x12\x0e\n\x06header\x18\x01 \x01(\t\x12\x0e\n\x06\x65quals\x18\x02 \x03(\t\x12\x10\n\x08prefixes\x18\x03 \x03(\t\x12\x0f\n\x07present\x18\x04 \x01(\x08\x12\x0f\n\x07\x65xclude\x18\x05 \x01(\x08\"\xcd\x01\n\x0bRetryPolicy\x12\x14\n\x0cmax_attempts\x18\x01 \x01(\r\x12\x32\n\x0finitial_backoff\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0bmax_backoff\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11\x64\x65\x61\x64_letter_topic\x18\x04 \x01(\t\x12)\n\x06\x64\x65lays\x18\x05 \x03(\x0b\x32\x19.google.protobuf.Duration\"\x8a\x02\n\x06Window\x12\x18\n\x0bmax_records\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x16\n\tmax_bytes\x18\x02 \x01(\x04H\x01\x88\x01\x01\x12\x1e\n\x11max_batch_records\x18\x03 \x01(\rH\x02\x88\x01\x01\x12&\n\x19max_batches_per_partition\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x1e\n\x11max_message_bytes\x18\x05 \x01(\rH\x04\x88\x01\x01\x42\x0e\n\x0c_max_recordsB\x0c\n\n_max_bytesB\x14\n\x12_max_batch_recordsB\x1c\n\x1a_max_batches_per_partitionB\x14\n\x12_max_message_bytes\"\xa0\x01\n\x0e\x43onsumeRequest\x12,\n\tsubscribe\x18\x01 \x01(\x0b\x32\x17.outrigger.v1.SubscribeH\x00\x12-\n\x06settle\x18\x02 \x01(\x0b\x32\x1b.outrigger.v1.SettleRequestH\x00\x12&\n\x06window\x18\x03 \x01(\x0b\x32\x14.outrigger.v1.WindowH\x00\x42\t\n\x07request\"\xb7\x01\n\tSubscribe\x12\x30\n\x0csubscription\x18\x01 \x01(\x0b\x32\x1a.outrigger.v1.Subscription\x12$\n\x06window\x18\x02 \x01(\x0b\x32\x14.outrigger.v1.Window\x12/\n\x0c\x61\x63k_deadline\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0b\x63lient_name\x18\x04 \x01(\t\x12\x0c\n\x04text\x18\x05 \x01(\x08\"\\\n\x0f\x43onsumeResponse\x12$\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x13.outrigger.v1.Batch\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.outrigger.v1.Event\"o\n\x05\x42\x61tch\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05topic\x18\x02 \x01(\t\x12\x16\n\tpartition\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12%\n\x07records\x18\x04 \x03(\x0b\x32\x14.outrigger.v1.RecordB\x0c\n\n_partition\"\x8e\x03\n\x06Record\x12\x13\n\x06offset\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x14\n\x0ctimestamp_ms\x18\x02 \x01(\x03\x12\x10\n\x03key\x18\x03 \x01(\x0cH\x01\x88\x01\x01\x12\x12\n\x05value\x18\x04 \x01(\x0cH\x02\x88\x01\x01\x12\x11\n\ttombstone\x18\x05 \x01(\x08\x12%\n\x07headers\x18\x06 \x03(\x0b\x32\x14.outrigger.v1.Header\x12\x14\n\x0credeliveries\x18\x07 \x01(\r\x12\x17\n\x0f\x66\x61iled_attempts\x18\x08 \x01(\r\x12\x12\n\nkey_schema\x18\t \x01(\t\x12\x14\n\x0cvalue_schema\x18\n \x01(\t\x12\x10\n\x08key_text\x18\x0b \x01(\t\x12\x12\n\nvalue_text\x18\x0c \x01(\t\x12\x31\n\rredriven_from\x18\r \x01(\x0b\x32\x1a.outrigger.v1.RecordOrigin\x12\x13\n\x0bkey_message\x18\x0e \x01(\t\x12\x15\n\rvalue_message\x18\x0f \x01(\tB\t\n\x07_offsetB\x06\n\x04_keyB\x08\n\x06_value\"c\n\x0cRecordOrigin\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x16\n\tpartition\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x06offset\x18\x03 \x01(\x03H\x01\x88\x01\x01\x42\x0c\n\n_partitionB\t\n\x07_offset\"X\n\x06Header\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x12\x15\n\x08raw_name\x18\x03 \x01(\x0cH\x01\x88\x01\x01\x42\x08\n\x06_valueB\x0b\n\t_raw_name\"W\n\rSettleRequest\x12-\n\x0bsettlements\x18\x01 \x03(\x0b\x32\x18.outrigger.v1.Settlement\x12\x17\n\x0fwait_for_commit\x18\x02 \x01(\x08\"\xc5\x01\n\nSettlement\x12\r\n\x05\x62\x61tch\x18\x01 \x01(\t\x12\x0f\n\x07offsets\x18\x02 \x03(\x03\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x12&\n\x07outcome\x18\x04 \x01(\x0e\x32\x15.outrigger.v1.Outcome\x12(\n\x05\x64\x65lay\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x1a\n\x12whole_subscription\x18\x07 \x01(\x08\x12\x0c\n\x04hung\x18\x08 \x01(\x08\"9\n\x0eSettleResponse\x12\'\n\x05stale\x18\x01 \x03(\x0b\x32\x18.outrigger.v1.Settlement\"\xc9\x02\n\x05\x45vent\x12-\n\nsubscribed\x18\x01 \x01(\x0b\x32\x17.outrigger.v1.SubscribeH\x00\x12,\n\x08\x61ssigned\x18\x02 \x01(\x0b\x32\x18.outrigger.v1.PartitionsH\x00\x12,\n\x08revoking\x18\x03 \x01(\x0b\x32\x18.outrigger.v1.PartitionsH\x00\x12+\n\x07revoked\x18\x04 \x01(\x0b\x32\x18.outrigger.v1.PartitionsH\x00\x12,\n\twithdrawn\x18\x05 \x01(\x0b\x32\x17.outrigger.v1.WithdrawnH\x00\x12)\n\x05stale\x18\x06 \x01(\x0b\x32\x18.outrigger.v1.SettlementH\x00\x12&\n\x06notice\x18\x07 \x01(\x0b\x32\x14.outrigger.v1.NoticeH\x00\x42\x07\n\x05\x65vent\">\n\nPartitions\x12\x30\n\npartitions\x18\x01 \x03(\x0b\x32\x1c.outrigger.v1.TopicPartition\"E\n\x0eTopicPartition\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x16\n\tpartition\x18\x02 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_partition\",\n\tWithdrawn\x12\x0f\n\x07\x62\x61tches\x18\x01 \x03(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"|\n\x06Notice\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05topic\x18\x03 \x01(\t\x12\x16\n\tpartition\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x06offset\x18\x05 \x01(\x03H\x01\x88\x01\x01\x42\x0c\n\n_partitionB\t\n\x07_offset\"\xdb\x01\n\x0bPullRequest\x12\x30\n\x0csubscription\x18\x01 \x01(\x0b\x32\x1a.outrigger.v1.Subscription\x12\x13\n\x0bmax_records\x18\x02 \x01(\r\x12+\n\x08max_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0c\x61\x63k_deadline\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11max_message_bytes\x18\x05 \x01(\r\x12\x0c\n\x04text\x18\x06 \x01(\x08\"Y\n\x0cPullResponse\x12$\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x13.outrigger.v1.Batch\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.outrigger.v1.Event\"\x99\x03\n\x0bTailRequest\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x12\n\npartitions\x18\x02 \x03(\x05\x12\x0e\n\x04last\x18\x03 \x01(\rH\x00\x12\x10\n\x06offset\x18\x04 \x01(\x03H\x00\x12*\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12\x13\n\tbeginning\x18\x06 \x01(\x08H\x00\x12\x0e\n\x06\x66ollow\x18\x07 \x01(\x08\x12\x13\n\x0bmax_records\x18\x08 \x01(\x04\x12(\n\nkey_format\x18\t \x01(\x0e\x32\x14.outrigger.v1.Format\x12*\n\x0cvalue_format\x18\n \x01(\x0e\x32\x14.outrigger.v1.Format\x12\x19\n\x11max_message_bytes\x18\x0b \x01(\r\x12\x0c\n\x04text\x18\x0c \x01(\x08\x12(\n\nkey_schema\x18\r \x01(\x0b\x32\x14.outrigger.v1.Schema\x12*\n\x0cvalue_schema\x18\x0e \x01(\x0b\x32\x14.outrigger.v1.SchemaB\n\n\x08position\"Y\n\x0cTailResponse\x12$\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x13.outrigger.v1.Batch\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.outrigger.v1.Event*U\n\tRateScope\x12\x1a\n\x16RATE_SCOPE_UNSPECIFIED\x10\x00\x12\x16\n\x12RATE_SCOPE_SIDECAR\x10\x01\x12\x14\n\x10RATE_SCOPE_GROUP\x10\x02*D\n\x05Start\x12\x15\n\x11START_UNSPECIFIED\x10\x00\x12\x12\n\x0eSTART_EARLIEST\x10\x01\x12\x10\n\x0cSTART_LATEST\x10\x02*a\n\x08Ordering\x12\x18\n\x14ORDERING_UNSPECIFIED\x10\x00\x12\x16\n\x12ORDERING_PARTITION\x10\x01\x12\x10\n\x0cORDERING_KEY\x10\x02\x12\x11\n\rORDERING_NONE\x10\x03*\xae\x01\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x46ORMAT_BYTES\x10\x01\x12\x0f\n\x0b\x46ORMAT_TEXT\x10\x02\x12\x0f\n\x0b\x46ORMAT_JSON\x10\x03\x12\x13\n\x0f\x46ORMAT_REGISTRY\x10\x04\x12\x0f\n\x0b\x46ORMAT_AVRO\x10\x05\x12\x1d\n\x19\x46ORMAT_AVRO_SINGLE_OBJECT\x10\x06\x12\x13\n\x0f\x46ORMAT_PROTOBUF\x10\x07*\x98\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x0f\n\x0bOUTCOME_ACK\x10\x01\x12\x11\n\rOUTCOME_RETRY\x10\x02\x12\x12\n\x0eOUTCOME_REJECT\x10\x03\x12\x13\n\x0fOUTCOME_RELEASE\x10\x04\x12\x12\n\x0eOUTCOME_EXTEND\x10\x05\x12\x13\n\x0fOUTCOME_NOT_NOW\x10\x06\x32\xa2\x02\n\x0f\x43onsumerService\x12J\n\x07\x43onsume\x12\x1c.outrigger.v1.ConsumeRequest\x1a\x1d.outrigger.v1.ConsumeResponse(\x01\x30\x01\x12=\n\x04Pull\x12\x19.outrigger.v1.PullRequest\x1a\x1a.outrigger.v1.PullResponse\x12\x43\n\x06Settle\x12\x1b.outrigger.v1.SettleRequest\x1a\x1c.outrigger.v1.SettleResponse\x12?\n\x04Tail\x12\x19.outrigger.v1.TailRequest\x1a\x1a.outrigger.v1.TailResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1boutrigger/v1/consumer.proto\x12\x0coutrigger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbd\x04\n\x0cSubscription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x0e\n\x06topics\x18\x03 \x03(\t\x12\x15\n\rtopic_pattern\x18\x04 \x01(\t\x12\"\n\x05start\x18\x05 \x01(\x0e\x32\x13.outrigger.v1.Start\x12(\n\x08ordering\x18\x06 \x01(\x0e\x32\x16.outrigger.v1.Ordering\x12\x13\n\x0bmax_per_key\x18\x07 \x01(\r\x12(\n\nkey_format\x18\x08 \x01(\x0e\x32\x14.outrigger.v1.Format\x12*\n\x0cvalue_format\x18\t \x01(\x0e\x32\x14.outrigger.v1.Format\x12(\n\x05retry\x18\n \x01(\x0b\x32\x19.outrigger.v1.RetryPolicy\x12\x30\n\rdrain_timeout\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08max_rate\x18\x0c \x01(\x01\x12\x18\n\x10max_rate_per_key\x18\r \x01(\x01\x12+\n\nrate_scope\x18\x0e \x01(\x0e\x32\x17.outrigger.v1.RateScope\x12%\n\x07\x66ilters\x18\x0f \x03(\x0b\x32\x14.outrigger.v1.Filter\x12(\n\nkey_schema\x18\x10 \x01(\x0b\x32\x14.outrigger.v1.Schema\x12*\n\x0cvalue_schema\x18\x11 \x01(\x0b\x32\x14.outrigger.v1.Schema\"B\n\x06Schema\x12\'\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x18.outrigger.v1.SchemaFile\x12\x0f\n\x07message\x18\x02 \x01(\t\"+\n\nSchemaFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"\\\n\x06\x46ilter\x12\x0e\n\x06header\x18\x01 \x01(\t\x12\x0e\n\x06\x65quals\x18\x02 \x03(\t\x12\x10\n\x08prefixes\x18\x03 \x03(\t\x12\x0f\n\x07present\x18\x04 \x01(\x08\x12\x0f\n\x07\x65xclude\x18\x05 \x01(\x08\"\xcd\x01\n\x0bRetryPolicy\x12\x14\n\x0cmax_attempts\x18\x01 \x01(\r\x12\x32\n\x0finitial_backoff\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0bmax_backoff\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11\x64\x65\x61\x64_letter_topic\x18\x04 \x01(\t\x12)\n\x06\x64\x65lays\x18\x05 \x03(\x0b\x32\x19.google.protobuf.Duration\"\xb0\x02\n\x06Window\x12\x18\n\x0bmax_records\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x16\n\tmax_bytes\x18\x02 \x01(\x04H\x01\x88\x01\x01\x12\x1e\n\x11max_batch_records\x18\x03 \x01(\rH\x02\x88\x01\x01\x12&\n\x19max_batches_per_partition\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x1e\n\x11max_message_bytes\x18\x05 \x01(\rH\x04\x88\x01\x01\x12$\n\x06gather\x18\x06 \x01(\x0b\x32\x14.outrigger.v1.GatherB\x0e\n\x0c_max_recordsB\x0c\n\n_max_bytesB\x14\n\x12_max_batch_recordsB\x1c\n\x1a_max_batches_per_partitionB\x14\n\x12_max_message_bytes\"P\n\x06Gather\x12+\n\x08max_wait\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11\x61\x63ross_partitions\x18\x02 \x01(\x08\"\xcf\x01\n\x0e\x43onsumeRequest\x12,\n\tsubscribe\x18\x01 \x01(\x0b\x32\x17.outrigger.v1.SubscribeH\x00\x12-\n\x06settle\x18\x02 \x01(\x0b\x32\x1b.outrigger.v1.SettleRequestH\x00\x12&\n\x06window\x18\x03 \x01(\x0b\x32\x14.outrigger.v1.WindowH\x00\x12-\n\thand_over\x18\x04 \x01(\x0b\x32\x18.outrigger.v1.PartitionsH\x00\x42\t\n\x07request\"\xcb\x01\n\tSubscribe\x12\x30\n\x0csubscription\x18\x01 \x01(\x0b\x32\x1a.outrigger.v1.Subscription\x12$\n\x06window\x18\x02 \x01(\x0b\x32\x14.outrigger.v1.Window\x12/\n\x0c\x61\x63k_deadline\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0b\x63lient_name\x18\x04 \x01(\t\x12\x0c\n\x04text\x18\x05 \x01(\x08\x12\x12\n\nhands_over\x18\x06 \x01(\x08\"\\\n\x0f\x43onsumeResponse\x12$\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x13.outrigger.v1.Batch\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.outrigger.v1.Event\"o\n\x05\x42\x61tch\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05topic\x18\x02 \x01(\t\x12\x16\n\tpartition\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12%\n\x07records\x18\x04 \x03(\x0b\x32\x14.outrigger.v1.RecordB\x0c\n\n_partition\"\x8e\x03\n\x06Record\x12\x13\n\x06offset\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x14\n\x0ctimestamp_ms\x18\x02 \x01(\x03\x12\x10\n\x03key\x18\x03 \x01(\x0cH\x01\x88\x01\x01\x12\x12\n\x05value\x18\x04 \x01(\x0cH\x02\x88\x01\x01\x12\x11\n\ttombstone\x18\x05 \x01(\x08\x12%\n\x07headers\x18\x06 \x03(\x0b\x32\x14.outrigger.v1.Header\x12\x14\n\x0credeliveries\x18\x07 \x01(\r\x12\x17\n\x0f\x66\x61iled_attempts\x18\x08 \x01(\r\x12\x12\n\nkey_schema\x18\t \x01(\t\x12\x14\n\x0cvalue_schema\x18\n \x01(\t\x12\x10\n\x08key_text\x18\x0b \x01(\t\x12\x12\n\nvalue_text\x18\x0c \x01(\t\x12\x31\n\rredriven_from\x18\r \x01(\x0b\x32\x1a.outrigger.v1.RecordOrigin\x12\x13\n\x0bkey_message\x18\x0e \x01(\t\x12\x15\n\rvalue_message\x18\x0f \x01(\tB\t\n\x07_offsetB\x06\n\x04_keyB\x08\n\x06_value\"c\n\x0cRecordOrigin\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x16\n\tpartition\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x06offset\x18\x03 \x01(\x03H\x01\x88\x01\x01\x42\x0c\n\n_partitionB\t\n\x07_offset\"X\n\x06Header\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x12\x15\n\x08raw_name\x18\x03 \x01(\x0cH\x01\x88\x01\x01\x42\x08\n\x06_valueB\x0b\n\t_raw_name\"W\n\rSettleRequest\x12-\n\x0bsettlements\x18\x01 \x03(\x0b\x32\x18.outrigger.v1.Settlement\x12\x17\n\x0fwait_for_commit\x18\x02 \x01(\x08\"\xc5\x01\n\nSettlement\x12\r\n\x05\x62\x61tch\x18\x01 \x01(\t\x12\x0f\n\x07offsets\x18\x02 \x03(\x03\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x12&\n\x07outcome\x18\x04 \x01(\x0e\x32\x15.outrigger.v1.Outcome\x12(\n\x05\x64\x65lay\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x1a\n\x12whole_subscription\x18\x07 \x01(\x08\x12\x0c\n\x04hung\x18\x08 \x01(\x08\"9\n\x0eSettleResponse\x12\'\n\x05stale\x18\x01 \x03(\x0b\x32\x18.outrigger.v1.Settlement\"\xc9\x02\n\x05\x45vent\x12-\n\nsubscribed\x18\x01 \x01(\x0b\x32\x17.outrigger.v1.SubscribeH\x00\x12,\n\x08\x61ssigned\x18\x02 \x01(\x0b\x32\x18.outrigger.v1.PartitionsH\x00\x12,\n\x08revoking\x18\x03 \x01(\x0b\x32\x18.outrigger.v1.PartitionsH\x00\x12+\n\x07revoked\x18\x04 \x01(\x0b\x32\x18.outrigger.v1.PartitionsH\x00\x12,\n\twithdrawn\x18\x05 \x01(\x0b\x32\x17.outrigger.v1.WithdrawnH\x00\x12)\n\x05stale\x18\x06 \x01(\x0b\x32\x18.outrigger.v1.SettlementH\x00\x12&\n\x06notice\x18\x07 \x01(\x0b\x32\x14.outrigger.v1.NoticeH\x00\x42\x07\n\x05\x65vent\">\n\nPartitions\x12\x30\n\npartitions\x18\x01 \x03(\x0b\x32\x1c.outrigger.v1.TopicPartition\"E\n\x0eTopicPartition\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x16\n\tpartition\x18\x02 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_partition\",\n\tWithdrawn\x12\x0f\n\x07\x62\x61tches\x18\x01 \x03(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"|\n\x06Notice\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05topic\x18\x03 \x01(\t\x12\x16\n\tpartition\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x06offset\x18\x05 \x01(\x03H\x01\x88\x01\x01\x42\x0c\n\n_partitionB\t\n\x07_offset\"\xdb\x01\n\x0bPullRequest\x12\x30\n\x0csubscription\x18\x01 \x01(\x0b\x32\x1a.outrigger.v1.Subscription\x12\x13\n\x0bmax_records\x18\x02 \x01(\r\x12+\n\x08max_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0c\x61\x63k_deadline\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11max_message_bytes\x18\x05 \x01(\r\x12\x0c\n\x04text\x18\x06 \x01(\x08\"Y\n\x0cPullResponse\x12$\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x13.outrigger.v1.Batch\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.outrigger.v1.Event\"\x99\x03\n\x0bTailRequest\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x12\n\npartitions\x18\x02 \x03(\x05\x12\x0e\n\x04last\x18\x03 \x01(\rH\x00\x12\x10\n\x06offset\x18\x04 \x01(\x03H\x00\x12*\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12\x13\n\tbeginning\x18\x06 \x01(\x08H\x00\x12\x0e\n\x06\x66ollow\x18\x07 \x01(\x08\x12\x13\n\x0bmax_records\x18\x08 \x01(\x04\x12(\n\nkey_format\x18\t \x01(\x0e\x32\x14.outrigger.v1.Format\x12*\n\x0cvalue_format\x18\n \x01(\x0e\x32\x14.outrigger.v1.Format\x12\x19\n\x11max_message_bytes\x18\x0b \x01(\r\x12\x0c\n\x04text\x18\x0c \x01(\x08\x12(\n\nkey_schema\x18\r \x01(\x0b\x32\x14.outrigger.v1.Schema\x12*\n\x0cvalue_schema\x18\x0e \x01(\x0b\x32\x14.outrigger.v1.SchemaB\n\n\x08position\"Y\n\x0cTailResponse\x12$\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x13.outrigger.v1.Batch\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.outrigger.v1.Event*U\n\tRateScope\x12\x1a\n\x16RATE_SCOPE_UNSPECIFIED\x10\x00\x12\x16\n\x12RATE_SCOPE_SIDECAR\x10\x01\x12\x14\n\x10RATE_SCOPE_GROUP\x10\x02*D\n\x05Start\x12\x15\n\x11START_UNSPECIFIED\x10\x00\x12\x12\n\x0eSTART_EARLIEST\x10\x01\x12\x10\n\x0cSTART_LATEST\x10\x02*a\n\x08Ordering\x12\x18\n\x14ORDERING_UNSPECIFIED\x10\x00\x12\x16\n\x12ORDERING_PARTITION\x10\x01\x12\x10\n\x0cORDERING_KEY\x10\x02\x12\x11\n\rORDERING_NONE\x10\x03*\xae\x01\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x46ORMAT_BYTES\x10\x01\x12\x0f\n\x0b\x46ORMAT_TEXT\x10\x02\x12\x0f\n\x0b\x46ORMAT_JSON\x10\x03\x12\x13\n\x0f\x46ORMAT_REGISTRY\x10\x04\x12\x0f\n\x0b\x46ORMAT_AVRO\x10\x05\x12\x1d\n\x19\x46ORMAT_AVRO_SINGLE_OBJECT\x10\x06\x12\x13\n\x0f\x46ORMAT_PROTOBUF\x10\x07*\x98\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x0f\n\x0bOUTCOME_ACK\x10\x01\x12\x11\n\rOUTCOME_RETRY\x10\x02\x12\x12\n\x0eOUTCOME_REJECT\x10\x03\x12\x13\n\x0fOUTCOME_RELEASE\x10\x04\x12\x12\n\x0eOUTCOME_EXTEND\x10\x05\x12\x13\n\x0fOUTCOME_NOT_NOW\x10\x06\x32\xa2\x02\n\x0f\x43onsumerService\x12J\n\x07\x43onsume\x12\x1c.outrigger.v1.ConsumeRequest\x1a\x1d.outrigger.v1.ConsumeResponse(\x01\x30\x01\x12=\n\x04Pull\x12\x19.outrigger.v1.PullRequest\x1a\x1a.outrigger.v1.PullResponse\x12\x43\n\x06Settle\x12\x1b.outrigger.v1.SettleRequest\x1a\x1c.outrigger.v1.SettleResponse\x12?\n\x04Tail\x12\x19.outrigger.v1.TailRequest\x1a\x1a.outrigger.v1.TailResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'outrigger.v1.consumer_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RATESCOPE']._serialized_start=4321
-  _globals['_RATESCOPE']._serialized_end=4406
-  _globals['_START']._serialized_start=4408
-  _globals['_START']._serialized_end=4476
-  _globals['_ORDERING']._serialized_start=4478
-  _globals['_ORDERING']._serialized_end=4575
-  _globals['_FORMAT']._serialized_start=4578
-  _globals['_FORMAT']._serialized_end=4752
-  _globals['_OUTCOME']._serialized_start=4755
-  _globals['_OUTCOME']._serialized_end=4907
+  _globals['_RATESCOPE']._serialized_start=4508
+  _globals['_RATESCOPE']._serialized_end=4593
+  _globals['_START']._serialized_start=4595
+  _globals['_START']._serialized_end=4663
+  _globals['_ORDERING']._serialized_start=4665
+  _globals['_ORDERING']._serialized_end=4762
+  _globals['_FORMAT']._serialized_start=4765
+  _globals['_FORMAT']._serialized_end=4939
+  _globals['_OUTCOME']._serialized_start=4942
+  _globals['_OUTCOME']._serialized_end=5094
   _globals['_SUBSCRIPTION']._serialized_start=111
   _globals['_SUBSCRIPTION']._serialized_end=684
   _globals['_SCHEMA']._serialized_start=686
@@ -54,45 +54,47 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RETRYPOLICY']._serialized_start=894
   _globals['_RETRYPOLICY']._serialized_end=1099
   _globals['_WINDOW']._serialized_start=1102
-  _globals['_WINDOW']._serialized_end=1368
-  _globals['_CONSUMEREQUEST']._serialized_start=1371
-  _globals['_CONSUMEREQUEST']._serialized_end=1531
-  _globals['_SUBSCRIBE']._serialized_start=1534
-  _globals['_SUBSCRIBE']._serialized_end=1717
-  _globals['_CONSUMERESPONSE']._serialized_start=1719
-  _globals['_CONSUMERESPONSE']._serialized_end=1811
-  _globals['_BATCH']._serialized_start=1813
-  _globals['_BATCH']._serialized_end=1924
-  _globals['_RECORD']._serialized_start=1927
-  _globals['_RECORD']._serialized_end=2325
-  _globals['_RECORDORIGIN']._serialized_start=2327
-  _globals['_RECORDORIGIN']._serialized_end=2426
-  _globals['_HEADER']._serialized_start=2428
-  _globals['_HEADER']._serialized_end=2516
-  _globals['_SETTLEREQUEST']._serialized_start=2518
-  _globals['_SETTLEREQUEST']._serialized_end=2605
-  _globals['_SETTLEMENT']._serialized_start=2608
-  _globals['_SETTLEMENT']._serialized_end=2805
-  _globals['_SETTLERESPONSE']._serialized_start=2807
-  _globals['_SETTLERESPONSE']._serialized_end=2864
-  _globals['_EVENT']._serialized_start=2867
-  _globals['_EVENT']._serialized_end=3196
-  _globals['_PARTITIONS']._serialized_start=3198
-  _globals['_PARTITIONS']._serialized_end=3260
-  _globals['_TOPICPARTITION']._serialized_start=3262
-  _globals['_TOPICPARTITION']._serialized_end=3331
-  _globals['_WITHDRAWN']._serialized_start=3333
-  _globals['_WITHDRAWN']._serialized_end=3377
-  _globals['_NOTICE']._serialized_start=3379
-  _globals['_NOTICE']._serialized_end=3503
-  _globals['_PULLREQUEST']._serialized_start=3506
-  _globals['_PULLREQUEST']._serialized_end=3725
-  _globals['_PULLRESPONSE']._serialized_start=3727
-  _globals['_PULLRESPONSE']._serialized_end=3816
-  _globals['_TAILREQUEST']._serialized_start=3819
-  _globals['_TAILREQUEST']._serialized_end=4228
-  _globals['_TAILRESPONSE']._serialized_start=4230
-  _globals['_TAILRESPONSE']._serialized_end=4319
-  _globals['_CONSUMERSERVICE']._serialized_start=4910
-  _globals['_CONSUMERSERVICE']._serialized_end=5200
+  _globals['_WINDOW']._serialized_end=1406
+  _globals['_GATHER']._serialized_start=1408
+  _globals['_GATHER']._serialized_end=1488
+  _globals['_CONSUMEREQUEST']._serialized_start=1491
+  _globals['_CONSUMEREQUEST']._serialized_end=1698
+  _globals['_SUBSCRIBE']._serialized_start=1701
+  _globals['_SUBSCRIBE']._serialized_end=1904
+  _globals['_CONSUMERESPONSE']._serialized_start=1906
+  _globals['_CONSUMERESPONSE']._serialized_end=1998
+  _globals['_BATCH']._serialized_start=2000
+  _globals['_BATCH']._serialized_end=2111
+  _globals['_RECORD']._serialized_start=2114
+  _globals['_RECORD']._serialized_end=2512
+  _globals['_RECORDORIGIN']._serialized_start=2514
+  _globals['_RECORDORIGIN']._serialized_end=2613
+  _globals['_HEADER']._serialized_start=2615
+  _globals['_HEADER']._serialized_end=2703
+  _globals['_SETTLEREQUEST']._serialized_start=2705
+  _globals['_SETTLEREQUEST']._serialized_end=2792
+  _globals['_SETTLEMENT']._serialized_start=2795
+  _globals['_SETTLEMENT']._serialized_end=2992
+  _globals['_SETTLERESPONSE']._serialized_start=2994
+  _globals['_SETTLERESPONSE']._serialized_end=3051
+  _globals['_EVENT']._serialized_start=3054
+  _globals['_EVENT']._serialized_end=3383
+  _globals['_PARTITIONS']._serialized_start=3385
+  _globals['_PARTITIONS']._serialized_end=3447
+  _globals['_TOPICPARTITION']._serialized_start=3449
+  _globals['_TOPICPARTITION']._serialized_end=3518
+  _globals['_WITHDRAWN']._serialized_start=3520
+  _globals['_WITHDRAWN']._serialized_end=3564
+  _globals['_NOTICE']._serialized_start=3566
+  _globals['_NOTICE']._serialized_end=3690
+  _globals['_PULLREQUEST']._serialized_start=3693
+  _globals['_PULLREQUEST']._serialized_end=3912
+  _globals['_PULLRESPONSE']._serialized_start=3914
+  _globals['_PULLRESPONSE']._serialized_end=4003
+  _globals['_TAILREQUEST']._serialized_start=4006
+  _globals['_TAILREQUEST']._serialized_end=4415
+  _globals['_TAILRESPONSE']._serialized_start=4417
+  _globals['_TAILRESPONSE']._serialized_end=4506
+  _globals['_CONSUMERSERVICE']._serialized_start=5097
+  _globals['_CONSUMERSERVICE']._serialized_end=5387
 # @@protoc_insertion_point(module_scope)

@@ -159,42 +159,56 @@ class RetryPolicy(_message.Message):
     def __init__(self, max_attempts: _Optional[int] = ..., initial_backoff: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., max_backoff: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., dead_letter_topic: _Optional[str] = ..., delays: _Optional[_Iterable[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]]] = ...) -> None: ...
 
 class Window(_message.Message):
-    __slots__ = ("max_records", "max_bytes", "max_batch_records", "max_batches_per_partition", "max_message_bytes")
+    __slots__ = ("max_records", "max_bytes", "max_batch_records", "max_batches_per_partition", "max_message_bytes", "gather")
     MAX_RECORDS_FIELD_NUMBER: _ClassVar[int]
     MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_BATCH_RECORDS_FIELD_NUMBER: _ClassVar[int]
     MAX_BATCHES_PER_PARTITION_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    GATHER_FIELD_NUMBER: _ClassVar[int]
     max_records: int
     max_bytes: int
     max_batch_records: int
     max_batches_per_partition: int
     max_message_bytes: int
-    def __init__(self, max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., max_batch_records: _Optional[int] = ..., max_batches_per_partition: _Optional[int] = ..., max_message_bytes: _Optional[int] = ...) -> None: ...
+    gather: Gather
+    def __init__(self, max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., max_batch_records: _Optional[int] = ..., max_batches_per_partition: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., gather: _Optional[_Union[Gather, _Mapping]] = ...) -> None: ...
+
+class Gather(_message.Message):
+    __slots__ = ("max_wait", "across_partitions")
+    MAX_WAIT_FIELD_NUMBER: _ClassVar[int]
+    ACROSS_PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    max_wait: _duration_pb2.Duration
+    across_partitions: bool
+    def __init__(self, max_wait: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., across_partitions: _Optional[bool] = ...) -> None: ...
 
 class ConsumeRequest(_message.Message):
-    __slots__ = ("subscribe", "settle", "window")
+    __slots__ = ("subscribe", "settle", "window", "hand_over")
     SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
     SETTLE_FIELD_NUMBER: _ClassVar[int]
     WINDOW_FIELD_NUMBER: _ClassVar[int]
+    HAND_OVER_FIELD_NUMBER: _ClassVar[int]
     subscribe: Subscribe
     settle: SettleRequest
     window: Window
-    def __init__(self, subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., settle: _Optional[_Union[SettleRequest, _Mapping]] = ..., window: _Optional[_Union[Window, _Mapping]] = ...) -> None: ...
+    hand_over: Partitions
+    def __init__(self, subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., settle: _Optional[_Union[SettleRequest, _Mapping]] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., hand_over: _Optional[_Union[Partitions, _Mapping]] = ...) -> None: ...
 
 class Subscribe(_message.Message):
-    __slots__ = ("subscription", "window", "ack_deadline", "client_name", "text")
+    __slots__ = ("subscription", "window", "ack_deadline", "client_name", "text", "hands_over")
     SUBSCRIPTION_FIELD_NUMBER: _ClassVar[int]
     WINDOW_FIELD_NUMBER: _ClassVar[int]
     ACK_DEADLINE_FIELD_NUMBER: _ClassVar[int]
     CLIENT_NAME_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
+    HANDS_OVER_FIELD_NUMBER: _ClassVar[int]
     subscription: Subscription
     window: Window
     ack_deadline: _duration_pb2.Duration
     client_name: str
     text: bool
-    def __init__(self, subscription: _Optional[_Union[Subscription, _Mapping]] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., ack_deadline: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., client_name: _Optional[str] = ..., text: _Optional[bool] = ...) -> None: ...
+    hands_over: bool
+    def __init__(self, subscription: _Optional[_Union[Subscription, _Mapping]] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., ack_deadline: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., client_name: _Optional[str] = ..., text: _Optional[bool] = ..., hands_over: _Optional[bool] = ...) -> None: ...
 
 class ConsumeResponse(_message.Message):
     __slots__ = ("batches", "events")

@@ -232,7 +232,8 @@ export interface RetryPolicy {
    * Failed attempts before a record is rejected. 0: no limit. A broken stream or a missed deadline is a failed
    * attempt only for a record that was held alone; one that has been through two of them is sent alone.
    * An outage must not use up attempts. So none count while nearly all records fail (see BREAKER_OPEN), and the last
-   * one rejects a record only if later records have succeeded, or if it is the only one that there is to try.
+   * one rejects a record only if later records have succeeded, or if it is the only one that there is to try. If its
+   * retry named other records too, the record is first tried in a batch of its own.
    */
   maxAttempts: number;
   /** Doubles per failed attempt, less up to a fifth as jitter. Defaults: 1 s, up to 60 s. */
@@ -287,13 +288,41 @@ export interface Window {
    * The largest response this client can receive; at least 16 KiB. Default 4 MiB, as in gRPC. A larger record waits,
    * with a notice, for a client that can take it.
    */
-  maxMessageBytes?: number | undefined;
+  maxMessageBytes?:
+    | number
+    | undefined;
+  /** For a client that writes each batch in bulk. It needs max_batch_records. */
+  gather: Gather | undefined;
+}
+
+/**
+ * The sidecar reads far enough ahead to fill a batch of `max_batch_records`, and waits for that many. A batch goes with
+ * fewer once `max_wait` has passed, or if `max_message_bytes`, the window, the memory budget or a rate limit allows no
+ * more. With key ordering it holds at most `max_per_key` records of a key.
+ */
+export interface Gather {
+  /**
+   * Counts from the arrival of the batch's first record, or from the partition's last batch if that is later. At most
+   * 1 hour. Default: no wait.
+   */
+  maxWait:
+    | Duration
+    | undefined;
+  /** `max_batch_records` counts the records of all batches in a response, which the client takes as one unit of work. */
+  acrossPartitions: boolean;
 }
 
 export interface ConsumeRequest {
   subscribe?: Subscribe | undefined;
   settle?: SettleRequest | undefined;
-  window?: Window | undefined;
+  window?:
+    | Window
+    | undefined;
+  /**
+   * With `Subscribe.hands_over`: the client has finished with these partitions, which were `revoking`. Others are
+   * ignored. At most 10,000.
+   */
+  handOver?: Partitions | undefined;
 }
 
 export interface Subscribe {
@@ -312,6 +341,11 @@ export interface Subscribe {
   clientName: string;
   /** Also fill in key_text and value_text. */
   text: boolean;
+  /**
+   * A partition that is `revoking` also waits for this stream's `hand_over`, so that the client can first write out what
+   * it keeps for it. That wait ends with the stream, or at `drain_timeout`.
+   */
+  handsOver: boolean;
 }
 
 /** Within one response, the events happened before the batches. */
@@ -1250,6 +1284,7 @@ function createBaseWindow(): Window {
     maxBatchRecords: undefined,
     maxBatchesPerPartition: undefined,
     maxMessageBytes: undefined,
+    gather: undefined,
   };
 }
 
@@ -1272,6 +1307,9 @@ export const Window: MessageFns<Window> = {
     }
     if (message.maxMessageBytes !== undefined) {
       writer.uint32(40).uint32(message.maxMessageBytes);
+    }
+    if (message.gather !== undefined) {
+      Gather.encode(message.gather, writer.uint32(50).fork()).join();
     }
     return writer;
   },
@@ -1329,6 +1367,14 @@ export const Window: MessageFns<Window> = {
             message.maxMessageBytes = reader.uint32();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.gather = Gather.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1353,12 +1399,84 @@ export const Window: MessageFns<Window> = {
     message.maxBatchRecords = object.maxBatchRecords ?? undefined;
     message.maxBatchesPerPartition = object.maxBatchesPerPartition ?? undefined;
     message.maxMessageBytes = object.maxMessageBytes ?? undefined;
+    message.gather = (object.gather !== undefined && object.gather !== null)
+      ? Gather.fromPartial(object.gather)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseGather(): Gather {
+  return { maxWait: undefined, acrossPartitions: false };
+}
+
+export const Gather: MessageFns<Gather> = {
+  encode(message: Gather, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.maxWait !== undefined) {
+      Duration.encode(message.maxWait, writer.uint32(10).fork()).join();
+    }
+    if (message.acrossPartitions !== false) {
+      writer.uint32(16).bool(message.acrossPartitions);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Gather {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGather();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.maxWait = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.acrossPartitions = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Gather>): Gather {
+    return Gather.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Gather>): Gather {
+    const message = createBaseGather();
+    message.maxWait = (object.maxWait !== undefined && object.maxWait !== null)
+      ? Duration.fromPartial(object.maxWait)
+      : undefined;
+    message.acrossPartitions = object.acrossPartitions ?? false;
     return message;
   },
 };
 
 function createBaseConsumeRequest(): ConsumeRequest {
-  return { subscribe: undefined, settle: undefined, window: undefined };
+  return { subscribe: undefined, settle: undefined, window: undefined, handOver: undefined };
 }
 
 export const ConsumeRequest: MessageFns<ConsumeRequest> = {
@@ -1371,6 +1489,9 @@ export const ConsumeRequest: MessageFns<ConsumeRequest> = {
     }
     if (message.window !== undefined) {
       Window.encode(message.window, writer.uint32(26).fork()).join();
+    }
+    if (message.handOver !== undefined) {
+      Partitions.encode(message.handOver, writer.uint32(34).fork()).join();
     }
     return writer;
   },
@@ -1412,6 +1533,14 @@ export const ConsumeRequest: MessageFns<ConsumeRequest> = {
             message.window = Window.decode(reader, reader.uint32());
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.handOver = Partitions.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1438,12 +1567,22 @@ export const ConsumeRequest: MessageFns<ConsumeRequest> = {
     message.window = (object.window !== undefined && object.window !== null)
       ? Window.fromPartial(object.window)
       : undefined;
+    message.handOver = (object.handOver !== undefined && object.handOver !== null)
+      ? Partitions.fromPartial(object.handOver)
+      : undefined;
     return message;
   },
 };
 
 function createBaseSubscribe(): Subscribe {
-  return { subscription: undefined, window: undefined, ackDeadline: undefined, clientName: "", text: false };
+  return {
+    subscription: undefined,
+    window: undefined,
+    ackDeadline: undefined,
+    clientName: "",
+    text: false,
+    handsOver: false,
+  };
 }
 
 export const Subscribe: MessageFns<Subscribe> = {
@@ -1462,6 +1601,9 @@ export const Subscribe: MessageFns<Subscribe> = {
     }
     if (message.text !== false) {
       writer.uint32(40).bool(message.text);
+    }
+    if (message.handsOver !== false) {
+      writer.uint32(48).bool(message.handsOver);
     }
     return writer;
   },
@@ -1519,6 +1661,14 @@ export const Subscribe: MessageFns<Subscribe> = {
             message.text = reader.bool();
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.handsOver = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1547,6 +1697,7 @@ export const Subscribe: MessageFns<Subscribe> = {
       : undefined;
     message.clientName = object.clientName ?? "";
     message.text = object.text ?? false;
+    message.handsOver = object.handsOver ?? false;
     return message;
   },
 };
