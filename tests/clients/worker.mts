@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
+import { SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import {
   type BatchOptions,
   Client,
@@ -11,16 +12,27 @@ import {
   type ConsumedRecord,
   Fatal,
   NotNow,
+  type PartitionHooks,
   PublishError,
   Reject,
   Retry,
+  type TopicPartition,
 } from "outrigger";
+
+interface Settings extends BatchOptions, ClientOptions {
+  ca?: string;
+  health?: string;
+  stay?: boolean;
+  bulk?: boolean;
+  typed?: boolean;
+  trace?: boolean;
+  hooks?: { assignMs?: number; throws?: boolean; gate?: string };
+}
 
 const camelCased = process.argv[2].replace(/"\w+":/g, (name) =>
   name.replace(/_(.)/g, (_, c: string) => c.toUpperCase()),
 );
-const settings = JSON.parse(camelCased) as BatchOptions &
-  ClientOptions & { ca?: string; health?: string; stay?: boolean };
+const settings = JSON.parse(camelCased) as Settings;
 const client = new Client({ ...settings, tls: settings.ca ? { ca: readFileSync(settings.ca) } : undefined });
 if (settings.health) await client.serveHealth(settings.health);
 
@@ -41,19 +53,21 @@ interface Order {
   delay_ms: number;
   sleep_ms?: number;
   whole: boolean;
+  numbers: unknown;
 }
+
+const isShut = ({ gate }: { gate?: string }) => gate !== undefined && !existsSync(gate);
+const say = (what: string, { partition, offset }: ConsumedRecord) => console.log(`${what} ${partition} ${offset}`);
 
 async function handle(record: ConsumedRecord, { signal }: { signal: AbortSignal }) {
   const order = record.json() as Order;
-  const report = (what: string) => console.log(`${what} ${record.partition} ${record.offset}`);
-  const isShut = () => order.gate !== undefined && !existsSync(order.gate);
-  report("start");
+  say("start", record);
   try {
     if (order.sleep_ms) await sleep(order.sleep_ms);
-    while (isShut() && !signal.aborted) await sleep(10);
+    while (isShut(order) && !signal.aborted) await sleep(10);
     if (signal.aborted) {
-      report("cancelled");
-      while (order.do === "linger" && isShut()) await sleep(10);
+      say("cancelled", record);
+      while (order.do === "linger" && isShut(order)) await sleep(10);
       return;
     }
     const origin = record.redrivenFrom;
@@ -72,21 +86,94 @@ async function handle(record: ConsumedRecord, { signal }: { signal: AbortSignal 
     if (order.do === "fatal") throw new Fatal("the disk is gone");
     if (order.do === "encode") await client.publish(order.topic, [{ json: { n: 7 } }], { valueEncoding: {} });
     if (order.do === "publish") await publish(order.topic, record);
-    report("done");
+    if (order.do === "echo") await client.publish(order.topic, [{ json: order.numbers }]);
+    say("done", record);
   } finally {
-    report("end");
+    say("end", record);
   }
+}
+
+async function handleInBulk(records: ConsumedRecord[], { signal }: { signal: AbortSignal }) {
+  const orders = records.map((record) => record.json() as Order);
+  while (orders.some(isShut) && !signal.aborted) await sleep(10);
+  if (signal.aborted) return say("cancelled", records[0]);
+  for (const order of orders) {
+    if (order.do === "poison") throw new Error("a row is bad");
+    if (order.do === "reject") throw new Reject("never");
+    if (order.do === "need" && !existsSync(order.file)) throw new Error(`request ${randomUUID()} found nobody`);
+  }
+  for (const [index, record] of records.entries()) {
+    if (orders[index].do === "fail_once" && record.failedAttempts === 0) record.fail(new Error("not this time"));
+    else if (orders[index].do === "fail_reject") record.fail(new Reject(`never ${record.offset}`));
+    else say("done", record);
+  }
+}
+
+async function typedHandler() {
+  const { z } = await import("zod");
+  const schema = z.object({ id: z.union([z.int(), z.int64()]), name: z.string(), note: z.string().nullish() });
+  return (record: ConsumedRecord) => {
+    const order = record.json(schema);
+    console.log(`order ${record.offset} ${order ? `${order.id} ${order.name}` : "none"}`);
+  };
+}
+
+function makeHooks(asked: NonNullable<Settings["hooks"]>): PartitionHooks {
+  const sayEach = (what: string, partitions: TopicPartition[]) => {
+    for (const { partition } of partitions) console.log(`${what} ${partition} 0`);
+  };
+  return {
+    async onAssigned(partitions) {
+      await sleep(asked.assignMs ?? 0);
+      if (asked.throws) throw new Error("no cache today");
+      sayEach("assigned", partitions);
+    },
+    async onRevoked(partitions, lost) {
+      if (lost) return sayEach("lost", partitions);
+      sayEach("flushing", partitions);
+      while (isShut(asked)) await sleep(10);
+      sayEach("flushed", partitions);
+    },
+  };
+}
+
+/** Returns a function that prints the spans. */
+async function recordSpans() {
+  const sdk = await import("@opentelemetry/sdk-trace-node");
+  const exporter = new sdk.InMemorySpanExporter();
+  const provider = new sdk.NodeTracerProvider({ spanProcessors: [new sdk.SimpleSpanProcessor(exporter)] });
+  provider.register();
+  return async () => {
+    await provider.forceFlush();
+    for (const span of exporter.getFinishedSpans()) {
+      const printed = {
+        name: span.name,
+        kind: SpanKind[span.kind].toLowerCase(),
+        trace: span.spanContext().traceId,
+        id: span.spanContext().spanId,
+        parent: span.parentSpanContext?.spanId ?? "",
+        links: span.links.map((link) => link.context.spanId),
+        error: span.status.code === SpanStatusCode.ERROR,
+        attributes: span.attributes,
+      };
+      console.log(`span ${JSON.stringify(printed)}`);
+    }
+  };
 }
 
 const stopping = new AbortController();
 process.once("SIGTERM", () => stopping.abort());
-const options = { ...settings, signal: stopping.signal };
+const printSpans = settings.trace ? await recordSpans() : undefined;
+const handleOne = settings.typed ? await typedHandler() : handle;
+const options = { ...settings, ...(settings.hooks && makeHooks(settings.hooks)), signal: stopping.signal };
 const { committed, reason } = await (settings.batchSize
   ? client.consumeBatches(options, async (records, context) => {
       console.log(`batch ${records.length}`);
-      for (const record of records) await handle(record, context);
+      if (settings.bulk) await handleInBulk(records, context);
+      else for (const record of records) await handleOne(record, context);
     })
-  : client.consume(options, handle));
+  : client.consume(options, handleOne));
+await printSpans?.();
 if (reason) console.error(`not confirmed: ${reason}`);
 console.log(`committed ${committed}`);
 client.close();

@@ -3,12 +3,21 @@ import { readFileSync } from "node:fs";
 import { type ChannelCredentials, credentials, Metadata } from "@grpc/grpc-js";
 
 import { consume } from "./consume.js";
-import { ConsumerServiceClient } from "./gen/outrigger/v1/consumer.js";
+import { decodeResponse } from "./decode.js";
+import { ConsumerServiceClient, ConsumerServiceService } from "./gen/outrigger/v1/consumer.js";
 import { ProducerServiceClient, type PublishResponse } from "./gen/outrigger/v1/producer.js";
 import { Health } from "./health.js";
-import { type BatchOptions, type ConsumeOptions, type ConsumeResult, toProto } from "./options.js";
+import {
+  type Batching,
+  batching,
+  type BatchOptions,
+  type ConsumeOptions,
+  type ConsumeResult,
+  toProto,
+} from "./options.js";
 import { confirmed, type NewRecord, type Published, type PublishOptions, toRequest } from "./publish.js";
 import type { BatchHandler, Handler } from "./record.js";
+import { inSendSpan } from "./tracing.js";
 
 const DEFAULT_MESSAGE_BYTES = 4 << 20;
 
@@ -67,8 +76,8 @@ export class Client {
   }
 
   /** Like {@link consume}, with one call of `handler` for each batch. */
-  consumeBatches(options: BatchOptions, handler: BatchHandler): Promise<ConsumeResult> {
-    return this.#consume(options, options.batchSize ?? 500, handler);
+  async consumeBatches(options: BatchOptions, handler: BatchHandler): Promise<ConsumeResult> {
+    return this.#consume(options, batching(options), handler);
   }
 
   /**
@@ -77,22 +86,20 @@ export class Client {
    * It rejects with `PublishError` if any record was not confirmed, and with gRPC's `ServiceError` if the call failed
    * as a whole.
    */
-  async publish(
-    topic: string,
-    records: readonly NewRecord[],
-    { timeoutMs = 60_000, ...encodings }: PublishOptions = {},
-  ): Promise<Published[]> {
-    const metadata = this.#metadata();
-    metadata.setOptions({ waitForReady: true });
-    const response = await new Promise<PublishResponse>((resolve, reject) => {
-      this.#producer.publish(
-        toRequest(topic, records, encodings),
-        metadata,
-        { deadline: Date.now() + timeoutMs },
-        (error, answer) => (error ? reject(error) : resolve(answer)),
-      );
+  publish(topic: string, records: readonly NewRecord[], options: PublishOptions = {}): Promise<Published[]> {
+    return inSendSpan(topic, records, async (traced) => {
+      const metadata = this.#metadata();
+      metadata.setOptions({ waitForReady: true });
+      const response = await new Promise<PublishResponse>((resolve, reject) => {
+        this.#producer.publish(
+          toRequest(topic, traced, options),
+          metadata,
+          { deadline: Date.now() + (options.timeoutMs ?? 60_000) },
+          (error, answer) => (error ? reject(error) : resolve(answer)),
+        );
+      });
+      return confirmed(response);
     });
-    return confirmed(response);
   }
 
   /**
@@ -121,25 +128,26 @@ export class Client {
     else void Promise.all(this.#leftOpen).then(() => this.#consumer.close());
   }
 
-  async #consume(options: ConsumeOptions, batchSize: number | undefined, handler: BatchHandler) {
+  async #consume(options: ConsumeOptions, batching: Batching | undefined, handler: BatchHandler) {
     const { concurrency = 1, ackDeadlineMs = 300_000, clientName = "" } = options;
     const { handlerTimeoutMs = 600_000, shutdownTimeoutMs = 60_000 } = options;
     if (!(handlerTimeoutMs > 0)) throw new RangeError("handlerTimeoutMs must be positive, or Infinity for none");
-    for (const [name, value = 1] of Object.entries({ concurrency, batchSize, ackDeadlineMs })) {
+    for (const [name, value] of Object.entries({ concurrency, ackDeadlineMs })) {
       if (!Number.isInteger(value) || value <= 0) throw new RangeError(`${name} must be a positive integer`);
     }
     const { maxMessageBytes = DEFAULT_MESSAGE_BYTES, logger = console } = this.#options;
-    const limits = { concurrency, batchSize, ackDeadlineMs, handlerTimeoutMs, shutdownTimeoutMs, maxMessageBytes };
+    const limits = { concurrency, batching, ackDeadlineMs, handlerTimeoutMs, shutdownTimeoutMs, maxMessageBytes };
     const terms = { subscription: toProto(options), handler, clientName, logger, ...limits };
+    const { path, requestSerialize } = ConsumerServiceService.consume;
     const connection = {
-      open: () => this.#consumer.consume(this.#metadata()),
+      open: () => this.#consumer.makeBidiStreamRequest(path, requestSerialize, decodeResponse, this.#metadata()),
       health: this.#health,
       keepOpenFor: (end: Promise<void>) => {
         this.#leftOpen.add(end);
         void end.then(() => this.#leftOpen.delete(end));
       },
     };
-    return consume(connection, terms, options.signal);
+    return consume(connection, terms, options);
   }
 
   /** For one call. The file is read each time, since a mounted secret is replaced in place. */

@@ -4,14 +4,16 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { type ClientDuplexStream, type ServiceError, status } from "@grpc/grpc-js";
 
+import type { Response } from "./decode.js";
+import type { Fatal } from "./errors.js";
 import { FailureLog } from "./failure-log.js";
 import type * as pb from "./gen/outrigger/v1/consumer.js";
 import { CANCEL_GRACE_MS, type Health } from "./health.js";
+import { Hooks, type PartitionHooks } from "./hooks.js";
 import type { Job } from "./job.js";
 import { Lanes } from "./lanes.js";
 import type { ConsumeResult } from "./options.js";
 import { Outbox } from "./outbox.js";
-import type { Fatal } from "./record.js";
 import { LOOK_MS, Session, type Shared, type Terms } from "./session.js";
 
 const FIRST_DELAY_MS = 100;
@@ -21,7 +23,7 @@ const COMMIT_TIMEOUT_MS = 15_000;
 /** The first two are the sidecar's. gRPC itself gives any of them for a connection that broke. */
 const PASSING = [status.UNAVAILABLE, status.ABORTED, status.CANCELLED, status.INTERNAL, status.UNKNOWN];
 
-type Call = ClientDuplexStream<pb.ConsumeRequest, pb.ConsumeResponse>;
+type Call = ClientDuplexStream<pb.ConsumeRequest, Response>;
 
 /** What a consumer needs of its client. */
 interface Connection {
@@ -30,7 +32,11 @@ interface Connection {
   keepOpenFor(end: Promise<void>): void;
 }
 
-export async function consume(connection: Connection, terms: Terms, stop?: AbortSignal): Promise<ConsumeResult> {
+export async function consume(
+  connection: Connection,
+  terms: Terms,
+  { signal: stop, onAssigned, onRevoked }: PartitionHooks & { signal?: AbortSignal },
+): Promise<ConsumeResult> {
   const stopping = new AbortController();
   const { signal } = stopping;
   const onStop = () => stopping.abort();
@@ -43,7 +49,9 @@ export async function consume(connection: Connection, terms: Terms, stop?: Abort
   };
   const confirmation = new Confirmation();
   const failures = new FailureLog(terms.logger);
-  const shared = { lanes: new Lanes<Job>(terms.concurrency), failures, health: connection.health, onFatal };
+  const lanes = new Lanes<Job>(terms.concurrency);
+  const hooks = onAssigned || onRevoked ? new Hooks({ onAssigned, onRevoked }, lanes, onFatal) : undefined;
+  const shared = { lanes, failures, health: connection.health, hooks, onFatal };
   let stream: Stream | undefined;
   try {
     for (let delayMs = FIRST_DELAY_MS; !signal.aborted;) {
@@ -78,11 +86,11 @@ class Confirmation {
   #lastStream: string | undefined;
   readonly #inDoubt = new Map<string, { highestAck: bigint; reason: string }>();
 
-  streamEnded({ attached, highestAcks, staleAck }: Session, error: ServiceError | undefined): void {
+  streamEnded({ attached, held, staleAck }: Session, error: ServiceError | undefined): void {
     if (!attached) return;
     const doubts = [staleAck, error?.message].filter((doubt) => doubt !== undefined);
     const reason = (this.#lastStream = doubts.length > 0 ? doubts.join("; ") : undefined);
-    for (const [partition, offset] of highestAcks) {
+    for (const [partition, offset] of held.highestAcks) {
       const earlier = this.#inDoubt.get(partition)?.highestAck ?? -1n;
       if (reason !== undefined) {
         this.#inDoubt.set(partition, { highestAck: offset > earlier ? offset : earlier, reason });
@@ -117,9 +125,9 @@ class Stream {
   ) {
     this.#outbox = new Outbox(call);
     const session = (this.#session = new Session(terms, shared, this.#outbox));
-    const keepAlive = setInterval(() => session.extend(), terms.ackDeadlineMs / 3);
+    const keepAlive = setInterval(() => session.held.extend(), terms.ackDeadlineMs / 3);
     const looks = setInterval(() => session.look(), LOOK_MS);
-    call.on("data", (response: pb.ConsumeResponse) => session.receive(response));
+    call.on("data", (response: Response) => session.receive(response));
     call.on("error", (error: ServiceError) => (this.error ??= error));
     this.#ended = new Promise((resolve) => {
       // It comes once for every call, after any error.
@@ -154,20 +162,31 @@ class Stream {
   /** Follows `run`. Waits for running handlers, and resolves to whether the call has ended. If not, `outlast` follows. */
   async finish(): Promise<boolean> {
     const { lanes } = this.shared;
+    const deadline = performance.now() + this.terms.shutdownTimeoutMs;
     if (!(await within(this.terms.shutdownTimeoutMs, lanes.done()))) {
       this.terms.logger.warn("outrigger: cancelling the handlers that outlasted shutdownTimeoutMs");
       this.#session.cancelCalls();
       await within(CANCEL_GRACE_MS, lanes.done());
     }
-    if (this.#session.holdsWork) return false;
+    await this.#revokeIdle(deadline - performance.now());
+    if (!this.#session.held.isEmpty) return false;
     await this.#close();
     return true;
   }
 
   /** Keeps the call until its last handler has ended, since closing it would give that record to another. */
   async outlast(): Promise<void> {
-    while (this.#session.holdsWork) await sleep(LOOK_MS);
+    while (!this.#session.held.isEmpty) await sleep(LOOK_MS);
+    await this.#revokeIdle(this.terms.shutdownTimeoutMs);
     await this.#close();
+  }
+
+  /** The hook gets a moment even if the handlers have used up the time. */
+  async #revokeIdle(timeoutMs: number): Promise<void> {
+    const { hooks } = this.shared;
+    if (hooks && !(await within(Math.max(timeoutMs, CANCEL_GRACE_MS), hooks.revokeIdle()))) {
+      this.terms.logger.warn("outrigger: the hooks had not ended within shutdownTimeoutMs");
+    }
   }
 
   async #close(): Promise<void> {

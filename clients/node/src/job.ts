@@ -2,25 +2,29 @@
 
 import { setMaxListeners } from "node:events";
 
-import type { ConsumedRecord } from "./record.js";
+import type { Item, Parts } from "./parts.js";
 
 export interface Batch {
   id: string;
   partition: string;
-  arrivedAt: number;
+  size: number;
   unsettled: number;
   jobs: Job[];
   /** The sidecar has taken it back, or its stream has ended. */
   withdrawn: boolean;
 }
 
+export interface HeldItem extends Item {
+  batch: Batch;
+}
+
 /**
- * Records of one batch that run one after another, or all at once in a batch handler. A call that is cancelled is the
- * job's last.
+ * Calls that run one after another in one slot: those for one lane of a batch, or all of a batch handler's for a batch
+ * or a response. A call that is cancelled is the job's last.
  */
 export class Job {
-  /** The offsets of the call that is under way, if there is one. */
-  running: bigint[] | undefined;
+  /** The records of the call that is under way, if there is one. */
+  running: HeldItem[] | undefined;
   startedAt = 0;
   cancelled = false;
   timedOut = false;
@@ -29,9 +33,14 @@ export class Job {
   #controller: AbortController | undefined;
 
   constructor(
-    readonly batch: Batch,
-    readonly waiting: ConsumedRecord[],
+    readonly batches: readonly Batch[],
+    readonly parts: Parts<HeldItem>,
+    readonly arrivedAt: number,
   ) {}
+
+  touches(partitions: ReadonlySet<string>): boolean {
+    return this.batches.some((batch) => partitions.has(batch.partition));
+  }
 
   /** Made when it is first asked for, since a signal costs more than a quick handler. */
   get controller(): AbortController {

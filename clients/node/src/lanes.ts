@@ -4,6 +4,8 @@ interface Turn<T> {
   run: () => Promise<void>;
   /** The turns that wait for one of its lanes. */
   followers: Turn<T>[];
+  /** Is set when it starts. */
+  ended: Promise<void> | undefined;
 }
 
 /**
@@ -32,13 +34,18 @@ export class Lanes<T> {
   }
 
   add(lanes: readonly string[], work: T, run: () => Promise<void>): void {
-    this.#place({ work, lanes, run, followers: [] });
+    this.#place({ work, lanes, run, followers: [], ended: undefined });
     this.#start();
   }
 
   /** Resolves once no work is left. */
   done(): Promise<void> {
     return this.#running.size === 0 ? Promise.resolve() : new Promise((idle) => this.#waitingForIdle.push(idle));
+  }
+
+  /** Resolves once the chosen work that is running now has ended. */
+  async ended(chosen: (work: T) => boolean): Promise<void> {
+    for (const turn of [...this.#running]) if (chosen(turn.work)) await turn.ended;
   }
 
   /** Takes out the chosen work that has not started, and returns it in the order in which it would have. */
@@ -76,7 +83,7 @@ export class Lanes<T> {
     for (const turn of this.#ready) {
       this.#ready.delete(turn);
       this.#running.add(turn);
-      void this.#run(turn);
+      turn.ended = this.#run(turn);
       if (this.full) return;
     }
   }

@@ -3,7 +3,8 @@
 import { type Filter, filtersToProto } from "./filter.js";
 import type { Duration } from "./gen/google/protobuf/duration.js";
 import * as pb from "./gen/outrigger/v1/consumer.js";
-import { MAX_TOPICS } from "./limits.js";
+import type { PartitionHooks } from "./hooks.js";
+import { MAX_BATCH_WAIT_MS, MAX_TOPICS } from "./limits.js";
 
 export type Format = "bytes" | "text" | "json" | "registry" | "avro" | "avro_single_object" | "protobuf";
 
@@ -48,7 +49,7 @@ export interface Subscription {
   filters?: readonly Filter[];
 }
 
-export interface ConsumeOptions extends Subscription {
+export interface ConsumeOptions extends Subscription, PartitionHooks {
   /** How many calls of the handler may run at once. Default 1. */
   concurrency?: number;
   /** Makes the consumer drain and finish. */
@@ -66,6 +67,23 @@ export interface ConsumeOptions extends Subscription {
 export interface BatchOptions extends ConsumeOptions {
   /** The most records that the handler gets at once. Default 500. */
   batchSize?: number;
+  /** How long the sidecar waits for a batch to fill. Default 0; at most 1 hour. */
+  batchWaitMs?: number;
+  /** Lets one batch hold records of several partitions. */
+  acrossPartitions?: boolean;
+}
+
+export type Batching = Required<Pick<BatchOptions, "batchSize" | "batchWaitMs" | "acrossPartitions">>;
+
+export function batching({ batchSize, batchWaitMs, acrossPartitions }: BatchOptions): Batching {
+  const chosen = { batchSize: batchSize ?? 500, batchWaitMs: batchWaitMs ?? 0, acrossPartitions: !!acrossPartitions };
+  if (!Number.isInteger(chosen.batchSize) || chosen.batchSize <= 0) {
+    throw new RangeError("batchSize must be a positive integer");
+  }
+  if (!(chosen.batchWaitMs >= 0 && chosen.batchWaitMs <= MAX_BATCH_WAIT_MS)) {
+    throw new RangeError("batchWaitMs must be from 0 to 1 hour");
+  }
+  return chosen;
 }
 
 export interface ConsumeResult {

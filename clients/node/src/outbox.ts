@@ -27,6 +27,7 @@ export class Outbox {
     const settlement = pb.Settlement.fromPartial(fields);
     if (this.#offsets + settlement.offsets.length > MAX_OFFSETS) this.#flush();
     this.#offsets += settlement.offsets.length;
+    // Merging only moves an ack forward, so it stays ahead of any failure that would take its record back.
     const isAck = settlement.outcome === pb.Outcome.OUTCOME_ACK;
     const earlier = isAck ? this.#acks.get(settlement.batch) : undefined;
     if (earlier) {

@@ -2,8 +2,8 @@
 
 import { inspect } from "node:util";
 
+import { Fatal, NotNow, Reject, Retry } from "./errors.js";
 import { Outcome } from "./gen/outrigger/v1/consumer.js";
-import { NotNow, Reject, Retry } from "./record.js";
 
 const MAX_DELAY_MS = 30 * 24 * 3600 * 1000;
 
@@ -18,16 +18,21 @@ export interface Setback {
 
 export function setback(error: unknown): Setback {
   const putOff = error instanceof NotNow;
-  const rejected = error instanceof Reject;
-  const named = putOff || rejected || error instanceof Retry;
+  const named = putOff || error instanceof Reject || error instanceof Retry;
   const reason = named ? error.message : error instanceof Error ? `${error.name}: ${error.message}` : inspect(error);
   const askedMs = putOff || error instanceof Retry ? error.delayMs : undefined;
   return {
-    outcome: putOff ? Outcome.OUTCOME_NOT_NOW : rejected ? Outcome.OUTCOME_REJECT : Outcome.OUTCOME_RETRY,
+    outcome: outcomeOf(error),
     reason: String(reason),
     named,
     // One that is out of range would end the stream.
     delayMs: askedMs === undefined ? undefined : askedMs > 0 ? Math.min(askedMs, MAX_DELAY_MS) : 0,
     wholeSubscription: putOff && error.wholeSubscription,
   };
+}
+
+function outcomeOf(error: unknown): Outcome {
+  if (error instanceof NotNow) return Outcome.OUTCOME_NOT_NOW;
+  if (error instanceof Reject) return Outcome.OUTCOME_REJECT;
+  return error instanceof Fatal ? Outcome.OUTCOME_RELEASE : Outcome.OUTCOME_RETRY;
 }

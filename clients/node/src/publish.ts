@@ -1,9 +1,13 @@
 /** Records to write, and what became of them. */
 
 import * as pb from "./gen/outrigger/v1/producer.js";
+import { stringifyJson } from "./json.js";
 import { MAX_HEADERS, MAX_RECORDS } from "./limits.js";
 
-/** A record to publish. Text is written as UTF-8. It needs a `value`, which is null for a tombstone, or else `json`. */
+/**
+ * A record to publish. Text is written as UTF-8. It needs a `value`, which is null for a tombstone, or else `json`, in
+ * which a `bigint` or an `ExactNumber` is written as the number that it is.
+ */
 export type NewRecord = ({ value: Uint8Array | string | null; json?: never } | { json: unknown; value?: never }) & {
   key?: Uint8Array | string | null;
   /** `rawName` is for a name that is not UTF-8. `name` must then be empty, or as a consumed record has it. */
@@ -54,7 +58,7 @@ export class PublishError extends Error {
   }
 }
 
-function encode(data: Uint8Array | string | null | undefined): Buffer | undefined {
+export function encode(data: Uint8Array | string | null | undefined): Buffer | undefined {
   return data === null || data === undefined ? undefined : Buffer.from(data);
 }
 
@@ -69,7 +73,7 @@ export function toRequest(topic: string, records: readonly NewRecord[], options:
     valueEncoding: options.valueEncoding,
     records: records.map((record) => ({
       key: encode(record.key),
-      value: encode(record.json === undefined ? record.value : JSON.stringify(record.json)),
+      value: encode(record.json === undefined ? record.value : stringifyJson(record.json)),
       tombstone: record.value === null || undefined,
       headers: record.headers?.map(({ name, rawName, value }) => ({
         name,

@@ -1,6 +1,8 @@
-/** What a handler gets, and what it may throw. */
+/** What a handler gets. */
 
-import type * as pb from "./gen/outrigger/v1/consumer.js";
+import { Fatal } from "./errors.js";
+import { parseJson } from "./json.js";
+import { readAs, type Validator } from "./typed.js";
 
 /** A Kafka record. Topic, partition and offset identify it. */
 export interface ConsumedRecord {
@@ -8,7 +10,7 @@ export interface ConsumedRecord {
   readonly partition: number;
   readonly offset: bigint;
   readonly key: Buffer | null;
-  /** Null for a tombstone. */
+  /** Null for a tombstone. It shares memory with the other records of its response, so copy it to keep it for long. */
   readonly value: Buffer | null;
   readonly headers: readonly Header[];
   /** Since 1970; -1 if the record has none. */
@@ -24,8 +26,18 @@ export interface ConsumedRecord {
   readonly valueMessage: string;
   /** Set if `outrigger redrive` has sent the record back. Later records of its key may have been handled since. */
   readonly redrivenFrom?: Origin;
-  /** The value, parsed as JSON. Null for a tombstone. */
+  /**
+   * The value, parsed as JSON. Null for a tombstone. No number is changed: an integer beyond the safe range is a
+   * `bigint`, and a decimal that a `number` would round is an `ExactNumber`.
+   */
   json(): unknown;
+  /** The same, as `validator` returns it. It throws `Reject` for a value that does not fit. */
+  json<T>(validator: Validator<T>): T | null;
+  /**
+   * Gives this record the outcome that throwing `error` would, once the handler has returned. Later records of its lane
+   * come again behind it, except after a `Reject` with a dead-letter topic. It throws if the call has ended.
+   */
+  fail(error: unknown): void;
 }
 
 /** Where a record was first written. */
@@ -44,77 +56,58 @@ export interface Header {
 }
 
 /**
- * Processes a record. Returning acks it, throwing {@link Reject} rejects it, throwing {@link NotNow} puts it off,
- * throwing {@link Fatal} stops the consumer, and throwing anything else retries it. `signal` aborts when the call times
+ * Processes a record. Returning acks it, throwing `Reject` rejects it, throwing `NotNow` puts it off,
+ * throwing `Fatal` stops the consumer, and throwing anything else retries it. `signal` aborts when the call times
  * out, outlasts `shutdownTimeoutMs` or has its record taken back. Of the outcomes, only `Fatal` counts then.
  */
 export type Handler = (record: ConsumedRecord, context: { signal: AbortSignal }) => unknown;
 
-/** A {@link Handler} for records of one partition, in offset order, which share its outcome. */
+/**
+ * A {@link Handler} for many records, each partition's in offset order. `record.fail` fails one of them. If it throws
+ * anything but `NotNow` or `Fatal`, it is called again with each half, until the record at fault is alone.
+ */
 export type BatchHandler = (records: ConsumedRecord[], context: { signal: AbortSignal }) => unknown;
 
-/** Thrown by a handler for a record that can never succeed. It is dead-lettered, or else parked. */
-export class Reject extends Error {
-  override name = "Reject";
+/** Collects what `record.fail` is given during one call of a handler. */
+export interface Marks {
+  open: boolean;
+  errors: Map<ConsumedRecord, unknown> | undefined;
 }
 
-/** Thrown by a handler to stop the consumer, which drains and then rejects with it. The record costs no attempt. */
-export class Fatal extends Error {
-  override name = "Fatal";
-}
+/** Its maker fills in the fields. The methods are properties, so that they survive a spread or a destructuring. */
+export class KafkaRecord implements ConsumedRecord {
+  topic = "";
+  partition = 0;
+  offset = 0n;
+  key: Buffer | null = null;
+  value: Buffer | null = null;
+  headers: Header[] = [];
+  timestampMs = 0;
+  redeliveries = 0;
+  failedAttempts = 0;
+  keySchema = "";
+  valueSchema = "";
+  keyMessage = "";
+  valueMessage = "";
+  redrivenFrom: Origin | undefined = undefined;
+  #marks: Marks | undefined;
 
-/** Thrown by a handler to retry with no stack in the log, after `delayMs` (at most 30 days) or the usual back-off. */
-export class Retry extends Error {
-  override name = "Retry";
-  readonly delayMs: number | undefined;
-
-  constructor(reason?: string, options: ErrorOptions & { delayMs?: number } = {}) {
-    super(reason, options);
-    this.delayMs = options.delayMs === undefined ? undefined : Number(options.delayMs);
+  /** It is static to keep it off the records that handlers see. */
+  static enterCall(record: KafkaRecord, marks: Marks): void {
+    record.#marks = marks;
   }
-}
 
-/**
- * Thrown by a handler for a record that cannot be done yet, as after an API's Retry-After. It is no failure.
- *
- * The record comes again after `delayMs` (at most 30 days), or else after the subscription's `initialBackoffMs` or the
- * first of its `retryDelaysMs`, and no attempt is counted. With `wholeSubscription`, the sidecar sends no record at all
- * until then, and this consumer gives back all that it has not started.
- */
-export class NotNow extends Error {
-  override name = "NotNow";
-  readonly delayMs: number | undefined;
-  readonly wholeSubscription: boolean;
+  readonly json = <T>(validator?: Validator<T>): T | null => {
+    if (this.value === null) return null;
+    return validator === undefined ? (parseJson(this.value.toString()) as T) : readAs(this.value, validator);
+  };
 
-  constructor(reason?: string, options: ErrorOptions & { delayMs?: number; wholeSubscription?: boolean } = {}) {
-    super(reason, options);
-    this.delayMs = options.delayMs === undefined ? undefined : Number(options.delayMs);
-    this.wholeSubscription = Boolean(options.wholeSubscription);
-  }
-}
-
-function toHeader({ name, rawName, value }: pb.Header): Header {
-  return rawName ? { name, rawName, value: value ?? null } : { name, value: value ?? null };
-}
-
-export function toRecord(batch: pb.Batch, record: pb.Record): ConsumedRecord {
-  const value = record.value ?? null;
-  const origin = record.redrivenFrom;
-  return {
-    topic: batch.topic,
-    partition: batch.partition ?? 0,
-    offset: record.offset ?? 0n,
-    key: record.key ?? null,
-    value,
-    headers: record.headers.map(toHeader),
-    timestampMs: Number(record.timestampMs),
-    redeliveries: record.redeliveries,
-    failedAttempts: record.failedAttempts,
-    keySchema: record.keySchema,
-    valueSchema: record.valueSchema,
-    keyMessage: record.keyMessage,
-    valueMessage: record.valueMessage,
-    redrivenFrom: origin && { topic: origin.topic, partition: origin.partition ?? 0, offset: origin.offset ?? 0n },
-    json: (): unknown => (value === null ? null : JSON.parse(value.toString())),
+  readonly fail = (error: unknown): void => {
+    if (!this.#marks?.open) {
+      const place = `${this.topic}/${this.partition}@${this.offset}`;
+      throw new Error(`fail was called for ${place} while no handler was running on it`, { cause: error });
+    }
+    const errors = (this.#marks.errors ??= new Map());
+    if (!errors.has(this) || error instanceof Fatal) errors.set(this, error);
   };
 }

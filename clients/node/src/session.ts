@@ -3,16 +3,24 @@
 import { setImmediate } from "node:timers/promises";
 import { inspect } from "node:util";
 
+import { call, type Ending } from "./call.js";
+import type { Response } from "./decode.js";
+import { type Fatal, Retry } from "./errors.js";
 import type { FailureLog } from "./failure-log.js";
 import * as pb from "./gen/outrigger/v1/consumer.js";
 import { CANCEL_GRACE_MS, type Health } from "./health.js";
-import { type Batch, Context, Job } from "./job.js";
+import { Held } from "./held.js";
+import type { Hooks } from "./hooks.js";
+import { type Batch, Context, type HeldItem, Job } from "./job.js";
 import type { Lanes } from "./lanes.js";
-import { MAX_OFFSETS } from "./limits.js";
-import { duration, milliseconds } from "./options.js";
+import { MAX_OFFSETS, MAX_PARTITIONS } from "./limits.js";
+import { laneName, partitionName } from "./names.js";
+import { type Batching, duration, milliseconds } from "./options.js";
 import type { Outbox } from "./outbox.js";
 import { setback } from "./outcome.js";
-import { type BatchHandler, type ConsumedRecord, Fatal, Retry, toRecord } from "./record.js";
+import { Parts, type Verdict } from "./parts.js";
+import type { BatchHandler } from "./record.js";
+import { processSpan } from "./tracing.js";
 
 const NO_LIMIT = 2 ** 31 - 1;
 /**
@@ -26,13 +34,17 @@ const TIME_SLICE_MS = 5;
 export const LOOK_MS = 250;
 /** A call that has run for this long is not a quick one, and work that has waited as long beside it goes back. */
 const PATIENCE_MS = 1000;
+const LOGGED_AS = new Map([
+  [pb.Outcome.OUTCOME_RETRY, "retrying"],
+  [pb.Outcome.OUTCOME_REJECT, "rejecting"],
+]);
 
 export interface Terms {
   subscription: pb.Subscription;
   handler: BatchHandler;
   concurrency: number;
   /** Undefined for a handler of single records. */
-  batchSize: number | undefined;
+  batching: Batching | undefined;
   ackDeadlineMs: number;
   handlerTimeoutMs: number;
   shutdownTimeoutMs: number;
@@ -46,20 +58,20 @@ export interface Shared {
   lanes: Lanes<Job>;
   failures: FailureLog;
   health: Health;
+  /** Undefined if the consumer has none. */
+  hooks: Hooks | undefined;
   /** Stops the consumer, and drains its current session before it returns. */
   onFatal(fatal: Fatal): void;
 }
 
 export class Session {
   attached = false;
-  /** By partition. */
-  readonly highestAcks = new Map<string, bigint>();
+  readonly held: Held;
   /** Describes an ack that the sidecar reported stale while the consumer was stopping. */
   staleAck: string | undefined;
   readonly #terms: Terms;
   readonly #shared: Shared;
   readonly #outbox: Outbox;
-  readonly #held = new Map<string, Batch>();
   /** The sidecar sizes the window of partition ordering itself. Any other opens once the ordering is known. */
   readonly #sizedBySidecar: boolean;
   #inForce: pb.Subscription;
@@ -70,34 +82,38 @@ export class Session {
   #yieldedAt = 0;
 
   constructor(terms: Terms, shared: Shared, outbox: Outbox) {
-    const { subscription, clientName, batchSize, maxMessageBytes } = terms;
+    const { subscription, clientName, batching, maxMessageBytes } = terms;
     this.#terms = terms;
     this.#shared = shared;
     this.#outbox = outbox;
+    this.held = new Held(outbox);
     this.#inForce = subscription;
     this.#sizedBySidecar = !subscription.name && subscription.ordering <= pb.Ordering.ORDERING_PARTITION;
     // The settlement of a whole batch must fit in one request.
-    const maxBatchRecords = batchSize === undefined ? undefined : Math.min(batchSize, MAX_OFFSETS);
-    const window = { maxRecords: this.#sizedBySidecar ? undefined : 0, maxBatchRecords, maxMessageBytes };
-    const ackDeadline = duration(terms.ackDeadlineMs);
-    outbox.send({ subscribe: { subscription, window, ackDeadline, clientName, text: false } });
+    const maxBatchRecords = batching && Math.min(batching.batchSize, MAX_OFFSETS);
+    const gather = batching && { maxWait: duration(batching.batchWaitMs), acrossPartitions: batching.acrossPartitions };
+    const window = { maxRecords: this.#sizedBySidecar ? undefined : 0, maxBatchRecords, maxMessageBytes, gather };
+    const [ackDeadline, handsOver] = [duration(terms.ackDeadlineMs), shared.hooks?.handsOver ?? false];
+    outbox.send({ subscribe: { subscription, window, ackDeadline, clientName, text: false, handsOver } });
     shared.lanes.onFreeSlot = () => this.#reopen();
   }
 
-  get holdsWork(): boolean {
-    return this.#held.size > 0;
-  }
-
-  receive(response: pb.ConsumeResponse): void {
-    for (const { subscribed, revoking, withdrawn, stale, notice } of response.events) {
+  receive(response: Response): void {
+    const { hooks } = this.#shared;
+    for (const { subscribed, assigned, revoking, revoked, withdrawn, stale, notice } of response.events) {
       if (subscribed?.subscription) {
         this.#attach(subscribed.subscription);
+      } else if (assigned) {
+        if (!this.#draining) hooks?.assigned(assigned.partitions);
       } else if (revoking) {
         const moving = new Set(revoking.partitions.map(partitionName));
-        for (const batch of this.#held.values()) if (moving.has(batch.partition)) this.#release(batch.jobs);
+        this.#release(this.held.jobs.filter((job) => job.touches(moving)));
+        hooks?.revoking(revoking.partitions, (partitions) => this.#handOver(partitions));
+      } else if (revoked) {
+        hooks?.revoked(revoked.partitions);
       } else if (withdrawn) {
         this.#terms.logger.info(`outrigger: work was withdrawn: ${withdrawn.reason}`);
-        this.#withdraw(withdrawn.batches.flatMap((id) => this.#held.get(id) ?? []));
+        this.#abandon(this.held.withdraw(withdrawn.batches));
       } else if (stale?.outcome === pb.Outcome.OUTCOME_ACK && this.#draining) {
         this.staleAck = `an ack of the batch ${stale.batch} was stale: its records were taken back`;
       } else if (stale?.outcome === pb.Outcome.OUTCOME_NOT_NOW) {
@@ -106,21 +122,15 @@ export class Session {
         this.#terms.logger.warn(`outrigger: ${notice.code}: ${notice.message}`);
       }
     }
-    for (const batch of response.batches) this.#hold(batch);
-  }
-
-  /** Moves the deadline of all that is held, whether it runs or waits. */
-  extend(): void {
-    for (const id of this.#held.keys())
-      this.#outbox.settle({ batch: id, all: true, outcome: pb.Outcome.OUTCOME_EXTEND });
+    this.#take(response.batches);
   }
 
   /** Starts nothing more. */
   drain(): void {
     if (this.#draining) return;
     this.#draining = true;
-    this.#outbox.send({ window: { maxRecords: 0 } });
-    for (const batch of this.#held.values()) this.#release(batch.jobs);
+    this.#resize(0);
+    this.#release(this.held.jobs);
   }
 
   /** Follows `drain`. Each call keeps its records until it ends, and they are released then. */
@@ -131,7 +141,8 @@ export class Session {
   /** The stream has ended, and the sidecar takes back all that it held. */
   end(): void {
     this.#draining = true;
-    this.#withdraw([...this.#held.values()]);
+    this.#abandon(this.held.withdraw());
+    this.#shared.hooks?.streamEnded();
   }
 
   /** Times calls out, reports those that hang, and gives back what cannot start. */
@@ -154,11 +165,11 @@ export class Session {
   /** Releases work that has waited too long for a slot or for its lane, so that another client can have it. */
   #giveBack(now: number): void {
     const { lanes } = this.#shared;
-    const overdue = lanes.removeWaiting((job) => now >= job.batch.arrivedAt + PATIENCE_MS);
+    const overdue = lanes.removeWaiting((job) => now >= job.arrivedAt + PATIENCE_MS);
     // While a slot is free the window stays open for other lanes, and a blocked one may come again to wait its time.
     if (overdue.length > 0 && lanes.full && this.attached && !this.#shut && !this.#draining) {
       this.#shut = true;
-      this.#outbox.send({ window: { maxRecords: 0 } });
+      this.#resize(0);
     }
     // The sidecar sends partitions again in the order of their release, so each gets its turn.
     this.#release(overdue);
@@ -182,13 +193,10 @@ export class Session {
   }
 
   #reportHung(job: Job): void {
-    const { batch, running: offsets = [] } = job;
+    const part = job.running ?? [];
     job.hangsAt = Infinity;
-    if (job.timedOut && !batch.withdrawn) {
-      const reason = this.#timeoutReason();
-      this.#outbox.settle({ batch: batch.id, offsets, outcome: pb.Outcome.OUTCOME_EXTEND, hung: true, reason });
-    }
-    const what = `the handler of ${batch.partition}@${offsets[0]}`;
+    if (job.timedOut) this.held.reportHung(part, this.#timeoutReason());
+    const what = `the handler of ${place(part)}`;
     this.#terms.logger.warn(`outrigger: ${what} was cancelled and has not ended, so the client is unhealthy`);
   }
 
@@ -205,60 +213,69 @@ export class Session {
   #openWindow(): void {
     const inForce = this.#inForce;
     // Twice what can run, so that no slot is idle while an ack and the next record are on their way.
-    const size = 2 * this.#terms.concurrency * (this.#terms.batchSize ?? Math.max(inForce.maxPerKey, 1));
+    const size = 2 * this.#terms.concurrency * (this.#terms.batching?.batchSize ?? Math.max(inForce.maxPerKey, 1));
     const byPartition = inForce.ordering === pb.Ordering.ORDERING_PARTITION;
-    this.#outbox.send({ window: { maxRecords: byPartition ? NO_LIMIT : Math.min(size, NO_LIMIT) } });
+    this.#resize(byPartition ? NO_LIMIT : Math.min(size, NO_LIMIT));
   }
 
-  #hold(message: pb.Batch): void {
-    const { id } = message;
-    if (this.#draining || (this.#releasingUntil > 0 && performance.now() < this.#releasingUntil)) {
-      this.#outbox.settle({ batch: id, all: true, outcome: pb.Outcome.OUTCOME_RELEASE });
+  #resize(maxRecords: number): void {
+    this.#outbox.send({ window: pb.Window.create({ maxRecords }) });
+  }
+
+  #handOver(partitions: pb.TopicPartition[]): void {
+    for (let start = 0; start < partitions.length; start += MAX_PARTITIONS) {
+      this.#outbox.send({ handOver: { partitions: partitions.slice(start, start + MAX_PARTITIONS) } });
+    }
+  }
+
+  #take(messages: Response["batches"]): void {
+    const now = performance.now();
+    if (this.#draining || now < this.#releasingUntil) {
+      for (const { id } of messages) this.#outbox.settle({ batch: id, all: true, outcome: pb.Outcome.OUTCOME_RELEASE });
       return;
     }
-    const records = message.records.map((record) => toRecord(message, record));
-    const [partition, arrivedAt] = [partitionName(message), performance.now()];
-    const batch: Batch = { id, partition, arrivedAt, unsettled: records.length, jobs: [], withdrawn: false };
-    this.#held.set(id, batch);
-
-    const byLane = new Map<string, ConsumedRecord[]>();
-    for (const record of records) {
-      const lane = this.#lane(batch, record);
-      const earlier = byLane.get(lane);
-      if (earlier) earlier.push(record);
-      else byLane.set(lane, [record]);
-    }
-    if (this.#terms.batchSize) this.#queue(new Job(batch, records), [...byLane.keys()]);
-    else for (const [lane, waiting] of byLane) this.#queue(new Job(batch, waiting), [lane]);
-  }
-
-  #lane({ partition }: Batch, { key, offset }: ConsumedRecord): string {
+    const { batching } = this.#terms;
     const { ordering } = this.#inForce;
-    if (ordering === pb.Ordering.ORDERING_PARTITION) return partition;
-    const byKey = ordering === pb.Ordering.ORDERING_KEY && key !== null;
-    return byKey ? `${partition}:${key.toString("latin1")}` : `${partition}@${offset}`;
+    const groups = batching?.acrossPartitions && messages.length > 0 ? [messages] : messages.map((each) => [each]);
+    for (const group of groups) {
+      const batches: Batch[] = [];
+      const items: HeldItem[] = [];
+      for (const message of group) {
+        const batch = this.held.add(message.id, partitionName(message), message.records.length);
+        batches.push(batch);
+        for (const record of message.records) {
+          items.push({ record, batch, lane: laneName(ordering, batch.partition, record) });
+        }
+      }
+      if (batching) this.#queue(batches, items, lanesOf(items), now);
+      else for (const [lane, own] of byLane(items)) this.#queue(batches, own, [lane], now);
+    }
   }
 
-  #queue(job: Job, lanes: string[]): void {
-    job.batch.jobs.push(job);
-    this.#shared.lanes.add(lanes, job, () => this.#run(job));
+  #queue(batches: Batch[], items: HeldItem[], lanes: string[], now: number): void {
+    const parts = new Parts(items, this.#terms.batching !== undefined, Boolean(this.#inForce.retry?.deadLetterTopic));
+    const job = new Job(batches, parts, now);
+    for (const batch of batches) batch.jobs.push(job);
+    const add = () => this.#shared.lanes.add(lanes, job, () => this.#run(job));
+    const setUp = this.#shared.hooks?.pendingFor(batches);
+    if (setUp) void setUp.then(add);
+    else add();
   }
 
   async #run(job: Job): Promise<void> {
+    const { handler, batching } = this.#terms;
     const context = new Context(job);
-    while (job.waiting.length > 0) {
-      const records = job.waiting.splice(0, this.#terms.batchSize ? Infinity : 1);
-      const offsets = (job.running = records.map((record) => record.offset));
+    for (let part = job.parts.next(); part; part = job.parts.next()) {
+      job.running = part;
       job.startedAt = performance.now();
-      let failure: { error: unknown } | undefined;
-      try {
-        await this.#terms.handler(records, context);
-      } catch (error) {
-        failure = { error };
-        // Before the release, or the record would come straight back.
-        if (error instanceof Fatal) this.#shared.onFatal(error);
-      }
-      this.#settle(job, offsets, failure);
+      const span = processSpan(part, batching !== undefined, this.#inForce.group);
+      const ending = await call(span ? span.around(handler) : handler, part, context);
+      span?.end(job.timedOut ? [job.controller.signal.reason] : ending.errors);
+      // Before the release, or the record would come straight back.
+      if (ending.fatal) this.#shared.onFatal(ending.fatal);
+      job.running = undefined;
+      if (job.cancelled) this.#shared.health.ended(job);
+      this.#settle(this.#judge(job, part, ending));
       if (performance.now() - this.#yieldedAt > TIME_SLICE_MS) {
         await setImmediate();
         this.#yieldedAt = performance.now();
@@ -266,79 +283,77 @@ export class Session {
     }
   }
 
-  /** The job's call has ended. */
-  #settle(job: Job, offsets: bigint[], failure: { error: unknown } | undefined): void {
-    const { batch } = job;
-    job.running = undefined;
-    if (job.cancelled) this.#shared.health.ended(job);
-    if (batch.withdrawn) return;
-    if (job.timedOut) {
-      this.#setBack(job, offsets, new Retry(this.#timeoutReason()));
-    } else if (job.cancelled || failure?.error instanceof Fatal) {
-      this.#outbox.settle({ batch: batch.id, offsets, outcome: pb.Outcome.OUTCOME_RELEASE });
-      this.#forget(batch, offsets.length);
-    } else if (failure) {
-      this.#setBack(job, offsets, failure.error);
-    } else {
-      this.#outbox.settle({ batch: batch.id, offsets, outcome: pb.Outcome.OUTCOME_ACK });
-      const highest = offsets.at(-1) ?? -1n;
-      if (highest > (this.highestAcks.get(batch.partition) ?? -1n)) this.highestAcks.set(batch.partition, highest);
-      this.#forget(batch, offsets.length);
-    }
+  #judge(job: Job, part: HeldItem[], ending: Ending): Verdict<HeldItem> {
+    if (job.timedOut) return job.parts.failWhole(part, new Retry(this.#timeoutReason()));
+    return job.cancelled ? job.parts.giveUp(part) : job.parts.judge(part, ending);
   }
 
-  #setBack(job: Job, offsets: bigint[], error: unknown): void {
-    const { batch } = job;
-    const { named, reason, outcome, delayMs, wholeSubscription } = setback(error);
-    const delay = duration(delayMs);
-    this.#outbox.settle({ batch: batch.id, offsets, outcome, delay, reason: reason.slice(0, 1024), wholeSubscription });
-    if (this.#inForce.ordering === pb.Ordering.ORDERING_KEY && this.#inForce.keyFormat >= pb.Format.FORMAT_REGISTRY) {
-      // Keys that decode alike can differ in bytes. Then they are other lanes, which were not taken back.
-      this.#release([job]);
+  #settle({ acked, failed, takenBack, released }: Verdict<HeldItem>): void {
+    this.held.ack(acked);
+    if (failed.length === 0) return this.held.release(released);
+    const setbacks = failed
+      .filter(({ items }) => items.some((item) => !item.batch.withdrawn))
+      .map((failure) => ({ ...failure, ...setback(failure.error) }));
+    // Each takes back the later records of its lane, which must have had their own outcomes by then.
+    for (const { items, outcome, delayMs, reason, wholeSubscription } of [...setbacks].reverse()) {
+      this.held.settle(items, { outcome, delay: duration(delayMs), reason: reason.slice(0, 1024), wholeSubscription });
     }
-    // The sidecar takes back the rest of the lane. No later batch has any of it: we hold one per partition, and a key
-    // is in one batch at a time.
-    this.#forget(batch, offsets.length + job.waiting.splice(0).length);
-    const { retry } = this.#inForce;
-    if (wholeSubscription) this.#putOff(delayMs || milliseconds(retry?.delays[0] ?? retry?.initialBackoff));
-    if (outcome === pb.Outcome.OUTCOME_NOT_NOW) return;
-    const what = `${outcome === pb.Outcome.OUTCOME_REJECT ? "rejecting" : "retrying"} ${batch.partition}@${offsets[0]}`;
+    const { ordering, keyFormat, retry } = this.#inForce;
+    if (ordering === pb.Ordering.ORDERING_KEY && keyFormat >= pb.Format.FORMAT_REGISTRY) {
+      // Keys that decode alike can differ in bytes. Then they are other lanes, which were not taken back.
+      this.held.release(takenBack);
+    } else {
+      // No other job has any of these lanes: we hold one batch per partition, and a key is in one batch at a time.
+      this.held.forget(takenBack);
+    }
+    this.held.release(released);
+    for (const { wholeSubscription, delayMs } of setbacks) {
+      if (wholeSubscription) this.#putOff(delayMs || milliseconds(retry?.delays[0] ?? retry?.initialBackoff));
+    }
     // Last, so that a logger that throws leaves nothing held.
-    this.#shared.failures.add(what, reason, () => (named ? reason : inspect(error)));
+    for (const { items, error, outcome, named, reason } of setbacks) {
+      const verb = LOGGED_AS.get(outcome);
+      if (verb) this.#shared.failures.add(`${verb} ${place(items)}`, reason, () => (named ? reason : inspect(error)));
+    }
   }
 
   /** Follows the not-now in the outbox, so the sidecar does not send the released records straight back. */
   #putOff(delayMs: number): void {
-    for (const batch of this.#held.values()) this.#release(batch.jobs);
+    this.#release(this.held.jobs);
     this.#releasingUntil = Math.max(this.#releasingUntil, performance.now() + Math.min(delayMs, ON_THEIR_WAY_MS));
   }
 
+  /** Starts no more calls of these jobs, and gives back the records that were waiting for one. */
   #release(jobs: Job[]): void {
-    for (const { batch, waiting } of jobs) {
-      const offsets = waiting.splice(0).map((record) => record.offset);
-      if (offsets.length === 0) continue;
-      this.#outbox.settle({ batch: batch.id, offsets, outcome: pb.Outcome.OUTCOME_RELEASE });
-      this.#forget(batch, offsets.length);
-    }
+    for (const job of jobs) this.held.release(job.parts.close());
   }
 
-  #forget(batch: Batch, count: number): void {
-    batch.unsettled -= count;
-    if (batch.unsettled === 0) this.#held.delete(batch.id);
-  }
-
-  #withdraw(batches: Batch[]): void {
-    for (const batch of batches) {
-      this.#held.delete(batch.id);
-      batch.withdrawn = true;
-      for (const job of batch.jobs) {
-        job.waiting.length = 0;
-        this.#cancel(job);
-      }
+  /** These jobs have lost a batch. What they hold of other batches goes back once no call is running. */
+  #abandon(jobs: Job[]): void {
+    for (const job of jobs) {
+      if (job.running) this.#cancel(job);
+      else this.#release([job]);
     }
   }
 }
 
-function partitionName({ topic, partition = 0 }: pb.TopicPartition): string {
-  return `${topic}/${partition}`;
+function place([{ batch, record }]: HeldItem[]): string {
+  return `${batch.partition}@${record.offset}`;
+}
+
+function lanesOf(items: HeldItem[]): string[] {
+  const lanes = new Set<string>();
+  let last;
+  for (const { lane } of items) if (lane !== last) lanes.add((last = lane));
+  return [...lanes];
+}
+
+function byLane(items: HeldItem[]): Map<string, HeldItem[]> {
+  const lanes = new Map<string, HeldItem[]>();
+  for (const item of items) {
+    const earlier = lanes.get(item.lane);
+    if (earlier) earlier.push(item);
+    else lanes.set(item.lane, [item]);
+  }
+  return lanes;
 }

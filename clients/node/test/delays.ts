@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { NotNow, Retry } from "../src/errors.js";
 import * as pb from "../src/gen/outrigger/v1/consumer.js";
 import { milliseconds, toProto } from "../src/options.js";
 import { setback } from "../src/outcome.js";
-import { NotNow, Retry } from "../src/record.js";
 
 const DAY_MS = 24 * 3600 * 1000;
 

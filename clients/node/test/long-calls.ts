@@ -1,53 +1,35 @@
 /** What a session does about calls that take long, on a fake clock. */
 
 import assert from "node:assert/strict";
-import { Writable } from "node:stream";
 import { test, type TestContext } from "node:test";
 import { setImmediate } from "node:timers/promises";
 
-import { FailureLog } from "../src/failure-log.js";
-import * as pb from "../src/gen/outrigger/v1/consumer.js";
-import { Health } from "../src/health.js";
-import type { Job } from "../src/job.js";
-import { Lanes } from "../src/lanes.js";
-import { Outbox } from "../src/outbox.js";
 import type { BatchHandler } from "../src/record.js";
-import { LOOK_MS, Session } from "../src/session.js";
+import { LOOK_MS } from "../src/session.js";
+import { batch, Harness } from "./harness.js";
 
 /** Delivers one batch, in which each record is a lane and takes its time whether or not it is cancelled. */
 async function run({ mock }: TestContext, concurrency: number, handlerTimeoutMs: number, takesMs: number[]) {
   let now = 0;
   mock.method(performance, "now", () => now);
-  const [sent, cancelled, endings]: [string[], bigint[], Map<number, () => void>] = [[], [], new Map<number, never>()];
-  const write = ({ window, settle }: pb.ConsumeRequest, _: string, written: () => void) => {
-    if (window) sent.push(`window ${window.maxRecords}`);
-    for (const each of settle?.settlements ?? []) sent.push(`${pb.Outcome[each.outcome].slice(8)} ${each.offsets[0]}`);
-    written();
-  };
+  const cancelled: bigint[] = [];
+  const endings = new Map<number, () => void>();
   const handler: BatchHandler = async ([{ offset }], context) => {
     const { signal } = { ...context };
     await new Promise<void>((end) => endings.set(now + takesMs[Number(offset)], end));
     if (signal.aborted) cancelled.push(offset);
   };
-  const subscription = pb.Subscription.create({ ordering: pb.Ordering.ORDERING_NONE });
-  const logger = { info: () => undefined, warn: () => undefined };
-  const limits = { batchSize: undefined, ackDeadlineMs: 1, shutdownTimeoutMs: 1, maxMessageBytes: 1 };
-  const terms = { subscription, handler, concurrency, handlerTimeoutMs, clientName: "", logger, ...limits };
-  const [lanes, failures] = [new Lanes<Job>(concurrency), new FailureLog(logger)];
-  const shared = { lanes, failures, health: new Health(), onFatal: assert.ifError };
-  const session = new Session(terms, shared, new Outbox(new Writable({ objectMode: true, write })));
+  const harness = new Harness({ ordering: "none", concurrency, handlerTimeoutMs }, handler);
+  const { session } = harness;
 
-  const batches = [{ id: "id", records: takesMs.map((_, offset) => ({ offset: BigInt(offset) })) }];
-  session.receive(pb.ConsumeResponse.create({ events: [{ subscribed: { subscription } }], batches }));
-  sent.length = 0;
-  await setImmediate();
-  while (session.holdsWork) {
+  await harness.receive({ batches: [batch(0, "k".repeat(takesMs.length))] });
+  while (!session.held.isEmpty) {
     now += LOOK_MS;
     endings.get(now)?.();
     for (let turn = 0; turn < 3; turn++) await setImmediate();
     session.look();
   }
-  return { sent, cancelled };
+  return { sent: harness.sent.map((line) => line.replace(" p0", "")), cancelled };
 }
 
 await test("a timeout cancels one call of a batch", async (context) => {

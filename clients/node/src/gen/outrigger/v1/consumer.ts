@@ -291,7 +291,7 @@ export interface Window {
   maxMessageBytes?:
     | number
     | undefined;
-  /** For a client that writes each batch in bulk. It needs max_batch_records. */
+  /** For a client that writes each batch in bulk. */
   gather: Gather | undefined;
 }
 
@@ -302,8 +302,8 @@ export interface Window {
  */
 export interface Gather {
   /**
-   * Counts from the arrival of the batch's first record, or from the partition's last batch if that is later. At most
-   * 1 hour. Default: no wait.
+   * Counts from when the batch's first record could have gone. A record that comes again, or that has waited for its key,
+   * ends the wait. Default: no wait.
    */
   maxWait:
     | Duration
