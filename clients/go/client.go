@@ -39,6 +39,9 @@ type Config struct {
 	MaxMessageBytes int
 	// Logger gets the sidecar's notices, failed handlers and reconnects. Default: [slog.Default].
 	Logger *slog.Logger
+	// Tracer puts each call of a handler and each publish in a span, unless it is nil. For OpenTelemetry, use
+	// outriggerotel.Tracer from the module outrigger.example/outrigger/outriggerotel.
+	Tracer Tracer
 }
 
 // A Client is a connection to the sidecar. It is safe for concurrent use.

@@ -41,6 +41,10 @@ type Options struct {
 	Concurrency int
 	// BatchSize is the most records that a BatchHandler gets. Default 500.
 	BatchSize int
+	// BatchWait is how long the sidecar may hold back a batch that is not full. Default: no wait.
+	BatchWait time.Duration
+	// AcrossPartitions lets one call of a BatchHandler have records of several partitions.
+	AcrossPartitions bool
 	// AckDeadline bounds how long a frozen process keeps its records. Work is extended for as long as it runs, so this
 	// is no timeout for the handler. Default 5 min.
 	AckDeadline time.Duration
@@ -51,21 +55,31 @@ type Options struct {
 	ShutdownTimeout time.Duration
 	// ClientName shows in the sidecar's logs and status.
 	ClientName string
+
+	// OnAssigned is told of partitions that the sidecar has gained. No handler gets their records until it has returned.
+	//
+	// The two hooks run one at a time, in the order of the events, and take none of Concurrency. An error or a panic in
+	// either stops the consumer, as [Fatal] does. Their context is cancelled if they outlast ShutdownTimeout.
+	OnAssigned func(ctx context.Context, partitions []TopicPartition) error
+	// OnRevoked is told of partitions that move away, once their handlers have returned, and of all partitions when the
+	// consumer stops. Their next owner waits for it, for up to DrainTimeout. If lost is true, as after a broken stream,
+	// nobody waits, and another consumer may have them already.
+	OnRevoked func(ctx context.Context, partitions []TopicPartition, lost bool) error
 }
 
 // Consume calls handler for each record, in order within a lane, until ctx is done. Then it drains: running handlers,
 // whose context has the values of ctx but not its end, get ShutdownTimeout to finish. It returns nil if the sidecar
 // confirmed the last commit, and else [ErrUnconfirmed].
 //
-// It waits for a sidecar that is not up, and reconnects. It returns early only for a handler's [Fatal], or for an error
-// that needs a change to the request or to the sidecar, whose code [status.Code] gives.
+// It waits for a sidecar that is not up, and reconnects. It returns early only for a handler's [Fatal], a hook's error,
+// or an error that needs a change to the request or to the sidecar, whose code [status.Code] gives.
 func (c *Client) Consume(ctx context.Context, subscription Subscription, options Options, handler Handler) error {
 	return c.consume(ctx, subscription, options, false, func(ctx context.Context, records []*Record) error {
 		return handler(ctx, records[0])
 	})
 }
 
-// ConsumeBatches is like [Client.Consume], with one call of handler for each batch.
+// ConsumeBatches is like [Client.Consume], with a handler that takes many records at once.
 func (c *Client) ConsumeBatches(ctx context.Context, subscription Subscription, options Options, handler BatchHandler) error {
 	return c.consume(ctx, subscription, options, true, handler)
 }
@@ -83,11 +97,12 @@ type consumer struct {
 	log          *slog.Logger
 	lanes        *lanes
 	failures     *failureLog
+	hooks        *hooks // Nil if Options has none.
 }
 
 func (c *Client) consume(ctx context.Context, sub Subscription, options Options, batched bool, handler BatchHandler) error {
 	if min(options.Concurrency, options.BatchSize, sub.MaxPerKey, sub.MaxAttempts) < 0 ||
-		min(options.AckDeadline, options.ShutdownTimeout) < 0 {
+		min(options.BatchWait, options.AckDeadline, options.ShutdownTimeout) < 0 {
 		return errors.New("outrigger: no number in Subscription or Options may be negative")
 	}
 	if options.HandlerTimeout < 0 {
@@ -126,6 +141,7 @@ func (c *Client) consume(ctx context.Context, sub Subscription, options Options,
 		lanes:        newLanes(options.Concurrency),
 		failures:     newFailureLog(c.config.Logger),
 	}
+	consumer.hooks = newHooks(consumer.values, options)
 	defer consumer.failures.summarize()
 	err := consumer.loop(ctx)
 	if fatal := firstFatal.Load(); fatal != nil {
@@ -133,13 +149,13 @@ func (c *Client) consume(ctx context.Context, sub Subscription, options Options,
 		if err != nil {
 			consumer.log.Warn(err.Error())
 		}
-		return fmt.Errorf("outrigger: a handler stopped the consumer: %w", *fatal)
+		return fmt.Errorf("outrigger: %w", *fatal)
 	}
 	return err
 }
 
 func (c *consumer) loop(ctx context.Context) error {
-	acks := confirmation{inDoubt: map[partition]doubt{}}
+	acks := confirmation{inDoubt: map[TopicPartition]doubt{}}
 	for delay := firstDelay; ; {
 		s := c.open()
 		select {
@@ -170,7 +186,7 @@ func (c *consumer) loop(ctx context.Context) error {
 // of a stream that did not end well stay in doubt until one that does has acked as far in the same partition.
 type confirmation struct {
 	lastStream error
-	inDoubt    map[partition]doubt
+	inDoubt    map[TopicPartition]doubt
 }
 
 type doubt struct {
@@ -289,26 +305,29 @@ func (s *stream) tick() {
 // closing it would give that record to another.
 func (s *stream) finish() bool {
 	s.drain()
+	deadline := time.Now().Add(s.options.ShutdownTimeout)
 	if !await(s.lanes.done(), s.options.ShutdownTimeout) {
 		s.log.Warn("outrigger: cancelling the handlers that outlasted ShutdownTimeout")
 		s.cancelCalls()
 		await(s.lanes.done(), cancelGrace)
 	}
 	if !s.holdsWork() {
-		s.close()
+		s.close(deadline)
 		return true
 	}
 	s.client.keepOpenFor(func() {
 		for s.holdsWork() {
 			time.Sleep(lookInterval)
 		}
-		s.close()
+		s.close(deadline)
 	})
 	return false
 }
 
-// close returns once the stream has ended.
-func (s *stream) close() {
+// close gives the hooks until deadline, and returns once the stream has ended.
+func (s *stream) close(deadline time.Time) {
+	// They get a moment even if the handlers have used up the time.
+	s.finishHooks(max(time.Until(deadline), cancelGrace))
 	s.outbox.close()
 	if !await(s.ended, cancelGrace) && s.attached() {
 		await(s.ended, commitTimeout)

@@ -24,9 +24,10 @@ type response struct {
 
 // A delivery is a Batch.
 type delivery struct {
-	id        string
-	partition partition
-	records   []*Record
+	id              string
+	partition       TopicPartition
+	records         []*Record
+	anyFailedBefore bool
 }
 
 // codec is gRPC's own, except that it decodes into a response.
@@ -78,9 +79,9 @@ func decodeBatch(message []byte) (d delivery, err error) {
 		case 1<<3 | delimited:
 			d.id = string(f.bytes())
 		case 2<<3 | delimited:
-			d.partition.topic = string(f.bytes())
+			d.partition.Topic = string(f.bytes())
 		case 3<<3 | varint:
-			d.partition.number = int32(f.number)
+			d.partition.Partition = int32(f.number)
 		case 4<<3 | delimited:
 			count++
 		}
@@ -93,7 +94,7 @@ func decodeBatch(message []byte) (d delivery, err error) {
 			continue
 		}
 		record := &records[len(d.records)]
-		record.Topic, record.Partition = d.partition.topic, d.partition.number
+		record.Topic, record.Partition = d.partition.Topic, d.partition.Partition
 		if len(earlier.Headers) > cap(spare) {
 			// Room for the records that follow, if they are like the last. One odd record must not cost much.
 			spare = make([]Header, 0, min(len(earlier.Headers)*(count-len(d.records)), 1024))
@@ -102,6 +103,7 @@ func decodeBatch(message []byte) (d delivery, err error) {
 			return d, err
 		}
 		d.records, earlier = append(d.records, record), record
+		d.anyFailedBefore = d.anyFailedBefore || record.FailedAttempts > 0
 	}
 	return d, f.err
 }

@@ -62,7 +62,7 @@ func randomResponse(r *rand.Rand) *pb.ConsumeResponse {
 // deliveries is what the generated getters make of message.
 func deliveries(message *pb.ConsumeResponse) (all []delivery) {
 	for _, batch := range message.GetBatches() {
-		d := delivery{batch.GetId(), partition{batch.GetTopic(), batch.GetPartition()}, []*Record{}}
+		d := delivery{batch.GetId(), TopicPartition{batch.GetTopic(), batch.GetPartition()}, []*Record{}, false}
 		for _, r := range batch.GetRecords() {
 			record := &Record{
 				Topic:          batch.GetTopic(),
@@ -90,6 +90,7 @@ func deliveries(message *pb.ConsumeResponse) (all []delivery) {
 				record.Headers = append(record.Headers, Header{name, header.GetValue()})
 			}
 			d.records = append(d.records, record)
+			d.anyFailedBefore = d.anyFailedBefore || r.GetFailedAttempts() > 0
 		}
 		all = append(all, d)
 	}

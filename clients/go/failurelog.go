@@ -47,7 +47,7 @@ func newFailureLog(log *slog.Logger) *failureLog {
 }
 
 // add takes the retry or reject that err has led to.
-func (l *failureLog) add(p partition, settlement *pb.Settlement, err error) {
+func (l *failureLog) add(p TopicPartition, settlement *pb.Settlement, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
@@ -55,7 +55,7 @@ func (l *failureLog) add(p partition, settlement *pb.Settlement, err error) {
 	l.failedAt = now
 	if l.allowance >= 1 {
 		l.allowance--
-		l.log.Warn("outrigger: the handler failed", "topic", p.topic, "partition", p.number,
+		l.log.Warn("outrigger: the handler failed", "topic", p.Topic, "partition", p.Partition,
 			"offset", settlement.Offsets[0], "outcome", settlement.Outcome.String(), "error", err)
 		return
 	}
@@ -67,7 +67,7 @@ func (l *failureLog) add(p partition, settlement *pb.Settlement, err error) {
 		verb = "rejecting"
 	}
 	firstLine, _, _ := strings.Cut(settlement.Reason, "\n")
-	example := fmt.Sprintf("%s %s/%d@%d: %.*s", verb, p.topic, p.number, settlement.Offsets[0], reasonLength, firstLine)
+	example := fmt.Sprintf("%s %s/%d@%d: %.*s", verb, p.Topic, p.Partition, settlement.Offsets[0], reasonLength, firstLine)
 	name := idPattern.ReplaceAllString(example, "#")
 	if kind, known := l.kinds[name]; known {
 		l.kinds[name] = failureKind{kind.example, kind.count + 1}

@@ -21,7 +21,7 @@ func logOf(t *testing.T, story func(fail func(offset int64, reason string))) []s
 		story(func(offset int64, reason string) {
 			settlement, err := &pb.Settlement{Offsets: []int64{offset}}, errors.New(reason)
 			setBack(settlement, err)
-			failures.add(partition{"orders", 0}, settlement, err)
+			failures.add(TopicPartition{"orders", 0}, settlement, err)
 		})
 		failures.summarize()
 	})

@@ -8,14 +8,9 @@ import (
 
 // A lane names records that must stay in order: a partition, a key in it, or one record by itself.
 type lane struct {
-	partition
+	TopicPartition
 	key    string
 	offset int64 // -1 unless the record is by itself.
-}
-
-type partition struct {
-	topic  string
-	number int32
 }
 
 // lanes runs a job once no other job has any of its lanes and a slot is free. It outlives streams, so a lane that comes
@@ -31,7 +26,6 @@ type lanes struct {
 
 type turn struct {
 	job       *job
-	lanes     []lane
 	followers []*turn // Those that wait for one of its lanes.
 }
 
@@ -41,14 +35,13 @@ func newLanes(slots int) *lanes {
 	return l
 }
 
-// add queues j, which belongs to each of the distinct lanes in.
-func (l *lanes) add(in []lane, j *job) {
+func (l *lanes) add(j *job) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.running) == 0 {
 		l.idle = make(chan struct{})
 	}
-	l.place(&turn{job: j, lanes: in})
+	l.place(&turn{job: j})
 	l.start()
 }
 
@@ -99,38 +92,62 @@ func (l *lanes) removeWaiting(chosen func(*job) bool) (removed []*job) {
 }
 
 func (l *lanes) place(t *turn) {
-	for _, lane := range t.lanes {
-		if owner := l.owners[lane]; owner != nil {
+	for _, strand := range t.job.strands {
+		if owner := l.owners[strand.lane]; owner != nil {
 			owner.followers = append(owner.followers, t)
 			return
 		}
 	}
-	for _, lane := range t.lanes {
-		l.owners[lane] = t
+	for _, strand := range t.job.strands {
+		l.owners[strand.lane] = t
 	}
 	l.ready = append(l.ready, t)
 }
 
 func (l *lanes) free(t *turn) {
-	for _, lane := range t.lanes {
-		delete(l.owners, lane)
+	for _, strand := range t.job.strands {
+		delete(l.owners, strand.lane)
 	}
 }
 
 func (l *lanes) start() {
-	for len(l.ready) > 0 && len(l.running) < l.slots {
-		t := l.ready[0]
-		l.ready[0], l.ready = nil, l.ready[1:]
-		l.running[t] = struct{}{}
-		go func() {
-			defer t.job.session.reopen()
-			defer l.finish(t)
-			t.job.session.run(t.job)
-		}()
+	for t := l.claim(); t != nil; t = l.claim() {
+		go l.work(t)
 	}
 }
 
-func (l *lanes) finish(t *turn) {
+// claim gives a slot to the first turn that is ready. It returns nil if either is lacking.
+func (l *lanes) claim() *turn {
+	if len(l.ready) == 0 || len(l.running) >= l.slots {
+		return nil
+	}
+	t := l.ready[0]
+	l.ready[0], l.ready = nil, l.ready[1:]
+	l.running[t] = struct{}{}
+	return t
+}
+
+// work goes on with further turns, since growing the stack of a new goroutine costs more than a short job does.
+func (l *lanes) work(t *turn) {
+	advance := func() {
+		s := t.job.session
+		t = l.finish(t)
+		s.reopen()
+	}
+	defer func() {
+		// A turn is left only if its handler has called runtime.Goexit.
+		if t != nil {
+			advance()
+			go l.work(t)
+		}
+	}()
+	for ; t != nil; advance() {
+		t.job.session.run(t.job)
+	}
+}
+
+// finish returns the turn that takes over the slot, if there is one.
+func (l *lanes) finish(t *turn) (next *turn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.running, t)
@@ -138,8 +155,10 @@ func (l *lanes) finish(t *turn) {
 	for _, follower := range t.followers {
 		l.place(follower)
 	}
+	next = l.claim()
 	l.start()
 	if len(l.running) == 0 {
 		close(l.idle)
 	}
+	return next
 }

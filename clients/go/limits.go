@@ -7,6 +7,7 @@ const (
 	maxTopics      = 1000
 	maxSettlements = 10_000
 	maxOffsets     = 200_000
+	maxHandOver    = 10_000
 	maxRecords     = 10_000
 	maxHeaders     = 100_000
 	maxWait        = 30 * 24 * time.Hour

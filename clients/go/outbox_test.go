@@ -27,3 +27,10 @@ func TestNoRequestPassesTheSidecarsCounts(t *testing.T) {
 		}
 	}
 }
+
+// hasRequests reports whether take would return without waiting.
+func (o *outbox) hasRequests() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.requests)+len(o.settlements) > 0
+}

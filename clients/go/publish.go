@@ -77,7 +77,12 @@ func (c *Client) Publish(ctx context.Context, topic string, records ...NewRecord
 // PublishEncoded is like [Client.Publish], but the sidecar turns JSON into Avro, Protobuf or JSON Schema.
 func (c *Client) PublishEncoded(ctx context.Context, topic string, as Encodings, records ...NewRecord) ([]PublishResult, error) {
 	request := &pb.PublishRequest{Topic: topic, KeyEncoding: as.Key.proto(), ValueEncoding: as.Value.proto()}
+	endSpan := func(error) {}
+	if c.config.Tracer != nil {
+		ctx, records, endSpan = c.config.Tracer.Send(ctx, topic, records)
+	}
 	results, err := c.publish(ctx, request, records)
+	endSpan(err)
 	if err != nil {
 		err = fmt.Errorf("outrigger: publishing to %s: %w", topic, err)
 	}

@@ -2,11 +2,8 @@ package outrigger
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
+	"log/slog"
 	"time"
-
-	pb "outrigger.example/outrigger/outriggerv1"
 )
 
 // A Record is a Kafka record. Topic, Partition and Offset identify it.
@@ -31,6 +28,30 @@ type Record struct {
 	// RedrivenFrom is nil unless `outrigger redrive` has sent the record back. Later records of its key may have been
 	// handled since.
 	RedrivenFrom *Origin
+
+	place place
+}
+
+// Fail gives this record alone the outcome that returning err would, provided that the handler then returns nil. A nil
+// err does nothing. It may be called from any goroutine, but only until the handler returns: a later call is logged,
+// and changes nothing.
+//
+// The later records of its lane are not acked, and come again behind it. The exception is a [Reject] where the
+// subscription has a dead-letter topic: then the other records of the call are settled as usual.
+func (r *Record) Fail(err error) {
+	switch strand := r.place.strand; {
+	case err == nil:
+	case strand == nil:
+		warnOfLateFail(slog.Default(), err)
+	case !strand.plan.marks.add(r.place, err):
+		warnOfLateFail(strand.plan.terms.log, err)
+	}
+}
+
+// A TopicPartition names a partition.
+type TopicPartition struct {
+	Topic     string
+	Partition int32
 }
 
 // An Origin is where a record was first written.
@@ -52,70 +73,10 @@ type Header struct {
 // times out, outlasts ShutdownTimeout or has its record taken back. Of the results, only Fatal counts then.
 type Handler func(ctx context.Context, record *Record) error
 
-// A BatchHandler is a [Handler] for records of one partition, in offset order, which share its outcome.
+// A BatchHandler is a [Handler] for several records. They are of one partition unless [Options.AcrossPartitions] is set,
+// and each partition's are in offset order. It may change the slice.
+//
+// If it returns nil, the records are acked, except as [Record.Fail] says. If it fails, it is called again with each
+// half, until the record that causes the failure is alone, and only that one is retried or rejected. So a call that
+// fails must be safe to repeat. [NotNow], [Fatal] and a timeout are for all records of the call.
 type BatchHandler func(ctx context.Context, records []*Record) error
-
-// JSON returns a Handler that unmarshals each value for handle. A value that does not fit T is rejected, and a
-// tombstone gives the zero T.
-func JSON[T any](handle func(ctx context.Context, record *Record, value T) error) Handler {
-	return func(ctx context.Context, record *Record) error {
-		var value T
-		if record.Value != nil {
-			if err := json.Unmarshal(record.Value, &value); err != nil {
-				return Reject(err)
-			}
-		}
-		return handle(ctx, record, value)
-	}
-}
-
-// Reject marks err as one that no retry would mend, so the record is dead-lettered, or else parked. The result may be
-// wrapped further. It is a reject even if err is nil.
-func Reject(err error) error {
-	return &verdict{error: orText(err, "rejected"), outcome: pb.Outcome_OUTCOME_REJECT}
-}
-
-// RetryAfter marks err so that the record comes again after delay, and not after the subscription's back-off. A delay
-// over 30 days is cut to that. The result may be wrapped further. It is a retry even if err is nil.
-func RetryAfter(err error, delay time.Duration) error {
-	return &verdict{error: orText(err, "to be retried"), outcome: pb.Outcome_OUTCOME_RETRY, delay: delay}
-}
-
-// NotNow marks err as no failure: the record cannot be done yet, as after an API's Retry-After. It comes again after
-// delay (at most 30 days), and no attempt is counted. Zero means InitialBackoff, or the first of RetryDelays. The
-// result may be wrapped further. It puts the record off even if err is nil.
-func NotNow(err error, delay time.Duration) error {
-	return &verdict{error: orText(err, "not now"), outcome: pb.Outcome_OUTCOME_NOT_NOW, delay: delay}
-}
-
-// NotNowForSubscription is like [NotNow], but the sidecar sends no record at all until delay has passed, and this
-// consumer gives back all that it has not started.
-func NotNowForSubscription(err error, delay time.Duration) error {
-	return &verdict{error: orText(err, "not now"), outcome: pb.Outcome_OUTCOME_NOT_NOW, delay: delay, whole: true}
-}
-
-// Fatal marks err as a reason to stop: the consumer drains, and returns an error that wraps err. The record costs no
-// attempt. The result may be wrapped further. It stops the consumer even if err is nil, and so does [runtime.Goexit].
-func Fatal(err error) error {
-	return &fatal{orText(err, "fatal")}
-}
-
-type fatal struct{ error }
-
-func (f *fatal) Unwrap() error { return f.error }
-
-type verdict struct {
-	error
-	outcome pb.Outcome
-	delay   time.Duration
-	whole   bool // Whether the whole subscription is put off.
-}
-
-func (v *verdict) Unwrap() error { return v.error }
-
-func orText(err error, text string) error {
-	if err == nil {
-		return errors.New(text)
-	}
-	return err
-}

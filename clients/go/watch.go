@@ -41,11 +41,13 @@ func (s *session) lookAt(j *job, now time.Time) bool {
 	} else if !j.hangsAt.IsZero() && !now.Before(j.hangsAt) {
 		j.hangsAt = time.Time{}
 		s.log.Warn(fmt.Sprintf("outrigger: the handler of %s was cancelled and has not ended, so the client is unhealthy", j))
-		if j.timedOut && j.batch.ctx.Err() == nil {
-			s.outbox.settle(&pb.Settlement{
-				Batch: j.batch.id, Offsets: j.running, Outcome: pb.Outcome_OUTCOME_EXTEND,
-				Hung: true, Reason: s.timeoutError().Error(),
-			})
+		for b, records := range heldRuns(j.running) {
+			if j.timedOut {
+				s.outbox.settle(&pb.Settlement{
+					Batch: b.id, Offsets: offsets(records), Outcome: pb.Outcome_OUTCOME_EXTEND,
+					Hung: true, Reason: s.timeoutError().Error(),
+				})
+			}
 		}
 	}
 	return age >= patience
@@ -55,7 +57,7 @@ func (s *session) lookAt(j *job, now time.Time) bool {
 func (s *session) giveBack(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	overdue := s.lanes.removeWaiting(func(j *job) bool { return now.Sub(j.batch.arrivedAt) >= patience })
+	overdue := s.lanes.removeWaiting(func(j *job) bool { return now.Sub(j.parcel.arrivedAt) >= patience })
 	// While a slot is free the window stays open for other lanes, and a blocked one may come again to wait its time.
 	if len(overdue) > 0 && s.lanes.full() && s.inForce != nil && !s.draining && !s.shut.Swap(true) {
 		s.setWindow(0)
@@ -86,7 +88,7 @@ func (s *session) cancelCalls() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range s.held {
-		for _, j := range b.jobs {
+		for _, j := range b.parcel.jobs {
 			s.cancelCall(j, nil)
 		}
 	}

@@ -45,7 +45,7 @@ func attachedFor(t *testing.T, period time.Duration, options Options, takes ...t
 			time.Sleep(lookInterval)
 			synctest.Wait()
 			s.look()
-			for len(s.outbox.requests)+len(s.outbox.settlements) > 0 {
+			for s.outbox.hasRequests() {
 				request := s.outbox.take()
 				if window := request.GetWindow(); window != nil {
 					sent = append(sent, fmt.Sprint("window ", window.GetMaxRecords()))

@@ -17,18 +17,28 @@ import (
 	"syscall"
 	"time"
 
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
 	"outrigger.example/outrigger"
+	"outrigger.example/outrigger/outriggerotel"
 )
 
 var settings struct {
 	Name, Group, Ordering, CA, Health string
-	Stay                              bool
+	Stay, Bulk, Typed, Trace          bool
 	Topics                            []string
 	Concurrency                       int
-	MaxPerKey                         int             `json:"max_per_key"`
-	KeyFormat                         string          `json:"key_format"`
-	DeadLetterTopic                   string          `json:"dead_letter_topic"`
-	BatchSize                         int             `json:"batch_size"`
+	MaxPerKey                         int           `json:"max_per_key"`
+	KeyFormat                         string        `json:"key_format"`
+	DeadLetterTopic                   string        `json:"dead_letter_topic"`
+	BatchSize                         int           `json:"batch_size"`
+	BatchWait                         time.Duration `json:"batch_wait_ms"`
+	AcrossPartitions                  bool          `json:"across_partitions"`
+	Hooks                             *hooks
 	TokenFile                         string          `json:"token_file"`
 	MaxMessageBytes                   int             `json:"max_message_bytes"`
 	DrainTimeout                      time.Duration   `json:"drain_timeout_ms"`
@@ -79,6 +89,7 @@ type order struct {
 	Delay                 time.Duration `json:"delay_ms"`
 	Sleep                 time.Duration `json:"sleep_ms"`
 	Whole                 bool
+	Numbers               any
 }
 
 func isMissing(file string) bool {
@@ -86,8 +97,10 @@ func isMissing(file string) bool {
 	return err != nil
 }
 
-func (o order) isShut() bool {
-	return o.Gate != "" && isMissing(o.Gate)
+func awaitGate(ctx context.Context, gate string) {
+	for gate != "" && isMissing(gate) && ctx.Err() == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 func handle(ctx context.Context, record *outrigger.Record, o order) error {
@@ -95,9 +108,7 @@ func handle(ctx context.Context, record *outrigger.Record, o order) error {
 	report("start")
 	defer report("end")
 	time.Sleep(o.Sleep * time.Millisecond)
-	for o.isShut() && ctx.Err() == nil {
-		time.Sleep(10 * time.Millisecond)
-	}
+	awaitGate(ctx, o.Gate)
 	if origin := record.RedrivenFrom; origin != nil {
 		fmt.Println("redriven", record.Offset, "from", origin.Topic, origin.Partition, origin.Offset)
 	}
@@ -105,8 +116,8 @@ func handle(ctx context.Context, record *outrigger.Record, o order) error {
 	switch {
 	case ctx.Err() != nil:
 		report("cancelled")
-		for o.Do == "linger" && o.isShut() {
-			time.Sleep(10 * time.Millisecond)
+		if o.Do == "linger" {
+			awaitGate(context.Background(), o.Gate)
 		}
 		return nil
 	case o.Do == "throw" && first && record.Partition == 0:
@@ -136,11 +147,117 @@ func handle(ctx context.Context, record *outrigger.Record, o order) error {
 	case o.Do == "encode":
 		as := outrigger.Encodings{Value: &outrigger.Encoding{}}
 		must(client.PublishEncoded(ctx, o.Topic, as, outrigger.NewRecord{Value: []byte(`{"n": 7}`)}))
+	case o.Do == "echo":
+		must(client.Publish(ctx, o.Topic, outrigger.NewRecord{Value: must(json.Marshal(o.Numbers))}))
 	case o.Do == "publish":
 		publish(ctx, o.Topic, record)
 	}
 	report("done")
 	return nil
+}
+
+func handleInBulk(ctx context.Context, records []*outrigger.Record) error {
+	fmt.Println("batch", len(records))
+	orders := make([]order, len(records))
+	for i, record := range records {
+		orders[i] = must(outrigger.Decode[order](record))
+		awaitGate(ctx, orders[i].Gate)
+	}
+	if ctx.Err() != nil {
+		fmt.Println("cancelled", records[0].Partition, records[0].Offset)
+		return nil
+	}
+	for _, o := range orders {
+		switch {
+		case o.Do == "poison":
+			return errors.New("poison")
+		case o.Do == "reject":
+			return outrigger.Reject(errors.New("never"))
+		case o.Do == "need" && isMissing(o.File):
+			return fmt.Errorf("request %d found nobody", rand.Int64())
+		}
+	}
+	for i, record := range records {
+		switch {
+		case orders[i].Do == "fail_once" && record.FailedAttempts == 0:
+			record.Fail(errors.New("not this time"))
+		case orders[i].Do == "fail_reject":
+			record.Fail(outrigger.Reject(fmt.Errorf("never %d", record.Offset)))
+		default:
+			fmt.Println("done", record.Partition, record.Offset)
+		}
+	}
+	return nil
+}
+
+type typedOrder struct {
+	ID         *int64
+	Name, Note *string
+}
+
+func (o typedOrder) Validate() error {
+	if o.ID == nil || o.Name == nil {
+		return errors.New("it needs an id and a name")
+	}
+	return nil
+}
+
+func handleTyped(_ context.Context, record *outrigger.Record, o *typedOrder) error {
+	if o == nil {
+		fmt.Println("order", record.Offset, "none")
+	} else {
+		fmt.Println("order", record.Offset, *o.ID, *o.Name)
+	}
+	return nil
+}
+
+type hooks struct {
+	Assign time.Duration `json:"assign_ms"`
+	Throws bool
+	Gate   string
+}
+
+func reportEach(what string, partitions []outrigger.TopicPartition) {
+	for _, each := range partitions {
+		fmt.Println(what, each.Partition, 0)
+	}
+}
+
+func (h *hooks) assigned(_ context.Context, partitions []outrigger.TopicPartition) error {
+	time.Sleep(h.Assign * time.Millisecond)
+	if h.Throws {
+		return errors.New("no cache today")
+	}
+	reportEach("assigned", partitions)
+	return nil
+}
+
+func (h *hooks) revoked(ctx context.Context, partitions []outrigger.TopicPartition, lost bool) error {
+	if lost {
+		reportEach("lost", partitions)
+		return nil
+	}
+	reportEach("flushing", partitions)
+	awaitGate(ctx, h.Gate)
+	reportEach("flushed", partitions)
+	return nil
+}
+
+func printSpan(span tracetest.SpanStub) {
+	parent, links, attributes := "", []string{}, map[string]any{}
+	if span.Parent.IsValid() {
+		parent = span.Parent.SpanID().String()
+	}
+	for _, link := range span.Links {
+		links = append(links, link.SpanContext.SpanID().String())
+	}
+	for _, each := range span.Attributes {
+		attributes[string(each.Key)] = each.Value.AsInterface()
+	}
+	fmt.Printf("span %s\n", must(json.Marshal(map[string]any{
+		"name": span.Name, "kind": span.SpanKind.String(), "trace": span.SpanContext.TraceID(), "id": span.SpanContext.SpanID(),
+		"parent": parent, "links": links, "error": span.Status.Code == codes.Error, "attributes": attributes,
+	})))
 }
 
 func publish(ctx context.Context, topic string, record *outrigger.Record) {
@@ -167,6 +284,13 @@ func main() {
 	if settings.CA != "" {
 		config.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
 		config.TLS.RootCAs.AppendCertsFromPEM(must(os.ReadFile(settings.CA)))
+	}
+	// Without the SDK, the tracer must change nothing.
+	config.Tracer = outriggerotel.Tracer{}
+	otel.SetTextMapPropagator(propagation.TraceContext{})
+	spans := tracetest.NewInMemoryExporter()
+	if settings.Trace {
+		otel.SetTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSyncer(spans)))
 	}
 	client = must(outrigger.NewClient(config))
 	if settings.Health != "" {
@@ -204,16 +328,28 @@ func main() {
 		subscription.Filters = append(subscription.Filters, each.build())
 	}
 	options := outrigger.Options{
-		Concurrency:     settings.Concurrency,
-		BatchSize:       settings.BatchSize,
-		AckDeadline:     settings.AckDeadline * time.Millisecond,
-		HandlerTimeout:  settings.HandlerTimeout * time.Millisecond,
-		ShutdownTimeout: settings.ShutdownTimeout * time.Millisecond,
+		Concurrency:      settings.Concurrency,
+		BatchSize:        settings.BatchSize,
+		BatchWait:        settings.BatchWait * time.Millisecond,
+		AcrossPartitions: settings.AcrossPartitions,
+		AckDeadline:      settings.AckDeadline * time.Millisecond,
+		HandlerTimeout:   settings.HandlerTimeout * time.Millisecond,
+		ShutdownTimeout:  settings.ShutdownTimeout * time.Millisecond,
+	}
+	if settings.Hooks != nil {
+		options.OnAssigned, options.OnRevoked = settings.Hooks.assigned, settings.Hooks.revoked
+	}
+	handler := outrigger.JSON(handle)
+	if settings.Typed {
+		handler = outrigger.JSON(handleTyped)
 	}
 	var err error
-	if handler := outrigger.JSON(handle); settings.BatchSize == 0 {
+	switch {
+	case settings.BatchSize == 0:
 		err = client.Consume(ctx, subscription, options, handler)
-	} else {
+	case settings.Bulk:
+		err = client.ConsumeBatches(ctx, subscription, options, handleInBulk)
+	default:
 		err = client.ConsumeBatches(ctx, subscription, options, func(ctx context.Context, records []*outrigger.Record) error {
 			fmt.Println("batch", len(records))
 			for _, record := range records {
@@ -229,6 +365,9 @@ func main() {
 	}
 	if err != nil {
 		log.Print(err)
+	}
+	for _, span := range spans.GetSpans() {
+		printSpan(span)
 	}
 	fmt.Println("committed", err == nil)
 	client.Close()
