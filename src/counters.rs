@@ -1,4 +1,4 @@
-//! The Prometheus counters. `http::gauges` has the gauges, and `docs/operations.md` lists both for users.
+//! The Prometheus counters and histograms. `http::gauges` has the gauges, and `docs/operations.md` lists both for users.
 
 use std::{
     collections::BTreeMap,
@@ -6,8 +6,9 @@ use std::{
 };
 
 use prometheus_client::{
-    encoding::text::encode_registry,
+    encoding::{EncodeMetric, MetricEncoder, NoLabelSet, text::encode_registry},
     metrics::{
+        MetricType, TypedMetric,
         counter::{ConstCounter, Counter},
         family::Family,
     },
@@ -16,17 +17,38 @@ use prometheus_client::{
 
 use crate::{
     log_queue,
-    model::{Code, Tally},
+    model::{Code, Histogram, Tally},
 };
 
 pub type Labels = Vec<(&'static str, String)>;
 type CounterFamily = Family<Labels, Counter>;
+type HistogramFamily = Family<Labels, SharedHistogram>;
+/// Removes a series from its family.
+type Remover = Box<dyn Fn(&Labels) -> bool + Send>;
+
+#[derive(Debug, Default)]
+struct SharedHistogram(Mutex<Histogram>);
+
+impl TypedMetric for SharedHistogram {
+    const TYPE: MetricType = MetricType::Histogram;
+}
+
+impl EncodeMetric for SharedHistogram {
+    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
+        let histogram = *self.0.lock().expect("a panic ends the process");
+        encoder.encode_histogram::<NoLabelSet>(histogram.sum_seconds(), histogram.count(), &histogram.buckets(), None)
+    }
+
+    fn metric_type(&self) -> MetricType {
+        Self::TYPE
+    }
+}
 
 #[derive(Clone)]
 pub struct Counters {
     registry: Arc<Registry>,
-    /// Every counter's series, since a family cannot list its own.
-    series: Arc<Mutex<Vec<(CounterFamily, Labels)>>>,
+    /// Every group's series, since a family cannot list its own.
+    series: Arc<Mutex<Vec<(Remover, Labels)>>>,
     delivered: CounterFamily,
     settled: CounterFamily,
     withdrawn: CounterFamily,
@@ -41,6 +63,8 @@ pub struct Counters {
     passed_over: CounterFamily,
     seeks: CounterFamily,
     published: CounterFamily,
+    processing: HistogramFamily,
+    age: HistogramFamily,
 }
 
 pub fn register<M: Metric + Default + Clone>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -76,6 +100,8 @@ impl Counters {
             passed_over: register(r, "records_passed_over", "Records that were done without being sent, by cause"),
             published: register(r, "records_published", "Records that clients published, by outcome"),
             seeks: register(r, "seeks", "Seeks by an operator"),
+            processing: register(r, "record_processing_seconds", "The time from sending a record to its ack"),
+            age: register(r, "record_age_seconds", "The time from a record's timestamp to its ack"),
             registry: Arc::new(registry),
             series: Arc::default(),
         }
@@ -92,19 +118,31 @@ impl Counters {
         text
     }
 
-    fn add(&self, family: &CounterFamily, group: &str, more: &[(&'static str, &str)], count: u64) {
-        let labels = labels(group, more);
+    fn update<M: Default + Send + Sync + 'static>(
+        &self,
+        family: &Family<Labels, M>,
+        labels: Labels,
+        change: impl FnOnce(&M),
+    ) {
         if family.get(&labels).is_none() {
-            self.series.lock().expect("a panic ends the process").push((family.clone(), labels.clone()));
+            let family = family.clone();
+            let remover = Box::new(move |labels: &Labels| family.remove(labels));
+            self.series.lock().expect("a panic ends the process").push((remover, labels.clone()));
         }
-        family.get_or_create(&labels).inc_by(count);
+        change(&family.get_or_create(&labels));
     }
 
-    /// CounterFamily outlive their subscription, so that a last scrape sees them. Throwaway groups must not pile up.
+    fn add(&self, family: &CounterFamily, group: &str, more: &[(&'static str, &str)], count: u64) {
+        self.update(family, labels(group, more), |counter| {
+            counter.inc_by(count);
+        });
+    }
+
+    /// Counters outlive their subscription, so that a last scrape sees them. Throwaway groups must not pile up.
     pub fn retain_groups(&self, keep: impl Fn(&str) -> bool) {
         let mut series = self.series.lock().expect("a panic ends the process");
-        for (family, labels) in series.extract_if(.., |(_, labels)| !keep(&labels[0].1)) {
-            family.remove(&labels);
+        for (remove, labels) in series.extract_if(.., |(_, labels)| !keep(&labels[0].1)) {
+            remove(&labels);
         }
     }
 
@@ -159,6 +197,11 @@ impl Counters {
             self.add(&self.skipped, group, &[topic], tally.skipped);
             self.add(&self.passed_over, group, &[topic, ("cause", "filter")], tally.filtered);
             self.add(&self.passed_over, group, &[topic, ("cause", "other_group")], tally.for_other_group);
+            for (family, more) in [(&self.processing, tally.processing), (&self.age, tally.age)] {
+                self.update(family, labels(group, &[topic]), |sum| {
+                    *sum.0.lock().expect("a panic ends the process") += more
+                });
+            }
             let outcomes = [
                 ("ack", tally.acked),
                 ("retry", tally.retried),

@@ -94,7 +94,7 @@ on_every_library! {
     typed: values::value_that_does_not_fit_its_type_is_rejected,
     trace: traces::trace_runs_from_a_producer_through_a_handler_to_what_it_published,
     batch_trace: traces::span_of_a_batch_links_to_its_records,
-    hooks: hooks::hooks_frame_the_handlers_and_hold_up_a_handover,
+    hooks_in_order: hooks::hooks_frame_the_handlers_and_hold_up_a_handover,
     hooks_lost: hooks::broken_stream_loses_its_partitions_once_their_handlers_have_ended,
     hooks_failing: hooks::hook_that_fails_ends_the_consumer,
 }

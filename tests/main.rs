@@ -40,6 +40,7 @@ mod rebalance;
 mod records;
 mod refused_commits;
 mod retries;
+mod sandbox;
 mod settings;
 mod settlements;
 mod shutdown;

@@ -120,7 +120,7 @@ pub fn rate_scope(limits: Limits) -> proto::RateScope {
 }
 
 fn subscribed(spec: Spec, options: ClientOptions, client_name: String) -> proto::Subscribe {
-    let Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes } =
+    let Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes, gather } =
         options.window;
     proto::Subscribe {
         subscription: Some(subscription(&spec)),
@@ -130,10 +130,13 @@ fn subscribed(spec: Spec, options: ClientOptions, client_name: String) -> proto:
             max_batch_records,
             max_batches_per_partition,
             max_message_bytes,
+            gather: gather
+                .map(|it| proto::Gather { max_wait: duration(it.max_wait), across_partitions: it.across_partitions }),
         }),
         ack_deadline: duration(options.ack_deadline),
         client_name,
         text: options.text,
+        hands_over: options.hands_over,
     }
 }
 

@@ -1,16 +1,16 @@
 //! Checks requests and turns them into our own types. Each error names the field and the fix.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Access, filters, formats::formats};
 use crate::{
     backoff::Backoff,
     delivery::{
-        ClientOptions, DEFAULT_MAX_MESSAGE_BYTES, Limits, Offsets, Ordering, Outcome, Policy, Retry, Schedule,
+        ClientOptions, DEFAULT_MAX_MESSAGE_BYTES, Gather, Limits, Offsets, Ordering, Outcome, Policy, Retry, Schedule,
         Settlement, Window,
     },
     error::Error,
-    model::{LEGAL_NAME, Selection, check_group_name, is_legal_name},
+    model::{LEGAL_NAME, Selection, TopicPartition, check_group_name, is_legal_name},
     proto,
     proto::tail_request::Position,
     subscription::{AttachRequest, BatchName, BatchSettlement, Given, Spec, StartAt},
@@ -230,8 +230,14 @@ pub fn spec(mut wanted: proto::Subscription) -> Result<Spec, Error> {
 }
 
 pub fn window(window: proto::Window) -> Result<Window, Error> {
-    let proto::Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes } =
-        window;
+    let proto::Window {
+        max_records,
+        max_bytes,
+        max_batch_records,
+        max_batches_per_partition,
+        max_message_bytes,
+        gather,
+    } = window;
     for (field, value) in [
         ("window.max_bytes", max_bytes),
         ("window.max_batch_records", max_batch_records.map(u64::from)),
@@ -242,7 +248,17 @@ pub fn window(window: proto::Window) -> Result<Window, Error> {
         }
     }
     let max_message_bytes = message_bytes("window.max_message_bytes", max_message_bytes)?;
-    Ok(Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes })
+    let max_wait = duration_or("window.gather.max_wait", gather.and_then(|gather| gather.max_wait), Duration::ZERO)?;
+    let gather = gather.map(|gather| Gather { max_wait, across_partitions: gather.across_partitions });
+    Ok(Window { max_records, max_bytes, max_batch_records, max_batches_per_partition, max_message_bytes, gather })
+}
+
+pub fn hand_over(request: proto::Partitions) -> Result<BTreeSet<TopicPartition>, Error> {
+    let name = |each: proto::TopicPartition| match each.partition {
+        Some(partition) => Ok(TopicPartition { topic: topic("hand_over.partitions.topic", &each.topic)?, partition }),
+        None => invalid("hand_over.partitions.partition", "it is missing; give the number, also if it is 0"),
+    };
+    request.partitions.into_iter().map(name).collect()
 }
 
 pub fn subscribe(request: proto::Subscribe, access: &Access) -> Result<AttachRequest, Error> {
@@ -252,7 +268,7 @@ pub fn subscribe(request: proto::Subscribe, access: &Access) -> Result<AttachReq
     let ack_deadline = duration_or("ack_deadline", request.ack_deadline, Duration::from_secs(300))?;
     Ok(AttachRequest {
         spec,
-        options: ClientOptions { window, ack_deadline, text: request.text },
+        options: ClientOptions { window, ack_deadline, text: request.text, hands_over: request.hands_over },
         name: request.client_name,
         pulls: false,
     })
@@ -268,7 +284,7 @@ pub fn pull(request: proto::PullRequest, access: &Access) -> Result<(AttachReque
     let ack_deadline = duration_or("ack_deadline", request.ack_deadline, Duration::from_secs(60))?;
     let attach = AttachRequest {
         spec,
-        options: ClientOptions { window, ack_deadline, text: request.text },
+        options: ClientOptions { window, ack_deadline, text: request.text, hands_over: false },
         name: "pull".into(),
         pulls: true,
     };

@@ -12,6 +12,7 @@ mod operator;
 mod publish;
 mod records;
 mod redrive;
+mod sandbox;
 mod serve;
 mod table;
 mod tail;
@@ -63,6 +64,11 @@ fn command() -> Command {
         .subcommand(
             about("demo", "Run the sidecar on an embedded broker with made-up orders").args(Config::demo_args()),
         )
+        .subcommand(
+            about("sandbox", "Run the sidecar on an embedded broker for a service's tests, until stdin closes")
+                .arg(sandbox::topic_arg())
+                .args(Config::sandbox_args()),
+        )
         .subcommand(consume::Options::augment_args(Command::new("consume")))
         .subcommand(tail::Options::augment_args(Command::new("tail")))
         .subcommand(publish::Options::augment_args(Command::new("publish")));
@@ -79,7 +85,7 @@ fn command() -> Command {
 pub fn run() -> u8 {
     let matches = command().get_matches();
     let (name, flags) = matches.subcommand().expect("clap requires a subcommand");
-    let is_server = matches!(name, "serve" | "demo" | "monitor");
+    let is_server = matches!(name, "serve" | "demo" | "sandbox" | "monitor");
 
     // Only a broken invariant panics. A restart replays safely, while a half-dead sidecar would just stall.
     let report = panic::take_hook();
@@ -102,6 +108,7 @@ pub fn run() -> u8 {
             }
             "serve" => serve::run(Config::for_serve(flags).map_err(Failure::Settings)?, |_| {}).await,
             "demo" => demo::run(flags).await,
+            "sandbox" => sandbox::run(flags).await,
             "consume" => consume::run(consume::Options::from_arg_matches(flags)?).await,
             "migrate-offsets" => migrate::run(flags).await,
             "publish" => publish::run(publish::Options::from_arg_matches(flags)?).await,

@@ -32,7 +32,7 @@ use crate::{
     grpc::Transport,
     kafka::{Cluster, GroupProtocol},
     lag::Rules,
-    model::{LEGAL_NAME, is_legal_name},
+    model::{LEGAL_NAME, Selection, is_legal_name},
     subscription,
     subscription::OnOutOfRange,
 };
@@ -88,6 +88,7 @@ const SERVE: SettingGroups = &[
     zookeeper::MEMBERSHIP,
 ];
 const DEMO: SettingGroups = &[PORTS, access::OF_DEMO, logging::SETTINGS];
+const SANDBOX: SettingGroups = &[&[FILE, subscriptions::SUBSCRIPTIONS], logging::SETTINGS];
 const REDRIVE: SettingGroups = &[kafka::SETTINGS, &[FILE]];
 const MIGRATE: SettingGroups = &[kafka::SETTINGS, &[FILE], zookeeper::ENSEMBLE];
 
@@ -111,6 +112,10 @@ impl Config {
 
     pub fn demo_args() -> Vec<Arg> {
         sources::args(DEMO)
+    }
+
+    pub fn sandbox_args() -> Vec<Arg> {
+        sources::args(SANDBOX)
     }
 
     pub fn for_serve(flags: &ArgMatches) -> Result<Self, Vec<String>> {
@@ -144,6 +149,22 @@ impl Config {
     ) -> Result<Self, Vec<String>> {
         let decoding = decode::Settings { registry: Some(registry), ..decode::Settings::default() };
         Self::finish(Sources::new(flags, DEMO, &[]), cluster, Some(Coordination::Brokers), decoding)
+    }
+
+    /// The file may be the one that `serve` gets. Its brokers, ports and secrets are passed over.
+    pub fn for_sandbox(flags: &ArgMatches, cluster: Cluster) -> Result<Self, Vec<String>> {
+        let sources = Sources::new(flags, SANDBOX, SERVE);
+        let mut config = Self::finish(sources, cluster, Some(Coordination::Brokers), decode::Settings::default())?;
+        let free_port = SocketAddr::from(([127, 0, 0, 1], 0));
+        (config.listen, config.http_listen) = (vec![Address::Tcp(free_port)], free_port);
+        config.access.publish = Selection::pattern(".*").ok();
+        // There is no registry, so a test publishes the JSON that the handler would get from it.
+        for decode::Formats { key, value } in config.access.named.values_mut().map(|spec| &mut spec.formats) {
+            for format in [key, value].into_iter().filter(|format| **format == decode::Format::Registry) {
+                *format = decode::Format::Json;
+            }
+        }
+        Ok(config)
     }
 
     fn finish(

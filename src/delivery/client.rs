@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    gather::{Fill, Gather},
     policy::{Ordering, Policy},
     sizing::{MAX_BATCH_RECORDS, Sizing},
 };
@@ -25,6 +26,7 @@ pub struct Window {
     pub max_batch_records: Option<u32>,
     pub max_batches_per_partition: Option<u32>,
     pub max_message_bytes: Option<u32>,
+    pub gather: Option<Gather>,
 }
 
 impl Window {
@@ -36,6 +38,7 @@ impl Window {
             max_batch_records: self.max_batch_records.or(other.max_batch_records),
             max_batches_per_partition: self.max_batches_per_partition.or(other.max_batches_per_partition),
             max_message_bytes: self.max_message_bytes.or(other.max_message_bytes),
+            gather: self.gather.or(other.gather),
         }
     }
 
@@ -47,11 +50,21 @@ impl Window {
             max_batch_records: None,
             max_batches_per_partition: by_partition.then_some(1),
             max_message_bytes: Some(DEFAULT_MAX_MESSAGE_BYTES),
+            gather: None,
         })
     }
 
     pub fn message_bytes(&self) -> usize {
         self.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES) as usize
+    }
+
+    /// A full batch, if the client wants them gathered.
+    pub fn fill(&self) -> Option<Fill> {
+        let records = self.max_batch_records.map_or(MAX_BATCH_RECORDS, |most| most as usize);
+        self.gather.map(|_| Fill {
+            records: records.min(self.max_records.map_or(usize::MAX, |most| most as usize)),
+            bytes: self.message_bytes().min(self.max_bytes.map_or(usize::MAX, |most| most as usize)),
+        })
     }
 
     pub fn batches_per_partition(&self) -> usize {
@@ -64,6 +77,8 @@ pub struct ClientOptions {
     pub window: Window,
     pub ack_deadline: Duration,
     pub text: bool,
+    /// A partition that moves away waits for its `Delivery::hand_over`.
+    pub hands_over: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +139,12 @@ impl Client {
 
     /// How many more records it may be sent now.
     pub fn free_records(&self, policy: &Policy, now: Instant) -> usize {
+        let room = self.room_in_window(policy, now);
+        // A gathered batch waits for room too. To fill the rest of a window would split every later batch in two.
+        if self.options.window.fill().is_some_and(|fill| room < fill.records) { 0 } else { room }
+    }
+
+    pub fn room_in_window(&self, policy: &Policy, now: Instant) -> usize {
         let window = &self.options.window;
         let busy = !self.leases.is_empty();
         let waits = self.presence != Presence::Attached
@@ -141,8 +162,9 @@ impl Client {
 
     fn is_at_depth(&self, policy: &Policy, now: Instant) -> bool {
         let window = &self.options.window;
-        let left_to_us =
-            window.max_records.or(window.max_batch_records).is_none() && window.batches_per_partition() == 1;
+        let left_to_us = window.max_records.or(window.max_batch_records).is_none()
+            && window.gather.is_none()
+            && window.batches_per_partition() == 1;
         left_to_us
             && self.sizing.depth(self.target(policy)).is_some_and(|(depth, patience)| {
                 self.leases.len() >= depth && self.last_sent.is_some_and(|sent| now < sent + patience)
@@ -156,7 +178,7 @@ impl Client {
     pub fn batch_records(&self, ordering: Ordering, topic: &str) -> usize {
         match (self.options.window.max_batch_records, ordering) {
             (Some(max), _) => max as usize,
-            (None, Ordering::Partition) => self.sizing.batch_records(topic),
+            (None, Ordering::Partition) if self.options.window.gather.is_none() => self.sizing.batch_records(topic),
             (None, _) => MAX_BATCH_RECORDS,
         }
     }

@@ -241,7 +241,7 @@ impl Delivery {
             let Some(partition) = self.partitions.get_mut(&id) else { continue };
             match result {
                 Ok(()) => partition.commit_confirmed(stored, commit.proves_ownership, now),
-                Err(failure) => partition.progress.failed(failure, |failures| {
+                Err(failure) => partition.progress.failed(stored, failure, |failures| {
                     *retry_at.get_or_insert_with(|| now + BACKOFF.after(failures, &mut self.rng))
                 }),
             }

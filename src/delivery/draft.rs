@@ -50,6 +50,8 @@ pub struct Room {
     pub largest_record: usize,
     /// The response is still empty.
     pub first: bool,
+    /// The client will work on this batch together with earlier ones.
+    pub has_company: bool,
     /// The client holds nothing.
     pub idle: bool,
     /// A record that needs a stream to itself may go.
@@ -121,7 +123,7 @@ impl Draft {
         let isolation = failures.isolation(slot.offset);
         if isolation != Isolation::None {
             self.needs_idle_stream = isolation == Isolation::OwnStream && !self.room.isolated;
-            if !alone || self.needs_idle_stream {
+            if !alone || self.room.has_company || self.needs_idle_stream {
                 return Err(Refusal::Full);
             }
             self.isolation = isolation;
@@ -132,7 +134,7 @@ impl Draft {
         }
         self.room.window_bytes = self.room.window_bytes.saturating_sub(size);
         self.wire_bytes += wire_size;
-        self.held.push(Held { slot, lane, size: size as u32, out: true });
+        self.held.push(Held { slot, lane, size: size as u32, timestamp_ms: record.timestamp_ms, out: true });
         Ok(())
     }
 }

@@ -35,7 +35,7 @@ impl Delivery {
     /// Lists the partition if it has records to hand out, and if it wants more.
     pub(super) fn touch(&mut self, id: AssignmentId) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
-        if !partition.hungry && (partition.wants_records() || partition.wants_to_catch_up()) {
+        if !partition.hungry && (partition.wants_records(self.fill) || partition.wants_to_catch_up()) {
             partition.hungry = true;
             self.hungry.push_back(id);
         }
@@ -110,36 +110,49 @@ impl Delivery {
     /// Fills one response with this client's share of what is ready for `sharers` clients.
     fn respond(&mut self, id: ClientId, sharers: usize, permit: Permit, now: Instant) -> Vec<Batch> {
         let window = self.clients[&id].options.window;
-        let mut wire_bytes = match window.max_batch_records {
-            Some(_) => window.message_bytes(),
-            None => window.message_bytes().min(RESPONSE_BYTES),
-        };
-        let share = self.ready.len().div_ceil(sharers);
+        let across = window.gather.is_some_and(|gather| gather.across_partitions);
+        if across && self.gathers_on(id, &Vec::from(self.ready.clone()), permit.records, now) {
+            return Vec::new();
+        }
+        let names_a_size = window.max_batch_records.is_some() || window.gather.is_some();
+        let mut wire_bytes =
+            if names_a_size { window.message_bytes() } else { window.message_bytes().min(RESPONSE_BYTES) };
+        let share = if across { self.ready.len() } else { self.ready.len().div_ceil(sharers) };
+        let keeps_batches_whole = self.policy.ordering == Ordering::Partition || window.gather.is_some();
         // With fewer partitions than clients, the lanes of a partition are shared too.
-        let splits = if self.policy.ordering == Ordering::Partition { 1 } else { sharers.div_ceil(self.ready.len()) };
+        let splits = if keeps_batches_whole { 1 } else { sharers.div_ceil(self.ready.len()) };
         // If one partition took the whole window in its turn, some would fall behind, and be left to the end with too few
         // keys to fill it.
-        let portion = match self.policy.ordering {
-            Ordering::Partition => usize::MAX,
-            _ => self.clients[&id].free_records(&self.policy, now).div_ceil(share).max(MIN_PORTION),
-        };
-        let mut records = if self.policy.ordering == Ordering::Partition || window.max_batch_records.is_some() {
-            permit.records
+        let portion = if keeps_batches_whole {
+            usize::MAX
         } else {
-            permit.records.min(PARALLEL_RESPONSE_RECORDS)
+            self.clients[&id].free_records(&self.policy, now).div_ceil(share).max(MIN_PORTION)
         };
+        let mut records = permit.records.min(match window.fill() {
+            Some(fill) if across => fill.records,
+            _ if keeps_batches_whole || names_a_size => usize::MAX,
+            _ => PARALLEL_RESPONSE_RECORDS,
+        });
+        // The scraps at the end of a response would cost a whole round trip of their partition.
+        let mut scraps = if across { 0 } else { RESPONSE_BYTES / 2 };
         let rate_per_key = self.limits().per_key;
         let mut batches = Vec::new();
         for _ in 0..self.ready.len() {
             let client = &self.clients[&id];
-            let free = client.free_records(&self.policy, now).min(records);
-            // The scraps at the end of a response would cost a whole round trip of their partition.
-            if free == 0 || batches.len() == share || !batches.is_empty() && wire_bytes < RESPONSE_BYTES / 2 {
+            let free =
+                if across { client.room_in_window(&self.policy, now) } else { client.free_records(&self.policy, now) };
+            let free = free.min(records);
+            if free == 0 || batches.len() == share || !batches.is_empty() && wire_bytes < scraps {
                 break;
             }
             let Some(partition_id) = self.ready.pop_front() else { break };
+            if !across && self.gathers_on(id, &[partition_id], records, now) {
+                self.ready.push_back(partition_id);
+                continue;
+            }
+            let client = &self.clients[&id];
             let Some(partition) = self.partitions.get_mut(&partition_id) else { continue };
-            partition.listed = false;
+            (partition.listed, partition.gathering_since) = (false, None);
             let unseen = partition.ledger.unseen_records();
             let ours = partition
                 .lanes
@@ -161,6 +174,7 @@ impl Delivery {
                     wire_bytes: wire_bytes.saturating_sub(Batch::framing(partition.name())),
                     largest_record,
                     first: batches.is_empty(),
+                    has_company: across && !batches.is_empty(),
                     idle,
                     // A client that never empties must not keep a suspect waiting for ever.
                     isolated: idle && self.isolated.is_none()
@@ -181,6 +195,13 @@ impl Delivery {
                 if !draft.held.is_empty() {
                     wire_bytes = room.wire_bytes.saturating_sub(draft.wire_bytes);
                     records -= draft.held.len();
+                    if window.gather.is_some() && !across {
+                        scraps = scraps.max(draft.wire_bytes * 2);
+                    }
+                    // The client would take all of the response as one unit, and the record must go alone.
+                    if across && draft.isolation != Isolation::None {
+                        records = 0;
+                    }
                     batches.push(self.open_lease(id, partition_id, draft, now));
                 }
                 self.report_too_large(partition_id);

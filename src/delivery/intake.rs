@@ -238,7 +238,7 @@ impl Delivery {
 
     /// Whether the partition wants records from the first reader.
     pub fn wants_records(&self, id: AssignmentId) -> bool {
-        self.partitions.get(&id).is_some_and(Partition::wants_records)
+        self.partitions.get(&id).is_some_and(|partition| partition.wants_records(self.fill))
     }
 
     /// Whether some of the partition's memory will soon come free, since clients have its records or will get them.

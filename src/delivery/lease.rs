@@ -12,6 +12,7 @@ pub struct Held {
     pub slot: Slot,
     pub lane: LaneId,
     pub size: u32,
+    pub timestamp_ms: i64,
     /// False once it is settled or taken back. The entry stays, to tell a repeated offset from a wrong one.
     pub out: bool,
 }

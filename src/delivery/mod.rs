@@ -4,7 +4,7 @@
 //!
 //! | To | It calls |
 //! |---|---|
-//! | Tell it what happened | Of clients: `attach`, `update_window`, `set_writable`, `settle`, `flush`, `detach`, `set_policy`. Of the group: `assign`, `revoke`, `remove`, `suspend`, `left_group`, `set_group_partitions`. Of the log: those in `intake`. Of Kafka: `commit_finished`, `hold_commits`, `keep_waiting_for_commits`, `dead_letter_written`. Of operators: those in `operator`. Of time: `tick`, `set_clock`. |
+//! | Tell it what happened | Of clients: `attach`, `update_window`, `set_writable`, `settle`, `flush`, `hand_over`, `detach`, `set_policy`. Of the group: `assign`, `revoke`, `remove`, `suspend`, `left_group`, `set_group_partitions`. Of the log: those in `intake`. Of Kafka: `commit_finished`, `hold_commits`, `keep_waiting_for_commits`, `dead_letter_written`. Of operators: those in `operator`. Of time: `tick`, `set_clock`. |
 //! | Learn what to do | `poll_action`, `hand_out`, `poll_hungry`, `poll_commit`, `poll_dead_letter` and `next_deadline` |
 //! | Look, with no effect | The methods that take `&self`, most of them in `snapshot` |
 //!
@@ -26,6 +26,7 @@ mod exceptions;
 mod failures;
 mod flush;
 mod gate;
+mod gather;
 mod handout;
 mod history;
 mod inherited;
@@ -61,6 +62,7 @@ pub use commit::CommitSettings;
 pub use dead_letters::DeadLetter;
 pub use flush::{AcksToConfirm, FlushId, NotStored};
 pub use gate::{GateReport, LimitReport};
+pub use gather::Gather;
 pub use history::History;
 pub use intake::Shortage;
 pub use operator::Absent;
@@ -76,6 +78,7 @@ use self::{
     draft::WireSize,
     failures::Cause,
     flush::{Flush, LostAcks},
+    gather::Fill,
     lanes::LaneId,
     lease::Lease,
     partition::{Partition, Phase},
@@ -146,6 +149,10 @@ pub struct Delivery {
     timers: BTreeSet<(Instant, Timer)>,
     /// When to ask the gate again, if it has refused to let records out.
     gate_opens: Option<Instant>,
+    /// When the first batch that is being gathered must go.
+    gather_ends: Option<Instant>,
+    /// The largest batch that an attached client wants gathered.
+    fill: Fill,
     /// How many partitions the subscription's topics have.
     group_partitions: usize,
     next_sweep: Instant,
@@ -183,6 +190,8 @@ impl Delivery {
             accused: VecDeque::new(),
             timers: BTreeSet::new(),
             gate_opens: None,
+            gather_ends: None,
+            fill: Fill::default(),
             group_partitions: 0,
             next_sweep: now + SWEEP_INTERVAL,
             actions: VecDeque::new(),
@@ -247,7 +256,7 @@ impl Delivery {
         let window = options.window.with_defaults(self.policy.ordering);
         self.clients.insert(id, Client::new(ClientOptions { window, ..options }));
         self.offer_turn(id);
-        if window.message_bytes() > self.receivable.of(options.text) {
+        if window.message_bytes() > self.receivable.of(options.text) || window.gather.is_some() {
             self.options_changed();
         }
     }
@@ -255,8 +264,9 @@ impl Delivery {
     pub fn update_window(&mut self, id: ClientId, update: Window) {
         let Some(client) = self.clients.get_mut(&id) else { return };
         client.options.window = update.or(client.options.window);
+        let gathers = client.options.window.gather.is_some();
         self.offer_turn(id);
-        if update.max_message_bytes.or(update.max_batches_per_partition).is_some() {
+        if update.max_message_bytes.or(update.max_batches_per_partition).is_some() || gathers {
             self.options_changed();
         }
     }
@@ -267,6 +277,7 @@ impl Delivery {
         self.receivable = attached.fold(WireSize::default(), |receivable, client| {
             receivable.with(client.options.text, client.options.window.message_bytes())
         });
+        self.fill = self.largest_fill();
         for id in self.partitions.keys().copied().collect::<Vec<_>>() {
             self.touch(id);
         }
@@ -292,7 +303,11 @@ impl Delivery {
             partition.acked_by.remove(&id);
         }
         let leases = client.leases.clone();
-        let was_largest = client.options.window.message_bytes() == self.receivable.of(client.options.text);
+        let ClientOptions { window, text, hands_over, .. } = client.options;
+        let was_largest = window.message_bytes() == self.receivable.of(text) || window.gather.is_some();
+        if hands_over {
+            self.hand_over(id, |_| true, now);
+        }
         if leases.is_empty() {
             self.forget_client(id);
         }
@@ -341,12 +356,20 @@ impl Delivery {
     pub fn next_deadline(&self) -> Instant {
         let timer = self.timers.first().map(|&(due, _)| due);
         let verdict = self.accused.front().map(|accused| accused.until);
-        let others = [timer, verdict, self.gate_opens, self.commits.next_deadline(), self.next_flush_deadline()];
+        let others = [
+            timer,
+            verdict,
+            self.gate_opens,
+            self.gather_ends,
+            self.commits.next_deadline(),
+            self.next_flush_deadline(),
+        ];
         others.into_iter().flatten().fold(self.next_sweep, Instant::min)
     }
 
     pub fn tick(&mut self, now: Instant) {
         self.gate_opens.take_if(|due| *due <= now);
+        self.gather_ends.take_if(|due| *due <= now);
         self.judge(now);
         while let Some(&(due, timer)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.timers.pop_first();

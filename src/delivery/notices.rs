@@ -179,6 +179,7 @@ impl Delivery {
     /// Whether the memory budget is what keeps the partition from being read.
     pub fn set_starved(&mut self, id: AssignmentId, starved: bool, now: Instant) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
+        partition.starved = starved;
         // While it has records that no lane has seen, it is the client that it waits for.
         if !starved || partition.ledger.unseen_records() > 0 {
             partition.reported.budget.holds = None;

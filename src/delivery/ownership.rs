@@ -7,11 +7,12 @@
 use std::time::Instant;
 
 use super::{
-    Action, Delivery, History, Timer,
+    Action, ClientId, Delivery, History, Timer,
+    client::Presence,
     commit::COMMIT_TIMEOUT,
     partition::{Origin, Partition, Phase, Start},
 };
-use crate::model::{AssignmentId, Code, CommitFailure, Notice};
+use crate::model::{AssignmentId, Code, CommitFailure, Notice, TopicPartition};
 
 impl Delivery {
     /// `id` must be new. `first_unused_id` tells where new ones begin.
@@ -38,6 +39,11 @@ impl Delivery {
     /// Begins the drain, or shortens it, to end by `until`. `Action::Drained` follows.
     pub fn revoke(&mut self, id: AssignmentId, until: Instant, now: Instant) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
+        if partition.phase == Phase::Flowing {
+            let asking =
+                self.clients.iter().filter(|(_, it)| it.presence == Presence::Attached && it.options.hands_over);
+            partition.to_hand_over = asking.map(|(&client, _)| client).collect();
+        }
         partition.phase = match partition.phase {
             Phase::Flowing => Phase::Draining { until },
             Phase::Draining { until: earlier } => Phase::Draining { until: until.min(earlier) },
@@ -51,11 +57,29 @@ impl Delivery {
         self.advance_revoke(id, now);
     }
 
+    /// The client has finished with those of the draining partitions that are `named`.
+    pub fn hand_over(&mut self, client: ClientId, named: impl Fn(&TopicPartition) -> bool, now: Instant) {
+        for (&id, partition) in &mut self.partitions {
+            if named(partition.name()) && partition.to_hand_over.remove(&client) {
+                self.timers.insert((now, Timer::Phase(id)));
+            }
+        }
+    }
+
     pub(super) fn advance_revoke(&mut self, id: AssignmentId, now: Instant) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
         if let Phase::Draining { until } = partition.phase {
-            if now < until && (!partition.leases.is_empty() || partition.failures.is_writing()) {
+            let lacks_handover = !partition.to_hand_over.is_empty();
+            if now < until && (!partition.leases.is_empty() || partition.failures.is_writing() || lacks_handover) {
                 return;
+            }
+            if lacks_handover {
+                let name = partition.name();
+                let message = format!(
+                    "{name} moves on though a client has not handed it over, because the drain timeout passed; that \
+                     client's hook for revoked partitions may run beside the next owner"
+                );
+                self.actions.push_back(Action::Notice(Notice::new(Code::WorkAbandoned, message).partition(name)));
             }
             let until = now + COMMIT_TIMEOUT;
             partition.phase = Phase::Committing { until };

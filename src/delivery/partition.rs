@@ -12,6 +12,7 @@ use super::{
     exceptions::Exceptions,
     failures::{AttemptLog, Cause, Failures, Rules, Setback, Verdict},
     flush::Acks,
+    gather::Fill,
     inherited::Inherited,
     intake::Pressure,
     lanes::{Lanes, Wait},
@@ -28,8 +29,7 @@ use crate::{
 };
 
 /// The next batch is read while this one is out. Reading further ahead would only take memory.
-const READ_AHEAD_RECORDS: usize = 1536;
-const READ_AHEAD_BYTES: usize = 512 << 10;
+const READ_AHEAD: Fill = Fill { records: 1536, bytes: 512 << 10 };
 
 /// Where a newly assigned partition begins.
 #[derive(Clone, Debug)]
@@ -118,6 +118,12 @@ pub struct Partition {
     pub reported: Reported,
     /// Since when its next record has not fitted beside what clients hold.
     pub crowded_out_since: Option<Instant>,
+    /// Since when its records have waited for their batch to fill.
+    pub gathering_since: Option<Instant>,
+    /// The memory budget keeps it from being read.
+    pub starved: bool,
+    /// While it drains: the clients that have yet to hand it over.
+    pub to_hand_over: BTreeSet<ClientId>,
     /// It is in `Delivery::ready`.
     pub listed: bool,
     /// It is in `Delivery::hungry`.
@@ -162,6 +168,9 @@ impl Partition {
             tally: Tally::default(),
             reported: Reported::default(),
             crowded_out_since: None,
+            gathering_since: None,
+            starved: false,
+            to_hand_over: BTreeSet::new(),
             listed: false,
             hungry: false,
         }
@@ -293,9 +302,10 @@ impl Partition {
         self.ledger.completed() - self.progress.stored().map_or(0, |stored| stored.completed)
     }
 
-    /// The commit whose done records later checkpoints must keep, since clients may have been told of it.
+    /// The commit whose done records later checkpoints must keep, since clients may have been told of it, or the store may
+    /// have it.
     pub fn promise(&self) -> Option<&Stored> {
-        self.progress.stored().or(self.promised_before.as_ref()).filter(|it| it.version >= self.trusted_version)
+        self.progress.newest().or(self.promised_before.as_ref()).filter(|it| it.version >= self.trusted_version)
     }
 
     /// Its last checkpoint had to choose between failures and hashes.
@@ -337,10 +347,9 @@ impl Partition {
         self.phase == Phase::Flowing && self.progress.is_owned() && self.paused_at_ms.is_none()
     }
 
-    pub fn wants_records(&self) -> bool {
-        self.phase == Phase::Flowing
-            && self.ledger.unseen_records() < READ_AHEAD_RECORDS
-            && self.ledger.unseen_bytes() < READ_AHEAD_BYTES
+    /// `fill` is that of the largest batch that a client wants gathered.
+    pub fn wants_records(&self, fill: Fill) -> bool {
+        self.phase == Phase::Flowing && !(READ_AHEAD.is_reached_by(self) && fill.is_reached_by(self))
     }
 
     pub fn wants_to_catch_up(&self) -> bool {

@@ -36,6 +36,8 @@ impl Stored {
 pub struct Progress {
     /// The last confirmed commit, or what the partition started from. None if we chose the start ourselves.
     stored: Option<Stored>,
+    /// A later commit, which the broker may have stored though it failed.
+    in_doubt: Option<Stored>,
     /// Nothing has put our ownership in doubt since `stored` was confirmed.
     owned: bool,
     confirmed_at: Instant,
@@ -49,11 +51,25 @@ pub struct Progress {
 impl Progress {
     pub fn new(stored: Option<Stored>, now: Instant) -> Self {
         let owned = stored.is_some();
-        Self { stored, owned, confirmed_at: now, wanted: false, not_before: now, failures: 0, refusals: 0 }
+        Self {
+            stored,
+            in_doubt: None,
+            owned,
+            confirmed_at: now,
+            wanted: false,
+            not_before: now,
+            failures: 0,
+            refusals: 0,
+        }
     }
 
     pub fn stored(&self) -> Option<&Stored> {
         self.stored.as_ref()
+    }
+
+    /// The newest commit that the store may have.
+    pub fn newest(&self) -> Option<&Stored> {
+        self.in_doubt.as_ref().or(self.stored.as_ref())
     }
 
     /// Whether a confirmed commit was taken from this version of the ledger, or a later one.
@@ -120,17 +136,19 @@ impl Progress {
 
     pub fn confirmed(&mut self, stored: Stored, proves_ownership: bool, now: Instant) {
         self.owned |= proves_ownership;
-        (self.stored, self.confirmed_at) = (Some(stored), now);
+        (self.stored, self.in_doubt, self.confirmed_at) = (Some(stored), None, now);
         (self.failures, self.refusals, self.not_before) = (0, 0, now);
     }
 
     /// `retry_at` is given the number of failures in a row.
-    pub fn failed(&mut self, failure: CommitFailure, retry_at: impl FnOnce(u32) -> Instant) {
+    pub fn failed(&mut self, sent: Stored, failure: CommitFailure, retry_at: impl FnOnce(u32) -> Instant) {
         self.wanted = true;
         self.failures = self.failures.saturating_add(1);
         self.not_before = retry_at(self.failures);
-        if failure == CommitFailure::Refused {
-            self.refusals = self.refusals.saturating_add(1);
+        match failure {
+            CommitFailure::Refused => self.refusals = self.refusals.saturating_add(1),
+            CommitFailure::Transient => self.in_doubt = Some(sent),
+            CommitFailure::TooLarge | CommitFailure::MetadataTooLarge => {}
         }
     }
 }

@@ -206,12 +206,17 @@ impl Delivery {
             }
             _ => {}
         }
+        let now_ms = self.clock.at(now).unix_ms() as i64;
         for &index in named {
             let held = &mut lease.records[index];
             held.out = false;
             client.held_bytes -= held.size as usize;
             partition.ack(held);
+            if held.timestamp_ms >= 0 {
+                partition.tally.age.observe((now_ms - held.timestamp_ms).max(0) as f64, 1);
+            }
         }
+        partition.tally.processing.observe((now - lease.sent_at).as_secs_f64() * 1000.0, named.len() as u64);
         lease.out -= named.len();
         client.held_records -= named.len();
         partition.held -= named.len();

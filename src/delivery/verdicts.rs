@@ -68,6 +68,10 @@ impl Delivery {
         let Some(trouble) = self.partitions.get(&id).and_then(|partition| partition.failures.accused(offset)) else {
             return true;
         };
+        // It may have failed only for the company that it was in. It is spared, and then goes alone.
+        if !alone {
+            return false;
+        }
         if !breaker.is_off() && batch.is_none_or(|batch| breaker.evidence().is_one_of_most(&trouble.onset, batch)) {
             return false;
         }
@@ -75,8 +79,7 @@ impl Delivery {
         if !breaker.is_off() && (proof != Proof::Poison || breaker.is_in_doubt()) {
             // Work that was sent since it began to fail will soon give proof, or fail too.
             let newest_lease = self.leases.last_key_value().map(|(_, lease)| lease.stamp.batch);
-            let is_free = alone
-                && newest_lease.is_none_or(|batch| batch <= trouble.onset.newest_batch)
+            let is_free = newest_lease.is_none_or(|batch| batch <= trouble.onset.newest_batch)
                 && self.offers_free_letter(now)
                 && (proof > Proof::None || self.unexplained_failures().all(|(other, _)| other == (id, lane)));
             if !is_free {

@@ -39,10 +39,11 @@ enum List {
     FilterTexts,
     SchemaFiles,
     Delays,
+    HandedOver,
 }
 
 /// The items seen so far, for each kind of `List`.
-type Counts = [usize; 10];
+type Counts = [usize; 11];
 
 impl List {
     fn name_and_limit(self) -> (&'static str, usize) {
@@ -51,6 +52,7 @@ impl List {
             Self::SchemaFiles => ("files", MAX_FILES),
             Self::Delays => ("subscription.retry.delays", MAX_DELAYS),
             Self::Partitions => ("partitions", 10_000),
+            Self::HandedOver => ("hand_over.partitions", 10_000),
             Self::Settlements => ("settlements", 10_000),
             Self::Offsets => ("offsets", 200_000),
             Self::Records => ("records", 10_000),
@@ -118,7 +120,7 @@ macro_rules! requests {
 }
 
 requests! {
-    ConsumeRequest: &[message(1, &[message(1, SUBSCRIPTION)]), message(2, SETTLE)],
+    ConsumeRequest: &[message(1, &[message(1, SUBSCRIPTION)]), message(2, SETTLE), message(4, &[repeated(1, List::HandedOver, &[])])],
     PullRequest: &[message(1, SUBSCRIPTION)],
     SettleRequest: SETTLE,
     TailRequest: &[repeated(2, List::Partitions, &[]), message(13, SCHEMA), message(14, SCHEMA)],

@@ -127,10 +127,11 @@ fn convert(request: proto::ConsumeRequest) -> Result<subscription::Request, Erro
         ),
         Some(Kind::Settle(settle)) => request::settlements(settle.settlements).map(subscription::Request::Settle),
         Some(Kind::Window(window)) => request::window(window).map(subscription::Request::Window),
+        Some(Kind::HandOver(names)) => request::hand_over(names).map(subscription::Request::HandOver),
         Some(Kind::Subscribe(_)) => {
             invalid("subscribe: a stream subscribes once; open another for another subscription")
         }
-        None => invalid("request: it is empty; set `settle` or `window`"),
+        None => invalid("request: it is empty; set `settle`, `window` or `hand_over`"),
     }
 }
 

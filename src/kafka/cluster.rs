@@ -65,7 +65,7 @@ const FIXED_FOR_CONSUMERS: Properties =
 impl Cluster {
     pub fn check_time_lookup(&self) -> Result<(), crate::error::Error> {
         if self.embedded {
-            return Err(crate::error::Error::Clash("the demo's broker cannot look up a time; give an offset".into()));
+            return Err(crate::error::Error::Clash("the embedded broker cannot look up a time; give an offset".into()));
         }
         Ok(())
     }

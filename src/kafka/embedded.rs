@@ -1,4 +1,4 @@
-//! librdkafka's mock cluster, for the demo. It keeps the last 5 MiB of each partition, in memory.
+//! librdkafka's mock cluster, for the demo and the sandbox. It keeps the last 5 MiB of each partition, in memory.
 
 use std::time::Duration;
 
@@ -17,14 +17,15 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    pub fn start(topics: &[&str], partitions: i32) -> Result<Self, Error> {
+    pub fn start() -> Result<Self, Error> {
         let mock = MockCluster::new(1)?;
-        for topic in topics {
-            mock.create_topic(topic, partitions, 1)?;
-        }
         let producer =
             ClientConfig::new().set("bootstrap.servers", mock.bootstrap_servers()).set("linger.ms", "0").create()?;
         Ok(Self { producer, mock })
+    }
+
+    pub fn create_topic(&self, name: &str, partitions: i32) -> Result<(), Error> {
+        Ok(self.mock.create_topic(name, partitions, 1)?)
     }
 
     pub fn cluster(&self) -> Cluster {

@@ -3,6 +3,7 @@
 mod chunk;
 mod clock;
 mod filter;
+mod histogram;
 mod mark;
 mod notice;
 mod record;
@@ -17,6 +18,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 pub use chunk::{Chunk, ChunkBuilder};
 pub use clock::WallClock;
 pub use filter::{Filter, Filters};
+pub use histogram::Histogram;
 pub use mark::{Mark, RecordOrigin};
 pub use notice::{Code, Notice, NoticeIdentity};
 pub use record::{Batch, Header, Record, Tries};

@@ -2,8 +2,10 @@
 
 use std::ops::AddAssign;
 
+use super::Histogram;
+
 /// Records, by what became of them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub delivered: u64,
     pub acked: u64,
@@ -19,6 +21,9 @@ pub struct Tally {
     pub skipped: u64,
     pub filtered: u64,
     pub for_other_group: u64,
+    /// Those of `acked`, by the time since they were sent, and by the time since their timestamp.
+    pub processing: Histogram,
+    pub age: Histogram,
 }
 
 impl AddAssign for Tally {
@@ -36,5 +41,7 @@ impl AddAssign for Tally {
         self.skipped += other.skipped;
         self.filtered += other.filtered;
         self.for_other_group += other.for_other_group;
+        self.processing += other.processing;
+        self.age += other.age;
     }
 }

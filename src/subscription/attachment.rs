@@ -1,6 +1,6 @@
 //! The ways to a subscription's task: a client's attachment, and an operator's handle.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
 
@@ -12,6 +12,7 @@ use super::{
 use crate::{
     delivery::{ClientId, ClientOptions, Window},
     error::Error,
+    model::TopicPartition,
 };
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,7 @@ pub struct AttachRequest {
 pub enum Request {
     Settle(Vec<BatchSettlement>),
     Window(Window),
+    HandOver(BTreeSet<TopicPartition>),
     /// It has stopped work, or its Pull has waited long enough.
     Finish,
     /// It sent something malformed.

@@ -20,7 +20,8 @@ fn bulk(topic: &Topic, size: usize, more: Value) -> Value {
 }
 
 fn dead_offsets(dead: &Topic) -> Vec<i64> {
-    let mut offsets: Vec<_> = dead.read(0).iter().map(|each| each.header("outrigger.offset").parse().unwrap()).collect();
+    let mut offsets: Vec<_> =
+        dead.read(0).iter().map(|each| each.header("outrigger.offset").parse().unwrap()).collect();
     offsets.sort_unstable();
     offsets
 }

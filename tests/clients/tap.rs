@@ -155,6 +155,7 @@ impl Journal {
         let settlements = match request.request.unwrap() {
             Request::Settle(settle) => settle.settlements,
             Request::Window(window) => return self.windows.extend(window.max_records),
+            Request::HandOver(_) => return,
             Request::Subscribe(subscribe) => return self.subscriptions.extend(subscribe.subscription),
         };
         for mut settlement in settlements {

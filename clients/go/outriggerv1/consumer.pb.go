@@ -826,7 +826,7 @@ type Window struct {
 	// The largest response this client can receive; at least 16 KiB. Default 4 MiB, as in gRPC. A larger record waits,
 	// with a notice, for a client that can take it.
 	MaxMessageBytes *uint32 `protobuf:"varint,5,opt,name=max_message_bytes,json=maxMessageBytes,proto3,oneof" json:"max_message_bytes,omitempty"`
-	// For a client that writes each batch in bulk. It needs max_batch_records.
+	// For a client that writes each batch in bulk.
 	Gather        *Gather `protobuf:"bytes,6,opt,name=gather,proto3" json:"gather,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -909,8 +909,8 @@ func (x *Window) GetGather() *Gather {
 // more. With key ordering it holds at most `max_per_key` records of a key.
 type Gather struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counts from the arrival of the batch's first record, or from the partition's last batch if that is later. At most
-	// 1 hour. Default: no wait.
+	// Counts from when the batch's first record could have gone. A record that comes again, or that has waited for its key,
+	// ends the wait. Default: no wait.
 	MaxWait *durationpb.Duration `protobuf:"bytes,1,opt,name=max_wait,json=maxWait,proto3" json:"max_wait,omitempty"`
 	// `max_batch_records` counts the records of all batches in a response, which the client takes as one unit of work.
 	AcrossPartitions bool `protobuf:"varint,2,opt,name=across_partitions,json=acrossPartitions,proto3" json:"across_partitions,omitempty"`

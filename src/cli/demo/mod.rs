@@ -20,7 +20,9 @@ use crate::{
 const PARTITIONS: i32 = 3;
 
 pub async fn run(flags: &ArgMatches) -> Result<(), Failure> {
-    let broker = Embedded::start(&[ORDERS, PAYMENTS], PARTITIONS)?;
+    let broker = Embedded::start()?;
+    broker.create_topic(ORDERS, PARTITIONS)?;
+    broker.create_topic(PAYMENTS, PARTITIONS)?;
     let mut config = Config::for_demo(flags, broker.cluster(), registry::start().await?).map_err(Failure::Settings)?;
     // A verdict within seconds, where a real sidecar takes its time.
     (config.lag.offset_refresh, config.lag.min_distance) = (Duration::from_secs(1), Duration::from_millis(500));

@@ -4,6 +4,7 @@ mod change;
 mod pace;
 mod records;
 mod show;
+mod wait;
 
 use std::time::Duration;
 
@@ -45,6 +46,8 @@ pub enum Operation {
         #[arg(long)]
         group: String,
     },
+    /// Wait until a group has done every record of the partitions that these sidecars have
+    Wait(wait::Wait),
     /// Stop delivery, and stay in the group
     Pause(change::Partitions),
     /// End a pause
@@ -172,6 +175,7 @@ pub async fn run(operation: Operation) -> Result<(), Failure> {
             }
             conclude(failures)
         }
+        Operation::Wait(wait) => wait::run(wait).await,
         Operation::Pause(partitions) => change::pause(partitions).await,
         Operation::Resume(partitions) => change::resume(partitions).await,
         Operation::Seek(seek) => change::seek(seek).await,

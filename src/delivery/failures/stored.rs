@@ -70,6 +70,11 @@ impl Failures {
         self.inherited_holds.remove(&offset)
     }
 
+    /// The record's lane waits, though the record may never have failed.
+    pub fn note_wait(&mut self, offset: i64) {
+        self.attempts.entry(offset).or_default();
+    }
+
     /// An operator has all records tried again, also those that are not fetched yet.
     pub fn end_inherited_holds(&mut self) {
         self.inherited_holds.clear();

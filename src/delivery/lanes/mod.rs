@@ -423,6 +423,8 @@ impl Lanes {
                 met.parked.push(slot.offset);
             }
             (None, Some(Hindrance::Until(due, wait))) => {
+                // A lane's wait is kept with its first record, which is another if a done one comes again.
+                failures.note_wait(self.lanes[id as usize].waiting[0].offset);
                 self.unlist(id);
                 met.delayed.extend(self.delay(id, due, wait).then_some((due, id)));
             }

@@ -15,6 +15,9 @@ impl Delivery {
         let window = client.options.window;
         assert!(client.held_records <= window.max_records.unwrap_or(u32::MAX) as usize);
         assert!(client.held_bytes <= window.max_bytes.unwrap() as usize || client.held_records == 1);
+        if window.gather.is_some_and(|gather| gather.across_partitions) {
+            assert!(batches.iter().map(Batch::len).sum::<usize>() <= window.fill().unwrap().records);
+        }
         let mut wire_bytes = 0;
         for batch in batches {
             assert!(batch.len() <= window.max_batch_records.unwrap_or(u32::MAX) as usize);

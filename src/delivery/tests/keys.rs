@@ -166,7 +166,12 @@ fn keys_that_fail_at_once_again_and_again_leave_room_for_the_others() {
 #[test]
 fn a_record_too_large_as_text_goes_to_a_client_that_wants_none() {
     let mut rig = Rig::new(policy(KEYED), 1);
-    rig.attach_with(ClientOptions { window: Window::default(), ack_deadline: secs(60.0), text: true });
+    rig.attach_with(ClientOptions {
+        window: Window::default(),
+        ack_deadline: secs(60.0),
+        text: true,
+        hands_over: false,
+    });
     rig.fetch_into(0, [None].into_iter(), &vec![b'x'; 3 << 20]);
     assert!(rig.take().is_empty());
     assert_eq!(rig.notices()[0].code, Code::RecordTooLarge);

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod commits;
 mod flushes;
+mod gathering;
 mod handovers;
 mod invariants;
 mod keys;

@@ -146,7 +146,9 @@ fn poison_in_a_topic_that_goes_out_in_one_batch_needs_no_later_record() {
     rig.settle(&batch, &poison, retry());
     rig.wait(1.0);
     let again = rig.take_one();
-    rig.settle(&again, &[], retry());
+    for &offset in &poison {
+        rig.settle(&again, &[offset], retry());
+    }
 
     assert_eq!(Vec::from_iter(std::iter::from_fn(|| Some(rig.core.poll_dead_letter()?.record().offset))), poison);
 }
@@ -266,7 +268,7 @@ fn batch_that_fails_as_a_whole_on_one_lane_loses_only_its_bad_record() {
 fn client_that_hangs_for_good_does_not_use_up_one_record_after_another() {
     let mut rig = Rig::new(attempts(Ordering::None, 2), 1);
     let window = Window { max_records: Some(1), ..Window::default() };
-    rig.attach_with(ClientOptions { window, ack_deadline: secs(1.0), text: false });
+    rig.attach_with(ClientOptions { window, ack_deadline: secs(1.0), text: false, hands_over: false });
     rig.fetch(&".".repeat(100));
     for _ in 0..2500 {
         rig.wait(0.1);

@@ -91,7 +91,7 @@ impl Rig {
     }
 
     pub fn attach(&mut self, window: Window) -> ClientId {
-        self.attach_with(ClientOptions { window, ack_deadline: secs(300.0), text: false })
+        self.attach_with(ClientOptions { window, ack_deadline: secs(300.0), text: false, hands_over: false })
     }
 
     pub fn attach_with(&mut self, options: ClientOptions) -> ClientId {

@@ -263,6 +263,7 @@ impl Task {
         }
         match request {
             Request::Window(window) => self.delivery.update_window(id, window),
+            Request::HandOver(names) => self.delivery.hand_over(id, |name| names.contains(name), self.now),
             Request::Finish => self.clients.finish(id, &mut self.delivery, self.now),
             Request::Fail(error) => self.clients.fail(id, Some(error), &mut self.delivery, self.now),
             Request::Settle(settlements) => {

@@ -15,7 +15,7 @@ use crate::{
 };
 
 fn request(spec: Spec, pulls: bool) -> AttachRequest {
-    let options = ClientOptions { window: Window::default(), ack_deadline: secs(60.0), text: false };
+    let options = ClientOptions { window: Window::default(), ack_deadline: secs(60.0), text: false, hands_over: false };
     AttachRequest { spec, options, name: String::new(), pulls }
 }
 

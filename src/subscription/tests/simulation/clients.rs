@@ -1,7 +1,7 @@
 //! The simulated streams and Pulls.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     task::{Context, Poll, Waker},
     time::Instant,
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     delivery::{
-        self, ClientId, ClientOptions, Offsets, Ordering, Settlement, Window,
+        self, ClientId, ClientOptions, Gather, Offsets, Ordering, Settlement, Window,
         tests::rig::{self, secs},
     },
     model::{Batch, LeaseId, TopicPartition},
@@ -52,6 +52,8 @@ pub struct Client {
     attached: bool,
     pulls: bool,
     deaf_until: Option<Instant>,
+    /// If it hands partitions over: those that are moving away and wait for that.
+    to_hand_over: Option<BTreeSet<TopicPartition>>,
     batches: Vec<Holding>,
     /// What its stream has reported as stale since its last settlement.
     stale: Option<Offsets>,
@@ -70,6 +72,8 @@ impl World {
             max_batch_records: rng.bool().then(|| rng.u32(1..10)),
             max_batches_per_partition: rng.bool().then(|| rng.u32(1..4)),
             max_message_bytes: (!self.rates.is_empty() && rng.u8(..4) == 0).then_some(16 << 10),
+            gather: (rng.u8(..4) == 0)
+                .then(|| Gather { max_wait: secs(rng.f64() * 0.5), across_partitions: rng.bool() }),
         }
     }
 
@@ -78,9 +82,10 @@ impl World {
             self.start_task(sidecar);
         }
         let (window, pulls) = (self.random_window(), self.rng.u8(..4) == 0);
+        let hands_over = !pulls && self.rng.u8(..4) == 0;
         // Once the faults stop, a deadline leaves time for the work.
         let ack_deadline = secs(if self.rates.is_empty() { 30.0 } else { self.rng.choice([1.0, 5.0, 30.0]).unwrap() });
-        let options = ClientOptions { window, ack_deadline, text: self.rng.u8(..4) == 0 };
+        let options = ClientOptions { window, ack_deadline, text: self.rng.u8(..4) == 0, hands_over };
         let mut spec = spec(self.policy.clone());
         if self.strikes(Fault::NoPolicy) {
             (spec.policy.retry, spec.given.retry) = (rig::policy(Ordering::None).retry, false);
@@ -94,6 +99,7 @@ impl World {
             attached: true,
             pulls,
             deaf_until: None,
+            to_hand_over: hands_over.then(BTreeSet::new),
             batches: Vec::new(),
             stale: None,
             acks: Vec::new(),
@@ -160,6 +166,9 @@ impl World {
     fn hear(&mut self, index: usize, event: subscription::Event) {
         let client = self.clients[index].id.0;
         let numbers = |names: Vec<TopicPartition>| names.into_iter().map(|name| name.partition as u32);
+        if let (subscription::Event::Revoking(names), Some(owed)) = (&event, &mut self.clients[index].to_hand_over) {
+            owed.extend(names.iter().cloned());
+        }
         match event {
             subscription::Event::Assigned(names) => {
                 self.clients[index].sendings.clear();
@@ -223,8 +232,18 @@ impl World {
         for (id, sidecar) in present {
             if self.is_awake(sidecar) {
                 self.work(id);
+                self.hand_over(id);
                 self.misbehave(id);
             }
+        }
+    }
+
+    fn hand_over(&mut self, id: ClientId) {
+        let is_ready = self.rng.u8(..4) == 0;
+        let Some(client) = self.client(id).filter(|client| client.attached && is_ready) else { return };
+        let (sidecar, names) = (client.sidecar, client.to_hand_over.as_mut().map(std::mem::take).unwrap_or_default());
+        if !names.is_empty() {
+            self.turn(sidecar, Some(Command::Client(id, Request::HandOver(names))));
         }
     }
 
