@@ -6,4 +6,3 @@ export const MAX_SETTLEMENTS = 10_000;
 export const MAX_OFFSETS = 200_000;
 export const MAX_RECORDS = 10_000;
 export const MAX_HEADERS = 100_000;
-export const MAX_BATCH_WAIT_MS = 3_600_000;

@@ -4,7 +4,7 @@ import { type Filter, filtersToProto } from "./filter.js";
 import type { Duration } from "./gen/google/protobuf/duration.js";
 import * as pb from "./gen/outrigger/v1/consumer.js";
 import type { PartitionHooks } from "./hooks.js";
-import { MAX_BATCH_WAIT_MS, MAX_TOPICS } from "./limits.js";
+import { MAX_TOPICS } from "./limits.js";
 
 export type Format = "bytes" | "text" | "json" | "registry" | "avro" | "avro_single_object" | "protobuf";
 
@@ -67,7 +67,7 @@ export interface ConsumeOptions extends Subscription, PartitionHooks {
 export interface BatchOptions extends ConsumeOptions {
   /** The most records that the handler gets at once. Default 500. */
   batchSize?: number;
-  /** How long the sidecar waits for a batch to fill. Default 0; at most 1 hour. */
+  /** How long the sidecar waits for a batch to fill. Default 0. */
   batchWaitMs?: number;
   /** Lets one batch hold records of several partitions. */
   acrossPartitions?: boolean;
@@ -80,8 +80,8 @@ export function batching({ batchSize, batchWaitMs, acrossPartitions }: BatchOpti
   if (!Number.isInteger(chosen.batchSize) || chosen.batchSize <= 0) {
     throw new RangeError("batchSize must be a positive integer");
   }
-  if (!(chosen.batchWaitMs >= 0 && chosen.batchWaitMs <= MAX_BATCH_WAIT_MS)) {
-    throw new RangeError("batchWaitMs must be from 0 to 1 hour");
+  if (!(Number.isFinite(chosen.batchWaitMs) && chosen.batchWaitMs >= 0)) {
+    throw new RangeError("batchWaitMs must be a finite number, and not negative");
   }
   return chosen;
 }
