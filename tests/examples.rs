@@ -3,11 +3,15 @@
 
 use std::{env, path::Path};
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::support::{
-    kafka::{Tethered, installed},
-    *,
+use crate::{
+    clients::install::Library,
+    support::{
+        kafka::{Tethered, installed},
+        *,
+    },
 };
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -150,23 +154,16 @@ fn asyncio_example_retries_an_exception_and_holds_up_that_key_only() {
 }
 
 #[test]
-fn java_example_runs_against_the_demo() {
-    let project = crate::clients::install::project(
-        r#"mkdir examples
-        cp -R "$ROOT/proto" .
-        cp -R "$ROOT/examples/java" examples
-        mvn --batch-mode --quiet --file examples/java compile dependency:copy-dependencies"#,
-    );
+fn spring_boot_example_runs_against_the_demo_and_drains_at_sigterm() {
+    let mut command = Library::Java.program("spring");
     let demo = Sidecar::demo();
-    let mut java = Tethered::command("java");
-    java.args(kafka::QUICK_JVM).args(["-cp", "target/classes:target/dependency/*", "Orders"]);
+    let mut example = Process::spawn(command.env("OUTRIGGER_ADDRESS", demo.address()));
+    example.await_stdout("stored order 10000 of customer-");
 
-    let example =
-        Process::spawn(java.current_dir(project.path().join("examples/java")).env("OUTRIGGER_ADDRESS", demo.address()));
+    example.signal(Signal::TERM);
 
-    example.await_stdout("customer-");
-    let acks = || demo.metric("outrigger_records_settled_total", &[("group", "billing"), ("outcome", "ack")]);
-    eventually("acks", || acks().filter(|&count| count >= 10.0));
+    example.wait();
+    demo.process.await_stderr("a stream finished");
 }
 
 #[test]

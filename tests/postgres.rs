@@ -3,6 +3,7 @@
 //! Each ordering runs on 1 and on 12 partitions, all side by side against one database. A poison event breaks one of
 //! its constraints, so the handler fails on it with an ordinary exception, just as it does in the outage.
 
+mod bulk;
 mod database;
 mod deploy;
 mod figures;

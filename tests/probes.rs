@@ -105,3 +105,25 @@ fn metrics_escape_a_group_name() {
     let escaped = format!(r#"{}\"\\\n"#, topic.group);
     sidecar.await_metric("outrigger_records_delivered_total", &[("group", &escaped)], 1.0);
 }
+
+#[test]
+fn histograms_have_each_acked_record_by_its_processing_time_and_its_age() {
+    let (topic, sidecar) = (Topic::new(1), Sidecar::start());
+    let half_an_hour_ago = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 1_800_000;
+    topic.write([Entry::of("old").at(half_an_hour_ago), Entry::of("new"), Entry::of("failed")]);
+    let mut stream = sidecar.attach(topic.subscribe().batches_of(3));
+    let held = stream.hold(3);
+
+    std::thread::sleep(Duration::from_millis(300));
+    stream.settle(each_where(&held, ack, |offset| offset < 2));
+
+    let up_to =
+        |name: &str, bound| sidecar.metric(&format!("outrigger_record_{name}_seconds_bucket"), &[("le", bound)]);
+    sidecar.await_metric("outrigger_record_processing_seconds_count", &[("topic", &topic.name)], 2.0);
+    assert_eq!([up_to("processing", "0.25"), up_to("processing", "300.0")], [Some(0.0), Some(2.0)]);
+    assert_eq!(
+        [up_to("age", "900.0"), up_to("age", "3600.0"), up_to("age", "+Inf")],
+        [Some(1.0), Some(2.0), Some(2.0)]
+    );
+    assert!(sidecar.metric("outrigger_record_age_seconds_sum", &[]).unwrap() > 1800.0);
+}

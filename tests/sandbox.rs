@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
-    process::{Child, Stdio},
+    process::{Child, Command, Stdio},
 };
 
 use serde_json::Value;
@@ -31,8 +31,9 @@ struct Sandbox {
 
 impl Sandbox {
     fn start(flags: &[&str]) -> Self {
-        let mut command = outrigger(&["sandbox"]);
-        let mut child = command.args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
+        let mut child =
+            command.arg("sandbox").args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let ready: Value = serde_json::from_str(&line).unwrap();
         Self { child, address: ready["address"].as_str().unwrap().into() }
@@ -41,13 +42,6 @@ impl Sandbox {
     fn run(&self, args: &[&str], code: i32) -> Process {
         Process::run(outrigger(args).args(["--address", &self.address]), code)
     }
-
-    fn publish(&self, topic: &str, lines: &str) {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, lines).unwrap();
-        let mut command = outrigger(&["publish", "--topic", topic, "--address", &self.address]);
-        assert!(command.stdin(fs::File::open(&file).unwrap()).output().unwrap().status.success());
-    }
 }
 
 #[test]
@@ -55,7 +49,9 @@ fn sandbox_has_the_files_subscriptions_and_topics_and_ends_with_its_input() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, CONFIG).unwrap();
     let mut sandbox = Sandbox::start(&["--config", file.path().to_str().unwrap(), "--topic", "orders:3"]);
-    sandbox.publish("orders", "{\"id\": 1}\nnot JSON\n");
+    for value in [r#"{"id": 1}"#, "not JSON"] {
+        sandbox.run(&["publish", "--topic", "orders", "--value", value], 0);
+    }
 
     let consumer =
         Process::spawn(&mut outrigger(&["consume", "--subscription", "billing", "--address", &sandbox.address]));

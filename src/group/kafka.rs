@@ -261,8 +261,7 @@ impl KafkaMember {
                 self.let_go();
             }
             // A stuck member leaves when it is closed, unless that comes in the middle of a join.
-            let is_ready =
-                |handle: &Handle| if self.is_stuck { self.join.0 == JoinStep::Over } else { handle.has_left() };
+            let is_ready = |handle: &Handle| handle.has_left() || self.is_stuck && self.join.0 == JoinStep::Over;
             if !unsubscribes || self.handle.as_ref().is_none_or(is_ready) {
                 break;
             }

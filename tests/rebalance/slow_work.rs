@@ -146,3 +146,21 @@ fn member_that_learns_of_new_partitions_during_its_own_drain_takes_part_in_later
     new.await_owning(2);
     old.await_owning(2);
 }
+
+/// On waking, librdkafka's revoke for the lost session is overtaken by the news of the partitions.
+#[test]
+fn member_that_was_frozen_while_partitions_were_added_comes_back() {
+    let mut topic = Topic::new(2);
+    let mut frozen = Protocol::Classic.short_lived_sidecar(&topic, &["-X", "topic.metadata.refresh.interval.ms=500"]);
+    let other = Protocol::Classic.sidecar(&["-X", "topic.metadata.refresh.interval.ms=500"]);
+    let (mut returning, mut staying) = (frozen.attach(topic.subscribe()), other.attach(topic.subscribe()));
+    staying.await_owning(1);
+    returning.await_owning(1);
+
+    frozen.freeze();
+    topic.grow_to(4);
+    staying.await_owning(4);
+    frozen.thaw();
+
+    returning.await_owning(2);
+}

@@ -36,7 +36,8 @@ pub async fn run(Wait { sidecars, group, timeout }: Wait) -> Result<(), Failure>
             return Ok(());
         }
         // Only an operator frees a parked record, so there is no point in waiting for it.
-        let is_parked = subscriptions.iter().flat_map(|each| &each.partitions).any(|partition| partition.parked > 0);
+        let mut rejected = subscriptions.iter().flat_map(|each| &each.partitions).flat_map(|each| &each.parked_records);
+        let is_parked = rejected.any(|record| record.state() == proto::RecordState::Parked);
         if is_parked || started.elapsed() >= timeout {
             let notices = subscriptions.iter().flat_map(|each| &each.conditions);
             left.extend(notices.map(|notice| format!("{}: {}", notice.code, notice.message)));
