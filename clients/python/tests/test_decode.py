@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import pickle
 import random
 import unittest
 
@@ -84,6 +85,15 @@ class Decoding(unittest.TestCase):
         self.assertEqual(first.headers, [])
         self.assertIs(first.headers, first.headers)
         self.assertIsNot(first.headers, second.headers)
+
+    def test_records_share_nothing_that_a_program_can_change(self) -> None:
+        (delivery,) = decode(pb.ConsumeResponse(batches=[batch_of([Record(offset=0), Record(offset=1)])])).batches
+        first, second = delivery.records()
+        first.failed_attempts, first.redriven_from = 3, Origin("first", 1, 2)
+        self.assertEqual((second.failed_attempts, second.redriven_from, first.redeliveries), (0, None, 0))
+        for same in copy.copy(first), copy.deepcopy(first), pickle.loads(pickle.dumps(first)):
+            self.assertEqual(same, first)
+        self.assertEqual(Record(**dataclasses.asdict(second)), second)
 
     def test_header_name_that_is_not_text_is_readable_and_keeps_its_bytes(self) -> None:
         batch = batch_of([Record(headers=[("caf\ufffd", b"1"), ("trace", b"2")])])

@@ -32,5 +32,5 @@ class Delays(unittest.TestCase):
         for kind in (Retry, NotNow):
             for asked, sent in [(-1, 0), (2, 2), (30, 30), (31, 30), (math.inf, 30)]:
                 with self.subTest(kind=kind, days=asked):
-                    settlement, _, _ = setback("id", [0], kind(delay=asked * DAY))
+                    settlement, _, _ = setback(kind(delay=asked * DAY))
                     self.assertEqual(settlement.delay.ToSeconds(), sent * DAY)

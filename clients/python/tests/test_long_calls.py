@@ -44,9 +44,9 @@ class LongCalls(unittest.TestCase):
     def test_timeout_cancels_one_call_of_a_batch(self) -> None:
         self.attach(2, 10, 2)
         first, second = (turn.work for turn in self.lanes.start())
-        (early,) = self.session.take(first)
+        (early,) = first.start_call()
         self.wait(5)
-        (late,) = self.session.take(second)
+        (late,) = second.start_call()
 
         self.wait(7)
 
@@ -57,7 +57,7 @@ class LongCalls(unittest.TestCase):
         self.attach(1, 10, 8)
         for _ in range(8):
             (turn,) = self.lanes.start()
-            self.session.take(turn.work)
+            turn.work.start_call()
             self.wait(0.5)
             self.session.settle(turn.work, None)
             self.lanes.finish(turn)
@@ -68,7 +68,7 @@ class LongCalls(unittest.TestCase):
     def test_window_is_shut_for_as_long_as_a_call_without_a_timeout_has_the_slot(self) -> None:
         self.attach(1, None, 3)
         (turn,) = self.lanes.start()
-        (record,) = self.session.take(turn.work)
+        (record,) = turn.work.start_call()
 
         self.wait(1.5)
         self.assertEqual(self.sent(), ["window 0", "RELEASE 1", "RELEASE 2"])

@@ -46,8 +46,8 @@ class Jobs(unittest.TestCase):
                 session, jobs = session_with_a_batch(ordering, batch_size)
                 for job, calls in zip(jobs, expected, strict=True):
                     for call in [*calls, []]:
-                        records = session.take(job)
-                        self.assertEqual(list(job.running), call)
+                        records = job.start_call()
+                        self.assertEqual([job.offsets[each] for each in job.parts.running], call)
                         got = [(record.offset, record.key, record.value) for record in records]
                         self.assertEqual(got, [(offset, KEYS[offset], bytes([offset])) for offset in call])
                         if call:
@@ -55,12 +55,12 @@ class Jobs(unittest.TestCase):
 
     def test_drain_releases_what_has_not_started(self) -> None:
         session, (job,) = session_with_a_batch(pb.ORDERING_PARTITION, None)
-        session.take(job)
+        job.start_call()
 
         session.drain()
         session.settle(job, None)
 
-        self.assertEqual(session.take(job), [])
+        self.assertEqual(job.start_call(), [])
         self.assertEqual(settled(session), [(pb.OUTCOME_RELEASE, [3, 4, 9]), (pb.OUTCOME_ACK, [0])])
 
 
@@ -74,11 +74,11 @@ class BaseExceptionGroup(BaseException):
 class Stopping(unittest.TestCase):
     def test_fatal_among_other_errors_of_a_group_is_a_release(self) -> None:
         session, (job,) = session_with_a_batch(pb.ORDERING_PARTITION, None)
-        session.take(job)
+        job.start_call()
 
         session.settle(job, BaseExceptionGroup(ValueError(), Fatal()))
 
-        self.assertEqual(settled(session), [(pb.OUTCOME_RELEASE, [3, 4, 9]), (pb.OUTCOME_RELEASE, [0])])
+        self.assertEqual(settled(session), [(pb.OUTCOME_RELEASE, [0, 3, 4, 9])])
 
 
 class PuttingOff(unittest.TestCase):
@@ -91,7 +91,7 @@ class PuttingOff(unittest.TestCase):
             subscribed = pb.Event(subscribed=pb.Subscribe(subscription=to_proto(in_force)))
             session.receive(Response(pb.ConsumeResponse(events=[subscribed]).SerializeToString()))
         with mock.patch("time.monotonic", lambda: now):
-            session.take(job)
+            job.start_call()
             session.settle(job, error)
             self.assertEqual(settled(session), [(pb.OUTCOME_NOT_NOW, [0])])
             now += seconds_later

@@ -4,12 +4,14 @@
         orders = outrigger.Subscription(group="billing", topics=["orders"], ordering="key")
         client.consumer(orders, handle, concurrency=32).run()
 
-`outrigger.aio` has the same for asyncio, and `outrigger.v1` the generated stubs.
+`outrigger.aio` has the same for asyncio, `outrigger.testing` a kit for tests, and `outrigger.v1` the generated stubs.
 """
 
+from ._errors import Fatal, NotNow, Reject, Retry
 from ._filter import Filter
+from ._hooks import Partition
 from ._publish import Encoding, NewRecord, Published, PublishError, PublishFailure
-from ._record import BinaryName, Fatal, NotNow, Origin, Record, Reject, Retry
+from ._record import BinaryName, Origin, Record
 from ._subscription import Schema, Subscription
 from ._threads import Client, Consumer
 
@@ -23,6 +25,7 @@ __all__ = [
     "NewRecord",
     "NotNow",
     "Origin",
+    "Partition",
     "PublishError",
     "PublishFailure",
     "Published",

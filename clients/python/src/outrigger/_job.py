@@ -1,11 +1,14 @@
 """The work that a session holds."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ._record import Record
+from ._lanes import Lanes
+from ._parts import Marks, Parts
+from ._record import Call, Record
 
 if TYPE_CHECKING:
     from ._session import Session
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 class Batch:
     id: str
     partition: tuple[str, int]
+    size: int
     unsettled: int
     arrived_at: float
     jobs: "list[Job]" = field(default_factory=list)
@@ -24,27 +28,90 @@ class Batch:
 
 @dataclass(eq=False, slots=True)
 class Job:
-    """Records of one batch that run one after another, or all at once in a batch handler.
+    """Records whose calls run one after another in one slot: one lane of a batch, or all of one or more batches.
 
     A call that is cancelled is the job's last.
     """
 
     session: "Session"
-    batch: Batch
-    waiting: deque[int]
-    """The offsets that have not started."""
-    records: Iterator[Record]
-    """Gives the record for each of them."""
+    batches: Sequence[Batch]
+    offsets: Sequence[int]
+    """By position. A handler may change its records, so they are not asked."""
+    parts: Parts
+    make_records: Callable[[], list[Record]] | None
+    """Used for the first call, and then dropped with the response that it holds."""
+    records: list[Record] = field(default_factory=list)
     interrupt: Callable[[], object] | None = None
-    running: Sequence[int] = ()
-    """The offsets of the call that is under way, if there is one."""
-    running_records: Sequence[Record] = ()
+    call: Call | None = None
+    """The call that is under way, if there is one."""
     started_at: float = 0
     cancelled: bool = False
     timed_out: bool = False
     hangs_at: float | None = None
     """When to report the cancelled call if it has not ended. None once that is done."""
 
-    def __str__(self) -> str:
-        topic, partition = self.batch.partition
-        return f"{topic}/{partition}@{self.running[0]}"
+    def start_call(self) -> list[Record]:
+        """The records for the next call of the handler, which `Session.settle` must follow. Empty once it is over."""
+        if not self.parts.waiting:
+            return []
+        if self.make_records:
+            self.records, self.make_records = self.make_records(), None
+        self.call, records = begin(self.records, self.parts.start())
+        self.started_at = time.monotonic()
+        return records
+
+    def end_call(self) -> Marks:
+        assert self.call
+        call, self.call = self.call, None
+        return end(call, self.records, self.parts.running)
+
+    def held(self, positions: Sequence[int]) -> list[tuple[Batch, Sequence[int]]]:
+        """The offsets at `positions` for each batch that has any and is not withdrawn."""
+        if len(self.batches) == 1:
+            batch = self.batches[0]
+            return [(batch, self._offsets_at(positions))] if positions and not batch.withdrawn else []
+        found, start = [], 0
+        for batch in self.batches:
+            own = positions[bisect_left(positions, start) : bisect_left(positions, start + batch.size)]
+            if own and not batch.withdrawn:
+                found.append((batch, self._offsets_at(own)))
+            start += batch.size
+        return found
+
+    def place(self, position: int) -> str:
+        """Names a record for the log."""
+        within = position
+        for batch in self.batches:
+            if within < batch.size:
+                break
+            within -= batch.size
+        topic, partition = batch.partition
+        return f"{topic}/{partition}@{self.offsets[position]}"
+
+    def _offsets_at(self, positions: Sequence[int]) -> Sequence[int]:
+        if isinstance(positions, range):
+            return self.offsets[positions.start : positions.stop]
+        return [self.offsets[position] for position in positions]
+
+
+def begin(records: list[Record], part: Sequence[int]) -> tuple[Call, list[Record]]:
+    """Starts a call with the records at `part`. They are in a new list, which the handler may change."""
+    call = Call()
+    chosen = records[part.start : part.stop] if isinstance(part, range) else [records[position] for position in part]
+    for record in chosen:
+        record._call = call
+    return call, chosen
+
+
+def end(call: Call, records: list[Record], part: Sequence[int]) -> Marks:
+    """Ends what `begin` started, and returns the failures that the handler has marked."""
+    marks, call.marks = call.marks, None
+    if not marks:
+        return {}
+    return {position: marks[id(records[position])] for position in part if id(records[position]) in marks}
+
+
+def is_handling(lanes: Lanes[Job], partitions: Container[tuple[str, int]]) -> bool:
+    """Whether a call is under way in a job that has records of any of `partitions`."""
+    jobs = (turn.work for turn in lanes.running if turn.work.call)
+    return any(batch.partition in partitions for job in jobs for batch in job.batches)

@@ -1,10 +1,10 @@
 """Records to write, and what became of them."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
+from . import _json
 from ._limits import MAX_HEADERS, MAX_RECORDS
 from ._record import BinaryName
 from .v1 import consumer_pb2
@@ -27,8 +27,8 @@ class NewRecord:
 
     @classmethod
     def json(cls, value: Any, *, key: bytes | str | None = None, headers: Headers = ()) -> "NewRecord":
-        """A record whose value is `value` as JSON."""
-        return cls(json.dumps(value, separators=(",", ":"), allow_nan=False), key=key, headers=headers)
+        """A record whose value is `value` as JSON. A `Decimal` is written as a number, with all of its digits."""
+        return cls(_json.write(value), key=key, headers=headers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,25 +72,31 @@ class PublishError(Exception):
         return f"{len(failures)} of {len(self.results)} records failed{first}"
 
 
-def _encode(data: bytes | str | None) -> bytes | None:
+def encode(data: bytes | str | None) -> bytes | None:
     return data.encode() if isinstance(data, str) else data
 
 
 def _header(name: str, value: bytes | str | None) -> consumer_pb2.Header:
     if isinstance(name, BinaryName):
-        return consumer_pb2.Header(raw_name=name.raw, value=_encode(value))
-    return consumer_pb2.Header(name=name, value=_encode(value))
+        return consumer_pb2.Header(raw_name=name.raw, value=encode(value))
+    return consumer_pb2.Header(name=name, value=encode(value))
 
 
-def request(topic: str, records: Iterable[NewRecord], *encodings: Encoding | None) -> pb.PublishRequest:
+def request(
+    topic: str, records: Iterable[NewRecord], trace: Mapping[str, str], *encodings: Encoding | None
+) -> pb.PublishRequest:
+    """The headers in `trace` go into each record, in place of any with the same names."""
     of_key, of_value = (pb.Encoding(**asdict(encoding)) if encoding else None for encoding in encodings)
     message = pb.PublishRequest(topic=topic, key_encoding=of_key, value_encoding=of_value)
     for record in records:
+        headers = record.headers
+        if trace:
+            headers = [*(header for header in headers if header[0] not in trace), *trace.items()]
         message.records.add(
-            key=_encode(record.key),
-            value=_encode(record.value),
+            key=encode(record.key),
+            value=encode(record.value),
             tombstone=record.value is None or None,
-            headers=[_header(name, value) for name, value in record.headers],
+            headers=[_header(name, value) for name, value in headers],
             partition=record.partition,
             timestamp_ms=record.timestamp_ms,
         )

@@ -1,10 +1,12 @@
-"""What a handler gets, and what it may raise."""
+"""What a handler gets."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from datetime import timedelta
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from . import _json, _typed
+
+T = TypeVar("T")
 
 
 class BinaryName(str):
@@ -23,24 +25,6 @@ class BinaryName(str):
         return BinaryName, (self.raw,)
 
 
-class _LazyHeaders:
-    """Makes the empty list of a record without headers only if it is asked for.
-
-    With a list each, a batch of 500 is more than the 700 new objects at which the garbage collector starts.
-    """
-
-    __slots__ = ("_headers",)
-    _headers: Sequence[tuple[str, bytes | None]] | None
-
-    def _get_headers(self) -> Sequence[tuple[str, bytes | None]]:
-        if self._headers is None:
-            self._headers = []
-        return self._headers
-
-    def _set_headers(self, headers: Sequence[tuple[str, bytes | None]]) -> None:
-        self._headers = headers
-
-
 @dataclass(frozen=True, slots=True)
 class Origin:
     """Where a record was first written."""
@@ -50,30 +34,82 @@ class Origin:
     offset: int
 
 
-@dataclass(kw_only=True, slots=True)
-class Record(_LazyHeaders):
+class Call:
+    """One call of a handler, as its records know it. It holds no records, so one that is kept keeps little else."""
+
+    __slots__ = ("cancelled", "marks")
+
+    def __init__(self) -> None:
+        self.cancelled = False
+        self.marks: dict[int, BaseException] | None = {}
+        """What `Record.fail` was given, by the record's `id()`. None once the call has ended."""
+
+
+# These fields are mostly at their defaults, so they are kept in one tuple that such records share.
+RARE = (
+    "redeliveries",
+    "failed_attempts",
+    "key_schema",
+    "value_schema",
+    "key_message",
+    "value_message",
+    "redriven_from",
+)
+USUAL: tuple[Any, ...] = (0, 0, "", "", "", "", None)
+
+
+@dataclass(init=False, kw_only=True)
+class Record:
     """A Kafka record. Topic, partition and offset identify it. A null key or value is None."""
 
-    topic: str = ""
-    partition: int = 0
-    offset: int = 0
-    key: bytes | None = None
-    value: bytes | None = None
-    headers: Sequence[tuple[str, bytes | None]] = ()
-    timestamp_ms: int = -1
+    # A type checker would not let a program assign to the fields that are properties.
+    if not TYPE_CHECKING:
+        __slots__ = ("topic", "partition", "offset", "key", "value", "timestamp_ms", "_headers", "_rare", "_call")
+
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[tuple[str, bytes | None]]
+    timestamp_ms: int
     """Since 1970; -1 if the record has none."""
-    redeliveries: int = 0
+    redeliveries: int
     """How often this sidecar sent the record before."""
-    failed_attempts: int = 0
-    key_schema: str = ""
+    failed_attempts: int
+    key_schema: str
     """With the format "registry": the writer's schema id."""
-    value_schema: str = ""
-    key_message: str = ""
+    value_schema: str
+    key_message: str
     """For a registry's Protobuf schema that has several messages: the full name of this one."""
-    value_message: str = ""
-    redriven_from: Origin | None = None
+    value_message: str
+    redriven_from: Origin | None
     """Set if `outrigger redrive` has sent the record back. Later records of its key may have been handled since."""
-    _cancelled: bool = field(default=False, repr=False, compare=False)
+
+    def __init__(
+        self,
+        *,
+        topic: str = "",
+        partition: int = 0,
+        offset: int = 0,
+        key: bytes | None = None,
+        value: bytes | None = None,
+        headers: Sequence[tuple[str, bytes | None]] = (),
+        timestamp_ms: int = -1,
+        redeliveries: int = 0,
+        failed_attempts: int = 0,
+        key_schema: str = "",
+        value_schema: str = "",
+        key_message: str = "",
+        value_message: str = "",
+        redriven_from: Origin | None = None,
+    ) -> None:
+        self.topic, self.partition, self.offset = topic, partition, offset
+        self.key, self.value, self.timestamp_ms = key, value, timestamp_ms
+        self._headers: Sequence[tuple[str, bytes | None]] | None = headers
+        rare = redeliveries, failed_attempts, key_schema, value_schema, key_message, value_message, redriven_from
+        self._rare: tuple[Any, ...] = rare
+        self._call: Call | None = None
 
     @property
     def cancelled(self) -> bool:
@@ -81,59 +117,75 @@ class Record(_LazyHeaders):
 
         A thread cannot be interrupted, so long work should look at this.
         """
-        return self._cancelled
+        return self._call is not None and self._call.cancelled
 
-    def json(self) -> Any:
-        """The value, parsed as JSON. None for a tombstone."""
-        return None if self.value is None else json.loads(self.value)
+    def fail(self, error: BaseException) -> None:
+        """Gives this record the outcome that raising `error` would, once the handler has returned normally.
+
+        The later records of its lane are not acked, and come again behind it, unless `error` is a `Reject` and the
+        subscription has a dead-letter topic. A record's first failure counts. Raises RuntimeError if no handler is
+        running with this record, since the failure would be lost.
+        """
+        if not isinstance(error, BaseException):
+            raise TypeError(f"fail takes an exception, not {type(error).__name__}")
+        marks = self._call.marks if self._call else None
+        if marks is None:
+            raise RuntimeError("fail must be called on a record that a handler was given, before that handler returns")
+        marks.setdefault(id(self), error)
+
+    @overload
+    def json(self, /) -> Any: ...
+    @overload
+    def json(self, kind: type[T], /) -> T | None: ...
+    @overload
+    def json(self, kind: object, /) -> Any: ...
+    def json(self, kind: object = None, /) -> Any:
+        """The value, parsed as JSON. None for a tombstone. A number that a float would change is a `Decimal`.
+
+        With `kind`, such as a pydantic model or a dataclass, the value is read strictly as that type, and `Reject` is
+        raised if it does not fit. That needs pydantic.
+        """
+        if self.value is None:
+            return None
+        return _json.parse(self.value) if kind is None else _typed.parse(self.value, kind)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the fields, but takes no part in the call."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Record.__init__(self)
+        for name, value in state.items():
+            setattr(self, name, value)
 
 
-# Within the class, the dataclass would take the property for the field's default.
-Record.headers = property(Record._get_headers, Record._set_headers)  # type: ignore[assignment, misc]
+def _headers_property() -> property:
+    """Makes the empty list of a record without headers only if it is asked for.
 
-
-class Reject(Exception):
-    """Raised by a handler for a record that can never succeed. It is dead-lettered, or else parked."""
-
-
-class Fatal(Exception):
-    """Raised by a handler to stop the consumer, whose `run` drains and then raises it. The record costs no attempt."""
-
-
-class Retry(Exception):
-    """Raised by a handler to retry with no traceback in the log, after `delay` seconds or the usual back-off.
-
-    A delay over 30 days is cut to that.
+    With a list each, a batch of 500 is more than the 700 new objects at which the garbage collector starts.
     """
 
-    delay: float | None = None
+    def read(record: Record) -> Sequence[tuple[str, bytes | None]]:
+        if record._headers is None:
+            record._headers = []
+        return record._headers
 
-    def __init__(self, reason: str = "", *, delay: float | timedelta | None = None) -> None:
-        super().__init__(reason)
-        if delay is not None:
-            self.delay = _seconds(delay)
+    def write(record: Record, headers: Sequence[tuple[str, bytes | None]]) -> None:
+        record._headers = headers
 
-
-class NotNow(Exception):
-    """Raised by a handler for a record that cannot be done yet, as after an API's Retry-After. It is no failure.
-
-    The record comes again after `delay` seconds (at most 30 days), or else after the subscription's `initial_backoff`
-    or the first of its `retry_delays`, and no attempt is counted. With `whole_subscription`, the sidecar sends no
-    record at all until then, and this consumer gives back all that it has not started.
-    """
-
-    delay: float | None = None
-    whole_subscription: bool = False
-
-    def __init__(
-        self, reason: str = "", *, delay: float | timedelta | None = None, whole_subscription: bool = False
-    ) -> None:
-        super().__init__(reason)
-        if delay is not None:
-            self.delay = _seconds(delay)
-        if whole_subscription:
-            self.whole_subscription = True
+    return property(read, write)
 
 
-def _seconds(delay: float | timedelta) -> float:
-    return delay.total_seconds() if isinstance(delay, timedelta) else float(delay)
+def _rare_property(index: int) -> property:
+    def write(record: Record, value: object) -> None:
+        record._rare = (*record._rare[:index], value, *record._rare[index + 1 :])
+
+    return property(lambda record: record._rare[index], write)
+
+
+# Within the class, the dataclass would take each property for its field's default.
+for _name, _property in [
+    ("headers", _headers_property()),
+    *((name, _rare_property(RARE.index(name))) for name in RARE),
+]:
+    setattr(Record, _name, _property)

@@ -1,25 +1,29 @@
 """The protocol of one Consume stream, with no IO. Threads and asyncio drive the same code."""
 
 import time
-from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 
 from ._decode import Delivery, Response
+from ._errors import Retry
 from ._failure_log import FailureLog
 from ._health import Health
+from ._hooks import Hooks, Partition
 from ._job import Batch, Job
 from ._lanes import Lanes
-from ._limits import MAX_OFFSETS
+from ._limits import MAX_OFFSETS, MAX_PARTITIONS
 from ._outbox import Outbox
-from ._outcome import fatal_in, log, setback
+from ._outcome import log, setback
+from ._parts import Parts, Verdict
 from ._reconnect import CANCEL_GRACE
-from ._record import Record, Retry
+from ._record import Record
 from ._subscription import duration
 from .v1 import consumer_pb2 as pb
 
 _NO_LIMIT = 2**31 - 1
+_MAX_BATCH_WAIT = 3600
 # After the subscription is put off, batches that were already on their way are released for at most this long. Later
 # ones mean that the sidecar has gone on, and releasing those would only bring them back at once.
 _ON_THEIR_WAY_SECONDS = 1.0
@@ -27,6 +31,8 @@ _ON_THEIR_WAY_SECONDS = 1.0
 _LOOK_SECONDS = 0.25
 # A call that has run for this long is not a quick one, and work that has waited as long beside it goes back.
 _PATIENCE_SECONDS = 1.0
+
+_RELEASE = pb.Settlement(outcome=pb.OUTCOME_RELEASE)
 
 
 @dataclass(frozen=True)
@@ -40,23 +46,38 @@ class Terms:
     shutdown_timeout: float
     client_name: str
     max_message_bytes: int
+    batch_wait: float = 0
+    across_partitions: bool = False
 
     def __post_init__(self) -> None:
         for name in ("concurrency", "batch_size", "ack_deadline", "handler_timeout"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise ValueError(f"{name} must be positive, not {value}")
+        if not 0 <= self.batch_wait <= _MAX_BATCH_WAIT:
+            raise ValueError(f"batch_wait must be from 0 to {_MAX_BATCH_WAIT} seconds, not {self.batch_wait}")
 
 
 class Session:
-    def __init__(self, terms: Terms, lanes: Lanes[Job], outbox: Outbox, failures: FailureLog, health: Health) -> None:
+    def __init__(
+        self,
+        terms: Terms,
+        lanes: Lanes[Job],
+        outbox: Outbox,
+        failures: FailureLog,
+        health: Health,
+        hooks: Hooks | None = None,
+    ) -> None:
         self.outbox = outbox
         self.attached = False
         self.highest_acks: dict[tuple[str, int], int] = {}
         self.stale_ack: str | None = None
         """Describes an ack that the sidecar reported stale while the consumer was stopping."""
         self._terms, self._lanes, self._failures, self._health = terms, lanes, failures, health
+        self._hooks = hooks
         self._in_force = terms.subscription
         self._held: dict[str, Batch] = {}
+        self._gated: list[Job] = []
+        """The jobs that wait for the hook of a partition that was assigned."""
         self._draining = False
         self._releasing_until = 0.0
         self._shut = False
@@ -70,11 +91,15 @@ class Session:
             max_batch_records=min(terms.batch_size, MAX_OFFSETS) if terms.batch_size else None,
             max_message_bytes=terms.max_message_bytes,
         )
+        if terms.batch_size:
+            gather = pb.Gather(max_wait=duration(terms.batch_wait), across_partitions=terms.across_partitions)
+            window.gather.CopyFrom(gather)
         subscribe = pb.Subscribe(
             subscription=terms.subscription,
             window=window,
             ack_deadline=duration(terms.ack_deadline),
             client_name=terms.client_name,
+            hands_over=hooks is not None and hooks.hands_over,
         )
         outbox.send(pb.ConsumeRequest(subscribe=subscribe))
 
@@ -82,14 +107,25 @@ class Session:
     def holds_work(self) -> bool:
         return bool(self._held)
 
+    @property
+    def group(self) -> str:
+        return self._in_force.group
+
     def receive(self, response: Response) -> None:
         for event in response.events:
             match event.WhichOneof("event"):
                 case "subscribed":
                     self._attach(event.subscribed.subscription)
+                case "assigned" if self._hooks:
+                    self._hooks.assigned(_partitions(event.assigned))
                 case "revoking":
-                    moving = {(each.topic, each.partition) for each in event.revoking.partitions}
-                    self._release([batch for batch in self._held.values() if batch.partition in moving])
+                    self._release_partitions(moving := _partitions(event.revoking))
+                    if self._hooks:
+                        self._hooks.revoking(moving, self._hand_over)
+                case "revoked" if self._hooks:
+                    # Their batches may be withdrawn only in a later response, and no call may start after the hook.
+                    self._release_partitions(gone := _partitions(event.revoked))
+                    self._hooks.revoked(gone)
                 case "withdrawn":
                     log.info("work was withdrawn: %s", event.withdrawn.reason)
                     self._withdraw([self._held[each] for each in event.withdrawn.batches if each in self._held])
@@ -99,51 +135,46 @@ class Session:
                     self._releasing_until = 0.0
                 case "notice":
                     log.warning("%s: %s", event.notice.code, event.notice.message)
-        for batch in response.batches:
-            self._hold(batch)
-
-    def take(self, job: Job) -> list[Record]:
-        """The records for the job's next call of the handler, which `settle` must follow. Empty once it is over."""
-        if not job.waiting:
-            return []
-        if self._terms.batch_size:
-            job.running, records = list(job.waiting), list(job.records)
-            job.waiting.clear()
+        if self._draining or (self._releasing_until and time.monotonic() < self._releasing_until):
+            for delivery in response.batches:
+                self.outbox.settle(pb.Settlement(batch=delivery.id, all=True, outcome=pb.OUTCOME_RELEASE))
+        elif self._terms.across_partitions and response.batches:
+            self._hold_together(response.batches)
+        elif self._terms.batch_size or self._in_force.ordering == pb.ORDERING_PARTITION:
+            for delivery in response.batches:
+                self._hold_together([delivery])
         else:
-            job.running, records = [job.waiting.popleft()], [next(job.records)]
-        # A batch handler may change the list that it gets.
-        job.running_records, job.started_at = tuple(records), time.monotonic()
-        return records
+            for delivery in response.batches:
+                self._hold_by_lane(delivery)
 
-    def settle(self, job: Job, error: BaseException | None) -> None:
-        """The job's call has ended."""
-        batch, offsets = job.batch, job.running
-        fatal = error is not None and fatal_in(error) is not None
-        if fatal:
-            # First, or the record would come straight back.
-            self.drain()
+    def admit(self) -> None:
+        """Queues the jobs whose partitions the hooks have made ready."""
+        gated, self._gated = self._gated, []
+        for job in gated:
+            if job.parts.waiting:
+                self._queue(job)
+
+    def settle(self, job: Job, error: BaseException | None) -> BaseException | None:
+        """The job's call has ended. Returns the error that stops the consumer, if there is one."""
+        marks = job.end_call()
+        if error is None and not marks and not job.cancelled:
+            self._ack(job, job.parts.succeed())
+            return None
         if job.cancelled:
             self._health.ended(job)
-        if not batch.withdrawn:
-            if job.timed_out:
-                self._set_back(job, Retry(self._timeout_reason()))
-            elif job.cancelled or fatal:
-                self.outbox.settle(pb.Settlement(batch=batch.id, offsets=offsets, outcome=pb.OUTCOME_RELEASE))
-            elif error is not None:
-                self._set_back(job, error)
-            else:
-                if offsets[-1] > self.highest_acks.get(batch.partition, -1):
-                    self.highest_acks[batch.partition] = offsets[-1]
-                self.outbox.ack(batch.id, offsets)
-            self._forget(batch, len(offsets))
-        job.running = job.running_records = ()
+            timeout = Retry(self._timeout_reason()) if job.timed_out else None
+            verdict = job.parts.cancel(error, marks, timeout)
+        else:
+            verdict = job.parts.conclude(error, marks, dead_letters=bool(self._in_force.retry.dead_letter_topic))
+        if verdict.fatal is not None:
+            # First, or the record would come straight back.
+            self.drain()
+        self._carry_out(job, verdict)
+        return verdict.fatal
 
     def release(self, job: Job) -> None:
-        """Gives back what the job has not started."""
-        if offsets := list(job.waiting):
-            job.waiting.clear()
-            self.outbox.settle(pb.Settlement(batch=job.batch.id, offsets=offsets, outcome=pb.OUTCOME_RELEASE))
-            self._forget(job.batch, len(offsets))
+        """Gives back what the job has not started, and lets it start nothing more."""
+        self._settle(job, job.parts.end(), _RELEASE)
 
     def tick(self) -> float:
         """Does what is due, and returns the seconds until it should be called again."""
@@ -172,6 +203,8 @@ class Session:
         self._draining = True
         self._set_window(0)
         self._release(list(self._held.values()))
+        if self._hooks:
+            self._hooks.stop()
 
     def cancel_calls(self) -> None:
         """Follows `drain`. Each call keeps its records until it ends, and they are released then."""
@@ -182,10 +215,12 @@ class Session:
         """The stream has ended, and the sidecar takes back all that it held."""
         self._draining = True
         self._withdraw(list(self._held.values()))
+        if self._hooks:
+            self._hooks.lose_all()
 
     def _look(self, now: float) -> None:
         timeout = self._terms.handler_timeout
-        calls = [turn.work for turn in self._lanes.running if turn.work.running]
+        calls = [turn.work for turn in self._lanes.running if turn.work.call]
         for job in calls:
             if timeout and not job.timed_out and now >= job.started_at + timeout:
                 self._cancel(job)
@@ -198,7 +233,7 @@ class Session:
 
     def _give_back(self, now: float) -> None:
         """Releases work that has waited too long for a slot or for its lane, so that another client can have it."""
-        overdue = self._lanes.remove_waiting(lambda job: now >= job.batch.arrived_at + _PATIENCE_SECONDS)
+        overdue = self._lanes.remove_waiting(lambda job: now >= job.batches[0].arrived_at + _PATIENCE_SECONDS)
         # While a slot is free the window stays open for other lanes, and a blocked one may come again to wait its time.
         if overdue and self._lanes.full and self.attached and not self._shut and not self._draining:
             self._shut = True
@@ -208,47 +243,87 @@ class Session:
             self.release(job)
 
     def _cancel(self, job: Job) -> None:
-        if job.running and not job.cancelled:
-            job.cancelled, job.hangs_at = True, time.monotonic() + CANCEL_GRACE
+        if job.call and not job.cancelled:
+            job.cancelled = job.call.cancelled = True
+            job.hangs_at = time.monotonic() + CANCEL_GRACE
             self._health.cancelled(job)
-            for record in job.running_records:
-                record._cancelled = True
             if job.interrupt:
                 job.interrupt()
 
     def _report_hung(self, job: Job) -> None:
         job.hangs_at = None
-        log.warning("the handler of %s was cancelled and has not ended, so the client is unhealthy", str(job))
-        if job.timed_out and not job.batch.withdrawn:
-            hung = pb.Settlement(batch=job.batch.id, offsets=job.running, outcome=pb.OUTCOME_EXTEND, hung=True)
-            hung.reason = self._timeout_reason()
-            self.outbox.settle(hung)
+        first = job.place(job.parts.running[0])
+        log.warning("the handler of %s was cancelled and has not ended, so the client is unhealthy", first)
+        if job.timed_out:
+            for batch, offsets in job.held(job.parts.running):
+                hung = pb.Settlement(batch=batch.id, offsets=offsets, outcome=pb.OUTCOME_EXTEND, hung=True)
+                hung.reason = self._timeout_reason()
+                self.outbox.settle(hung)
 
     def _timeout_reason(self) -> str:
         return f"the handler timed out after {self._terms.handler_timeout:g} s"
 
-    def _set_back(self, job: Job, error: BaseException) -> None:
-        batch = job.batch
-        settlement, reason, unexpected = setback(batch.id, job.running, error)
-        self.outbox.settle(settlement)
+    def _carry_out(self, job: Job, verdict: Verdict) -> None:
+        # A failure takes back the later records of its lane, so all that comes later must be settled before it.
+        self._ack(job, verdict.acked)
+        put_off: list[pb.Settlement] = []
+        for positions, error in reversed(verdict.failed):
+            if error is None:
+                self._settle(job, positions, _RELEASE)
+                continue
+            settlement, reason, unexpected = setback(error)
+            if not self._settle(job, positions, settlement):
+                continue
+            if settlement.outcome != pb.OUTCOME_NOT_NOW:
+                verb = "rejecting" if settlement.outcome == pb.OUTCOME_REJECT else "retrying"
+                self._failures.add(f"{verb} {job.place(positions[0])}", reason, unexpected)
+            elif settlement.whole_subscription:
+                put_off.append(settlement)
         if self._in_force.ordering == pb.ORDERING_KEY and self._in_force.key_format >= pb.FORMAT_REGISTRY:
             # Keys that decode alike can differ in bytes. Then they are other lanes, which were not taken back.
-            self.release(job)
-        # The sidecar takes back the rest of the lane. No later batch has any of it: we hold one per partition, and a
-        # key is in one batch at a time.
-        self._forget(batch, len(job.waiting))
-        job.waiting.clear()
-        if settlement.outcome != pb.OUTCOME_NOT_NOW:
-            verb = "rejecting" if settlement.outcome == pb.OUTCOME_REJECT else "retrying"
-            self._failures.add(f"{verb} {job}", reason, unexpected)
-        elif settlement.whole_subscription:
-            # These releases follow the not-now, so the sidecar does not send their records straight back.
-            self._release(list(self._held.values()))
-            retry = self._in_force.retry
-            first_wait = retry.delays[0] if retry.delays else retry.initial_backoff
-            nanos = settlement.delay.ToNanoseconds() or first_wait.ToNanoseconds()
-            until = time.monotonic() + min(nanos / 1e9, _ON_THEIR_WAY_SECONDS)
-            self._releasing_until = max(self._releasing_until, until)
+            self._settle(job, verdict.taken_back, _RELEASE)
+        else:
+            # No later batch has any of these lanes: we hold one per partition, and a key is in one batch at a time.
+            for batch, offsets in job.held(verdict.taken_back):
+                self._forget(batch, len(offsets))
+        self._settle(job, verdict.released, _RELEASE)
+        for settlement in put_off:
+            self._put_off(settlement)
+
+    def _ack(self, job: Job, positions: Sequence[int]) -> None:
+        for batch, offsets in job.held(positions):
+            if offsets[-1] > self.highest_acks.get(batch.partition, -1):
+                self.highest_acks[batch.partition] = offsets[-1]
+            if len(offsets) == batch.size > 1:
+                self.outbox.settle(pb.Settlement(batch=batch.id, all=True, outcome=pb.OUTCOME_ACK))
+            else:
+                self.outbox.ack(batch.id, offsets)
+            self._forget(batch, len(offsets))
+
+    def _settle(self, job: Job, positions: Sequence[int], outcome: pb.Settlement) -> bool:
+        """Returns whether any of the records was still held."""
+        held = job.held(positions)
+        for batch, offsets in held:
+            settlement = pb.Settlement(batch=batch.id, offsets=offsets)
+            settlement.MergeFrom(outcome)
+            self.outbox.settle(settlement)
+            self._forget(batch, len(offsets))
+        return bool(held)
+
+    def _put_off(self, not_now: pb.Settlement) -> None:
+        # These releases follow the not-now, so the sidecar does not send their records straight back.
+        self._release(list(self._held.values()))
+        retry = self._in_force.retry
+        first_wait = retry.delays[0] if retry.delays else retry.initial_backoff
+        nanos = not_now.delay.ToNanoseconds() or first_wait.ToNanoseconds()
+        until = time.monotonic() + min(nanos / 1e9, _ON_THEIR_WAY_SECONDS)
+        self._releasing_until = max(self._releasing_until, until)
+
+    def _hand_over(self, partitions: Sequence[Partition]) -> None:
+        for start in range(0, len(partitions), MAX_PARTITIONS):
+            some = partitions[start : start + MAX_PARTITIONS]
+            names = [pb.TopicPartition(topic=topic, partition=partition) for topic, partition in some]
+            self.outbox.send(pb.ConsumeRequest(hand_over=pb.Partitions(partitions=names)))
 
     def _attach(self, in_force: pb.Subscription) -> None:
         self.attached, self._in_force = True, in_force
@@ -264,30 +339,56 @@ class Session:
     def _set_window(self, max_records: int) -> None:
         self.outbox.send(pb.ConsumeRequest(window=pb.Window(max_records=max_records)))
 
-    def _hold(self, delivery: Delivery) -> None:
-        if self._draining or (self._releasing_until and time.monotonic() < self._releasing_until):
-            self.outbox.settle(pb.Settlement(batch=delivery.id, all=True, outcome=pb.OUTCOME_RELEASE))
-            return
-        offsets, partition = delivery.offsets, delivery.partition
-        batch = self._held[delivery.id] = Batch(delivery.id, partition, len(offsets), time.monotonic())
-        records = delivery.records()
-        if self._in_force.ordering == pb.ORDERING_PARTITION:
-            self._queue(batch, offsets, records, {partition})
-            return
-        keys = delivery.keys() if self._in_force.ordering == pb.ORDERING_KEY else repeat(None)
-        lanes = [(partition, offset if key is None else key) for offset, key in zip(offsets, keys, strict=False)]
-        if self._terms.batch_size:
-            self._queue(batch, offsets, records, set(lanes))
-            return
-        by_lane: dict[Hashable, list[Record]] = {}
-        for lane, record in zip(lanes, records, strict=True):
-            by_lane.setdefault(lane, []).append(record)
-        for each, its_records in by_lane.items():
-            self._queue(batch, [record.offset for record in its_records], iter(its_records), {each})
+    def _hold(self, delivery: Delivery) -> Batch:
+        size = len(delivery.offsets)
+        batch = self._held[delivery.id] = Batch(delivery.id, delivery.partition, size, size, time.monotonic())
+        return batch
 
-    def _queue(self, batch: Batch, offsets: Iterable[int], records: Iterator[Record], lanes: set[Hashable]) -> None:
-        batch.jobs.append(Job(self, batch, deque(offsets), records))
-        self._lanes.add(batch.jobs[-1], lanes)
+    def _lanes_of(self, delivery: Delivery) -> list[Hashable]:
+        offsets, partition = delivery.offsets, delivery.partition
+        if self._in_force.ordering == pb.ORDERING_PARTITION:
+            return [partition] * len(offsets)
+        keys = delivery.keys() if self._in_force.ordering == pb.ORDERING_KEY else repeat(None)
+        return [(partition, offset if key is None else key) for offset, key in zip(offsets, keys, strict=False)]
+
+    def _hold_together(self, deliveries: Sequence[Delivery]) -> None:
+        """Makes one job of all their records."""
+        offsets: list[int] = []
+        lanes: list[Hashable] = []
+        failed_before: list[int] = []
+        for delivery in deliveries:
+            failed_before += [len(offsets) + position for position in delivery.failed_before()]
+            offsets += delivery.offsets
+            lanes += self._lanes_of(delivery)
+        parts = Parts.of_batch(lanes, failed_before) if self._terms.batch_size else Parts.of_single_records(lanes)
+        self._add([self._hold(each) for each in deliveries], offsets, parts, partial(_records, deliveries))
+
+    def _hold_by_lane(self, delivery: Delivery) -> None:
+        batches = [self._hold(delivery)]
+        by_lane: dict[Hashable, list[Record]] = {}
+        for lane, record in zip(self._lanes_of(delivery), delivery.records(), strict=True):
+            by_lane.setdefault(lane, []).append(record)
+        for lane, records in by_lane.items():
+            parts = Parts.of_single_records([lane] * len(records))
+            self._add(batches, [record.offset for record in records], parts, records.copy)
+
+    def _add(self, batches: list[Batch], offsets: list[int], parts: Parts, make: Callable[[], list[Record]]) -> None:
+        job = Job(self, batches, offsets, parts, make)
+        for batch in batches:
+            batch.jobs.append(job)
+        self._queue(job)
+
+    def _queue(self, job: Job) -> None:
+        if self._hooks and any(self._hooks.holds_up(batch.partition) for batch in job.batches):
+            self._gated.append(job)
+        elif self._in_force.ordering == pb.ORDERING_PARTITION:
+            self._lanes.add(job, {batch.partition for batch in job.batches})
+        else:
+            self._lanes.add(job, set(job.parts.lanes))
+
+    def _release_partitions(self, partitions: Iterable[Partition]) -> None:
+        chosen = set(partitions)
+        self._release([batch for batch in self._held.values() if batch.partition in chosen])
 
     def _release(self, batches: list[Batch]) -> None:
         for job in [job for batch in batches for job in batch.jobs]:
@@ -303,6 +404,20 @@ class Session:
         for batch in batches:
             batch.withdrawn = True
             del self._held[batch.id]
-            for job in batch.jobs:
-                job.waiting.clear()
+        for job in [job for batch in batches for job in batch.jobs]:
+            # A job across partitions has other batches, which go back once no call is working on them.
+            if job.call:
                 self._cancel(job)
+            else:
+                self.release(job)
+
+
+def _partitions(message: pb.Partitions) -> list[Partition]:
+    return [Partition(each.topic, each.partition) for each in message.partitions]
+
+
+def _records(deliveries: Sequence[Delivery]) -> list[Record]:
+    records = deliveries[0].records()
+    for delivery in deliveries[1:]:
+        records += delivery.records()
+    return records

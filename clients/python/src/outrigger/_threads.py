@@ -9,16 +9,17 @@ from collections.abc import Callable, Iterable
 
 import grpc
 
-from . import _publish
+from . import _publish, _tracing
 from ._confirmation import Confirmation
 from ._decode import CONSUME, Response
 from ._endpoint import DEFAULT_MESSAGE_BYTES, Endpoint, StrPath
 from ._failure_log import FailureLog
 from ._health import Health
-from ._job import Job
+from ._hooks import HookCall, Hooks, OnAssigned, OnRevoked
+from ._job import Job, is_handling
 from ._lanes import Lanes, Turn
 from ._outbox import Outbox
-from ._outcome import fatal_in, log, require_finished
+from ._outcome import log, require_finished
 from ._publish import Encoding, NewRecord, Published
 from ._reconnect import CANCEL_GRACE, COMMIT_TIMEOUT, Backoff
 from ._record import Record
@@ -68,6 +69,8 @@ class Client:
         handler_timeout: float | None = 600,
         shutdown_timeout: float = 60,
         client_name: str = "",
+        on_assigned: OnAssigned | None = None,
+        on_revoked: OnRevoked | None = None,
     ) -> "Consumer":
         """A consumer that calls `handler` for each record, in up to `concurrency` threads, and in order within a lane.
 
@@ -78,11 +81,15 @@ class Client:
         process keeps its records. A call that outlasts `handler_timeout` is cancelled, and is a failed attempt; None
         turns that off. `shutdown_timeout` is how long running handlers get after `stop`. `client_name` shows in the
         sidecar's logs and status.
+
+        `on_assigned(partitions)` runs before any handler of those partitions. `on_revoked(partitions, lost)` runs after
+        their last, and unless they are `lost`, before another consumer gets them. Hooks run one at a time, in a thread.
+        One that raises stops the consumer, as `Fatal` does.
         """
         limit = self._endpoint.max_message_bytes
         times = ack_deadline, handler_timeout, shutdown_timeout
         terms = Terms(to_proto(subscription), concurrency, None, *times, client_name, limit)
-        return Consumer(self, terms, lambda records: handler(records[0]))
+        return Consumer(self, terms, lambda records: handler(records[0]), Hooks.of(on_assigned, on_revoked))
 
     def batch_consumer(
         self,
@@ -90,17 +97,27 @@ class Client:
         handler: Callable[[list[Record]], object],
         *,
         batch_size: int = 500,
+        batch_wait: float = 0,
+        across_partitions: bool = False,
         concurrency: int = 1,
         ack_deadline: float = 300,
         handler_timeout: float | None = 600,
         shutdown_timeout: float = 60,
         client_name: str = "",
+        on_assigned: OnAssigned | None = None,
+        on_revoked: OnRevoked | None = None,
     ) -> "Consumer":
-        """Like `consumer`, but `handler` gets up to `batch_size` records of one partition, which share its outcome."""
+        """Like `consumer`, but `handler` gets up to `batch_size` records, of one partition unless `across_partitions`.
+
+        The sidecar waits for up to `batch_wait` seconds to fill a batch. The handler can fail single records with
+        `Record.fail`. If it raises, it is called again with each half of the records, until the one at fault is alone,
+        and only that one is charged. `NotNow` and `Fatal` apply to the whole call.
+        """
         limit = self._endpoint.max_message_bytes
         times = ack_deadline, handler_timeout, shutdown_timeout
-        terms = Terms(to_proto(subscription), concurrency, batch_size, *times, client_name, limit)
-        return Consumer(self, terms, handler)
+        gather = batch_wait, across_partitions
+        terms = Terms(to_proto(subscription), concurrency, batch_size, *times, client_name, limit, *gather)
+        return Consumer(self, terms, handler, Hooks.of(on_assigned, on_revoked))
 
     def publish(
         self,
@@ -117,8 +134,11 @@ class Client:
         Raises `PublishError` if any record was not confirmed, and `grpc.RpcError` if the call failed as a whole.
         """
         call = ProducerServiceStub(self._channel).Publish
-        request, metadata = _publish.request(topic, records, key_encoding, value_encoding), self._endpoint.metadata()
-        return _publish.confirmed(call(request, metadata=metadata, timeout=timeout, wait_for_ready=True))
+        listed = list(records)
+        with _tracing.sending(topic, len(listed)) as trace:
+            request = _publish.request(topic, listed, trace, key_encoding, value_encoding)
+            metadata = self._endpoint.metadata()
+            return _publish.confirmed(call(request, metadata=metadata, timeout=timeout, wait_for_ready=True))
 
     def healthy(self) -> bool:
         """False while a handler that was cancelled over a second ago has not ended, which only a restart may mend.
@@ -159,9 +179,11 @@ class Client:
 class Consumer:
     """Comes from `Client.consumer` or `Client.batch_consumer`, and runs once."""
 
-    def __init__(self, client: Client, terms: Terms, handler: Callable[[list[Record]], object]) -> None:
-        self._client, self._terms, self._handler = client, terms, handler
-        # Guards the lanes, the failure log and every session.
+    def __init__(
+        self, client: Client, terms: Terms, handler: Callable[[list[Record]], object], hooks: Hooks | None
+    ) -> None:
+        self._client, self._terms, self._handler, self._hooks = client, terms, handler, hooks
+        # Guards the lanes, the hooks, the failure log and every session.
         self._lock = threading.Lock()
         self._lanes = Lanes[Job](terms.concurrency)
         self._turns: queue.SimpleQueue[Turn[Job] | None] = queue.SimpleQueue()
@@ -172,6 +194,8 @@ class Consumer:
         self._fatal: BaseException | None = None
         self._confirmation = Confirmation()
         self._failures = FailureLog()
+        self._session: Session
+        """That of the latest stream."""
 
     def run(self) -> bool:
         """Consumes until `stop`, drains, and returns whether the sidecar confirmed that the last acks are committed.
@@ -211,14 +235,17 @@ class Consumer:
         try:
             with self._lock:
                 stream.session.drain()
-            if not self._wait(stream, lambda _: not self._lanes.running, self._terms.shutdown_timeout):
-                log.warning("cancelling the handlers that outlasted shutdown_timeout")
+                self._dispatch()
+            if not self._wait(stream, self._is_idle, self._terms.shutdown_timeout):
+                log.warning("cancelling the work that outlasted shutdown_timeout")
                 with self._lock:
                     stream.session.cancel_calls()
-                self._wait(stream, lambda _: not self._lanes.running, CANCEL_GRACE)
+                self._wait(stream, self._is_idle, CANCEL_GRACE)
+            self._close_hooks()
             if not stream.session.holds_work:
                 self._close(stream, COMMIT_TIMEOUT if stream.session.attached else CANCEL_GRACE)
         finally:
+            self._close_hooks()
             for _ in range(self._workers):
                 self._turns.put(None)
             with self._lock:
@@ -262,7 +289,21 @@ class Consumer:
             with contextlib.suppress(queue.Empty):
                 self._changes.get(timeout=pause)
 
+    def _is_idle(self, _: "_Stream") -> bool:
+        return not self._lanes.running and not (self._hooks and self._hooks.busy)
+
+    def _stop_for(self, fatal: BaseException | None) -> None:
+        if fatal is not None and self._fatal is None:
+            self._fatal = fatal
+            self.stop()
+
     def _dispatch(self) -> None:
+        if self._hooks:
+            if hook := self._hooks.start(lambda partitions: is_handling(self._lanes, partitions)):
+                threading.Thread(
+                    target=self._run_hook, args=(self._hooks, hook), name="outrigger-hook", daemon=True
+                ).start()
+            self._session.admit()
         for turn in self._lanes.start():
             self._turns.put(turn)
             if self._workers < len(self._lanes.running):
@@ -281,23 +322,44 @@ class Consumer:
                 self._changes.put(None)
 
     def _run_job(self, job: Job) -> None:
+        tracer = _tracing.tracer()
         while True:
             with self._lock:
                 if self._stopping:
                     job.session.drain()
-                records = job.session.take(job)
+                records = job.start_call()
             if not records:
                 return
             failure = None
             try:
-                require_finished(self._handler(records))
+                if tracer is None:
+                    require_finished(self._handler(records))
+                else:
+                    with _tracing.processing(tracer, job, records):
+                        require_finished(self._handler(records))
             except BaseException as error:
                 failure = error
-                if (fatal := fatal_in(error)) is not None and self._fatal is None:
-                    self._fatal = fatal
-                    self.stop()
             with self._lock:
-                job.session.settle(job, failure)
+                self._stop_for(job.session.settle(job, failure))
+
+    def _run_hook(self, hooks: Hooks, hook: HookCall) -> None:
+        failure = None
+        try:
+            require_finished(hook(), "hook")
+        except BaseException as error:
+            failure = error
+        with self._lock:
+            if failure is not None:
+                self._stop_for(failure)
+                self._session.drain()
+            hooks.finish(failure is None)
+            self._dispatch()
+        self._changes.put(None)
+
+    def _close_hooks(self) -> None:
+        if self._hooks:
+            with self._lock:
+                self._hooks.close()
 
 
 class _Stream:
@@ -310,7 +372,9 @@ class _Stream:
         self._writable = threading.Condition(consumer._lock)
         client, outbox = consumer._client, Outbox(self._writable.notify)
         with consumer._lock:
-            self.session = Session(consumer._terms, consumer._lanes, outbox, consumer._failures, client._health)
+            self.session = consumer._session = Session(
+                consumer._terms, consumer._lanes, outbox, consumer._failures, client._health, consumer._hooks
+            )
         call = client._channel.stream_stream(CONSUME, pb.ConsumeRequest.SerializeToString, Response)
         self._call = call(iter(self._next_request, None), metadata=client._endpoint.metadata())
         self._reader = threading.Thread(target=self._read, name="outrigger-stream", daemon=True)
@@ -342,4 +406,5 @@ class _Stream:
             self.session.outbox.close()
             self.ended = True
             consumer._confirmation.stream_ended(self.session, self.error)
+            consumer._dispatch()
         consumer._changes.put(None)

@@ -10,16 +10,17 @@ from typing import Any
 
 import grpc
 
-from . import _publish
+from . import _publish, _tracing
 from ._confirmation import Confirmation
 from ._decode import CONSUME, Response
 from ._endpoint import DEFAULT_MESSAGE_BYTES, Endpoint, StrPath
 from ._failure_log import FailureLog
 from ._health import Health
-from ._job import Job
+from ._hooks import HookCall, Hooks, OnAssigned, OnRevoked
+from ._job import Job, is_handling
 from ._lanes import Lanes, Turn
 from ._outbox import Outbox
-from ._outcome import fatal_in, log, require_finished
+from ._outcome import log, require_finished
 from ._publish import Encoding, NewRecord, Published
 from ._reconnect import CANCEL_GRACE, COMMIT_TIMEOUT, Backoff
 from ._record import Record
@@ -75,6 +76,8 @@ class Client:
         handler_timeout: float | None = 600,
         shutdown_timeout: float = 60,
         client_name: str = "",
+        on_assigned: OnAssigned | None = None,
+        on_revoked: OnRevoked | None = None,
     ) -> "Consumer":
         """A consumer that calls `handler` for each record, in up to `concurrency` tasks, and in order within a lane.
 
@@ -85,11 +88,15 @@ class Client:
         process keeps its records. A call that outlasts `handler_timeout` is cancelled, and is a failed attempt; None
         turns that off. `shutdown_timeout` is how long running handlers get after `stop`. `client_name` shows in the
         sidecar's logs and status.
+
+        `on_assigned(partitions)` runs before any handler of those partitions. `on_revoked(partitions, lost)` runs after
+        their last, and unless they are `lost`, before another consumer gets them. Hooks run one at a time, and may be
+        async. One that raises stops the consumer, as `Fatal` does.
         """
         limit = self._endpoint.max_message_bytes
         times = ack_deadline, handler_timeout, shutdown_timeout
         terms = Terms(to_proto(subscription), concurrency, None, *times, client_name, limit)
-        return Consumer(self, terms, lambda records: handler(records[0]))
+        return Consumer(self, terms, lambda records: handler(records[0]), Hooks.of(on_assigned, on_revoked))
 
     def batch_consumer(
         self,
@@ -97,17 +104,27 @@ class Client:
         handler: Callable[[list[Record]], Awaitable[object]],
         *,
         batch_size: int = 500,
+        batch_wait: float = 0,
+        across_partitions: bool = False,
         concurrency: int = 1,
         ack_deadline: float = 300,
         handler_timeout: float | None = 600,
         shutdown_timeout: float = 60,
         client_name: str = "",
+        on_assigned: OnAssigned | None = None,
+        on_revoked: OnRevoked | None = None,
     ) -> "Consumer":
-        """Like `consumer`, but `handler` gets up to `batch_size` records of one partition, which share its outcome."""
+        """Like `consumer`, but `handler` gets up to `batch_size` records, of one partition unless `across_partitions`.
+
+        The sidecar waits for up to `batch_wait` seconds to fill a batch. The handler can fail single records with
+        `Record.fail`. If it raises, it is called again with each half of the records, until the one at fault is alone,
+        and only that one is charged. `NotNow` and `Fatal` apply to the whole call.
+        """
         limit = self._endpoint.max_message_bytes
         times = ack_deadline, handler_timeout, shutdown_timeout
-        terms = Terms(to_proto(subscription), concurrency, batch_size, *times, client_name, limit)
-        return Consumer(self, terms, handler)
+        gather = batch_wait, across_partitions
+        terms = Terms(to_proto(subscription), concurrency, batch_size, *times, client_name, limit, *gather)
+        return Consumer(self, terms, handler, Hooks.of(on_assigned, on_revoked))
 
     async def publish(
         self,
@@ -124,8 +141,11 @@ class Client:
         Raises `PublishError` if any record was not confirmed, and `grpc.RpcError` if the call failed as a whole.
         """
         call = ProducerServiceStub(self._channel).Publish
-        request, metadata = _publish.request(topic, records, key_encoding, value_encoding), self._endpoint.metadata()
-        return _publish.confirmed(await call(request, metadata=metadata, timeout=timeout, wait_for_ready=True))
+        listed = list(records)
+        with _tracing.sending(topic, len(listed)) as trace:
+            request = _publish.request(topic, listed, trace, key_encoding, value_encoding)
+            metadata = self._endpoint.metadata()
+            return _publish.confirmed(await call(request, metadata=metadata, timeout=timeout, wait_for_ready=True))
 
     def healthy(self) -> bool:
         """False while a handler that was cancelled over a second ago has not ended, which only a restart may mend.
@@ -160,16 +180,21 @@ class Client:
 class Consumer:
     """Comes from `Client.consumer` or `Client.batch_consumer`, and runs once."""
 
-    def __init__(self, client: Client, terms: Terms, handler: Callable[[list[Record]], Awaitable[object]]) -> None:
-        self._client, self._terms, self._handler = client, terms, handler
+    def __init__(
+        self, client: Client, terms: Terms, handler: Callable[[list[Record]], Awaitable[object]], hooks: Hooks | None
+    ) -> None:
+        self._client, self._terms, self._handler, self._hooks = client, terms, handler, hooks
         self._lanes = Lanes[Job](terms.concurrency)
         # The event loop keeps only weak references to tasks.
         self._tasks: dict[asyncio.Task[None], Turn[Job]] = {}
+        self._hook: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
         self._started = self._stopping = False
         self._fatal: BaseException | None = None
         self._confirmation = Confirmation()
         self._failures = FailureLog()
+        self._session: Session
+        """That of the latest stream."""
 
     async def run(self) -> bool:
         """Consumes until `stop`, drains, and returns whether the sidecar confirmed that the last acks are committed.
@@ -208,15 +233,19 @@ class Consumer:
         self._stopping = True
         try:
             stream.session.drain()
-            if not await self._wait(stream, lambda _: not self._lanes.running, self._terms.shutdown_timeout):
-                log.warning("cancelling the handlers that outlasted shutdown_timeout")
+            self._dispatch()
+            if not await self._wait(stream, self._is_idle, self._terms.shutdown_timeout):
+                log.warning("cancelling the work that outlasted shutdown_timeout")
                 stream.session.cancel_calls()
-                await self._wait(stream, lambda _: not self._lanes.running, CANCEL_GRACE)
+                self._cancel_hook()
+                await self._wait(stream, self._is_idle, CANCEL_GRACE)
+            self._close_hooks()
             if not stream.session.holds_work:
                 await self._close(stream, COMMIT_TIMEOUT if stream.session.attached else CANCEL_GRACE)
         finally:
             # A second cancellation may have cut the drain short.
             stream.session.cancel_calls()
+            self._close_hooks()
             if stream.session.holds_work:
                 stream.left_open = True
                 self._confirmation.stream_left_open()
@@ -251,7 +280,19 @@ class Consumer:
                 timer.cancel()
         return True
 
+    def _is_idle(self, _: "_Stream") -> bool:
+        return not self._lanes.running and not (self._hooks and self._hooks.busy)
+
+    def _stop_for(self, fatal: BaseException | None) -> None:
+        if fatal is not None and self._fatal is None:
+            self._fatal = fatal
+            self.stop()
+
     def _dispatch(self) -> None:
+        if self._hooks:
+            if hook := self._hooks.start(lambda partitions: is_handling(self._lanes, partitions)):
+                self._hook = asyncio.create_task(self._run_hook(self._hooks, hook))
+            self._session.admit()
         for turn in self._lanes.start():
             task = asyncio.create_task(self._run_job(turn.work))
             self._tasks[task], turn.work.interrupt = turn, task.cancel
@@ -271,22 +312,51 @@ class Consumer:
             self._changed.set()
 
     async def _run_job(self, job: Job) -> None:
-        while not self._stopping and job.waiting:
-            records = job.session.take(job)
+        tracer = _tracing.tracer()
+        while not self._stopping and (records := job.start_call()):
+            failure = None
             try:
-                result = self._handler(records)
-                require_finished(await result if inspect.isawaitable(result) else result)
+                if tracer is None:
+                    result = self._handler(records)
+                    require_finished(await result if inspect.isawaitable(result) else result)
+                else:
+                    with _tracing.processing(tracer, job, records):
+                        result = self._handler(records)
+                        require_finished(await result if inspect.isawaitable(result) else result)
             except BaseException as error:
-                if (fatal := fatal_in(error)) is not None and self._fatal is None:
-                    self._fatal = fatal
-                    self.stop()
                 # A cancellation that is not ours is a failure like the rest.
-                job.session.settle(job, error)
-            else:
-                job.session.settle(job, None)
-            if job.waiting:
-                # A handler that never suspends would hold up acks and events for the whole batch.
-                await asyncio.sleep(0)
+                failure = error
+            self._stop_for(job.session.settle(job, failure))
+            if not job.parts.waiting:
+                return
+            # A handler that never suspends would hold up acks and events for the whole batch.
+            await asyncio.sleep(0)
+
+    async def _run_hook(self, hooks: Hooks, hook: HookCall) -> None:
+        succeeded = False
+        try:
+            result = hook()
+            require_finished(await result if inspect.isawaitable(result) else result, "hook")
+            succeeded = True
+        except BaseException as error:
+            # `_cancel_hook` forgets the task that it cancels.
+            if self._hook is not None or not isinstance(error, asyncio.CancelledError):
+                self._stop_for(error)
+                self._session.drain()
+        self._hook = None
+        hooks.finish(succeeded)
+        self._dispatch()
+        self._changed.set()
+
+    def _cancel_hook(self) -> None:
+        hook, self._hook = self._hook, None
+        if hook:
+            hook.cancel()
+
+    def _close_hooks(self) -> None:
+        if self._hooks:
+            self._hooks.close()
+            self._cancel_hook()
 
 
 class _StreamTask(asyncio.Task[None]):
@@ -313,7 +383,9 @@ class _Stream:
         self._consumer = consumer
         self._writable = asyncio.Event()
         client, outbox = consumer._client, Outbox(self._writable.set)
-        self.session = Session(consumer._terms, consumer._lanes, outbox, consumer._failures, client._health)
+        self.session = consumer._session = Session(
+            consumer._terms, consumer._lanes, outbox, consumer._failures, client._health, consumer._hooks
+        )
         metadata = client._endpoint.metadata()
         call = client._channel.stream_stream(CONSUME, pb.ConsumeRequest.SerializeToString, Response)
         self._call = call(metadata=metadata)
@@ -362,4 +434,5 @@ class _Stream:
             self.session.outbox.close()
             self.ended = True
             consumer._confirmation.stream_ended(self.session, failure)
+            consumer._dispatch()
             consumer._changed.set()
