@@ -159,7 +159,7 @@ class Stream {
     });
   }
 
-  /** Follows `run`. Waits for running handlers, and resolves to whether the call has ended. If not, `outlast` follows. */
+  /** Follows `run`. Waits for handlers and hooks, and resolves to whether the call has ended; else `outlast` follows. */
   async finish(): Promise<boolean> {
     const { lanes } = this.shared;
     const deadline = performance.now() + this.terms.shutdownTimeoutMs;

@@ -4,7 +4,7 @@ import type { Ending } from "./call.js";
 import { Fatal, NotNow, Reject } from "./errors.js";
 import type { KafkaRecord } from "./record.js";
 
-/** So many records that throw alone, one after another, look like an outage, which more splitting would only prolong. */
+/** This many records that throw alone in a row look like an outage, in which more splitting would find nothing. */
 const MAX_THROWN_IN_A_ROW = 3;
 
 export interface Item {

@@ -92,7 +92,7 @@ export class Sandbox {
     }
   }
 
-  /** Resolves once the group has committed all that is in its topics. Otherwise it rejects with what is left, and why. */
+  /** Resolves once the group has committed all that is in its topics, or rejects with what is left and why. */
   waitUntilDone(group: string, { timeoutMs = 30_000 } = {}): Promise<void> {
     const args = ["wait", "--address", this.address, "--group", group, "--timeout", `${Math.ceil(timeoutMs)}ms`];
     return new Promise((resolve, reject) => {
