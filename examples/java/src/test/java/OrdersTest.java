@@ -34,7 +34,7 @@ class OrdersTest {
                 [subscriptions.billing]
                 group = "billing"
                 topics = ["orders"]
-                retry.dead_letter_topic = "orders.dead"
+                dead-letter-topic = "orders.dead"
                 """);
         try (var sandbox = Sandbox.builder().config(config).start();
                 var consumer = sandbox.client().consumer(Subscription.named("billing"), orders).build()) {

@@ -10,9 +10,12 @@ final class Daemons {
     private Daemons() {}
 
     static ThreadFactory named(String name) {
+        // A pool's threads are made on gRPC's thread, whose class loader may be that of another application.
+        ClassLoader loader = Thread.currentThread().getContextClassLoader();
         return task -> {
             var thread = new Thread(task, "outrigger-" + name + "-" + COUNT.incrementAndGet());
             thread.setDaemon(true);
+            thread.setContextClassLoader(loader);
             return thread;
         };
     }
