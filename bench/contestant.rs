@@ -33,6 +33,10 @@ pub enum Program {
     Aiokafka,
     /// Prosody for Python, with a Cassandra node.
     Prosody,
+    /// KafkaJS, with `eachBatch`.
+    Kafkajs,
+    /// Confluent's client for Node, with `eachBatch`.
+    ConfluentNode,
     /// The sidecar, with a Rust client.
     Outrigger,
     /// The sidecar that `--against` names, with a Rust client.
@@ -40,6 +44,10 @@ pub enum Program {
     OtherBuild,
     /// The sidecar, with the Go library.
     Go,
+    /// The sidecar, with the Java library.
+    JavaLibrary,
+    /// The sidecar, with the Node library.
+    Node,
     /// The sidecar, with the Python library on threads.
     PythonThreads,
     /// The sidecar, with the Python library on asyncio.
@@ -53,7 +61,8 @@ pub enum Program {
 impl Program {
     pub fn uses_sidecar(self) -> bool {
         use Program::*;
-        matches!(self, Outrigger | OtherBuild | Go | PythonThreads | PythonAsyncio | PythonKeys | PythonDicts)
+        matches!(self, Outrigger | OtherBuild | Go | JavaLibrary | Node)
+            || matches!(self, PythonThreads | PythonAsyncio | PythonKeys | PythonDicts)
     }
 
     pub fn language(self) -> &'static str {
@@ -61,7 +70,8 @@ impl Program {
         match self {
             Rdkafka | Outrigger | OtherBuild => "Rust",
             FranzGo | Go => "Go",
-            Java | JavaShare | ParallelConsumer => "Java",
+            Java | JavaShare | ParallelConsumer | JavaLibrary => "Java",
+            Kafkajs | ConfluentNode | Node => "Node",
             ConfluentKafka | ConfluentDicts | ConfluentFollower | Aiokafka | Prosody => "Python",
             PythonThreads | PythonAsyncio | PythonKeys | PythonDicts => "Python",
         }
@@ -89,6 +99,13 @@ impl Program {
             }
             Self::Outrigger | Self::OtherBuild => this_binary("outrigger"),
             Self::Go => stage.go("outrigger"),
+            Self::JavaLibrary => {
+                install("java-library")?;
+                stage.java("LibraryConsumer", "java-library/libs")
+            }
+            Self::Kafkajs => node("kafkajs"),
+            Self::ConfluentNode => node("confluent"),
+            Self::Node => node("outrigger"),
             Self::PythonThreads => python("drain.py", &["outrigger"]),
             Self::PythonAsyncio => python("drain.py", &["outrigger-asyncio"]),
             Self::PythonKeys => python("driver.py", &[]),
@@ -102,6 +119,13 @@ fn python(script: &str, args: &[&str]) -> Result<Command> {
     let mut command = Tethered::command(installed("python/bin/python"));
     command.arg(in_repository("bench/python").join(script)).args(args);
     command.env("PYTHONPATH", in_repository("clients/python/src"));
+    Ok(command)
+}
+
+fn node(contestant: &str) -> Result<Command> {
+    install("node-peers")?;
+    let mut command = Tethered::command("node");
+    command.arg(in_repository("bench/node/drain.mjs")).arg(contestant);
     Ok(command)
 }
 

@@ -19,6 +19,10 @@ const RUST: Contestant = Contestant::OUTRIGGER;
 const FRANZ_GO: Contestant = Contestant::new("franz-go", Program::FranzGo);
 const GO: Contestant = Contestant::new("Outrigger, Go library", Program::Go);
 const JAVA: Contestant = Contestant::JAVA;
+const JAVA_LIBRARY: Contestant = Contestant::new("Outrigger, Java library", Program::JavaLibrary);
+const KAFKAJS: Contestant = Contestant::new("KafkaJS", Program::Kafkajs);
+const NODE: Contestant = Contestant::new("Outrigger, Node library", Program::Node);
+const CONFLUENT_NODE: Contestant = Contestant::new("Confluent's client for Node", Program::ConfluentNode);
 const SHARE: Contestant = Contestant::new("Java share consumer", Program::JavaShare);
 const CONFLUENT: Contestant = Contestant::new("confluent-kafka", Program::ConfluentKafka);
 const THREADS: Contestant = Contestant::new("Outrigger, Python threads", Program::PythonThreads);
@@ -26,8 +30,8 @@ const AIOKAFKA: Contestant = Contestant::new("aiokafka", Program::Aiokafka);
 const ASYNCIO: Contestant = Contestant::new("Outrigger, Python asyncio", Program::PythonAsyncio);
 
 /// Each of Outrigger's clients, with the library that an application of its kind would otherwise use.
-const PAIRS: [(Contestant, Contestant); 4] =
-    [(RUST, RDKAFKA), (GO, FRANZ_GO), (THREADS, CONFLUENT), (ASYNCIO, AIOKAFKA)];
+const PAIRS: [(Contestant, Contestant); 6] =
+    [(RUST, RDKAFKA), (GO, FRANZ_GO), (JAVA_LIBRARY, JAVA), (NODE, KAFKAJS), (THREADS, CONFLUENT), (ASYNCIO, AIOKAFKA)];
 
 /// With large values, a fetch that fits the processor's cache is faster.
 const SMALL_FETCHES: &[&str] = &["max.partition.fetch.bytes=262144"];
@@ -40,7 +44,7 @@ pub struct Workload {
     pub title: &'static str,
     /// Enough records to keep most contestants busy for 2 to 4 s.
     pub shape: Shape,
-    /// The records of a shorter topic, for the contestants in Python and the share consumer.
+    /// The records of a shorter topic, for the contestants in Python and Node, and the share consumer.
     short_records: Option<u64>,
     contestants: &'static [Contestant],
     targets: fn(&Workload, &Rounds, &mut Report),
@@ -59,7 +63,11 @@ pub const PLAIN: &[Workload; 2] = &[
             FRANZ_GO,
             GO,
             JAVA,
+            JAVA_LIBRARY,
             SHARE,
+            KAFKAJS,
+            NODE,
+            CONFLUENT_NODE,
             CONFLUENT,
             THREADS,
             AIOKAFKA,
@@ -78,7 +86,11 @@ pub const PLAIN: &[Workload; 2] = &[
             FRANZ_GO.with(SMALL_FETCHES),
             GO,
             JAVA.with(SMALL_FETCHES),
+            JAVA_LIBRARY,
             SHARE,
+            KAFKAJS,
+            NODE,
+            CONFLUENT_NODE,
             CONFLUENT,
             THREADS,
             AIOKAFKA.with(SMALL_FETCHES),
@@ -155,8 +167,9 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
 }
 
 fn play(stage: &Stage, workload: &Workload) -> Result<Played> {
-    let is_slow =
-        |Contestant { program, .. }: &Contestant| program.language() == "Python" || *program == Program::JavaShare;
+    let is_slow = |Contestant { program, .. }: &Contestant| {
+        matches!(program.language(), "Python" | "Node") || *program == Program::JavaShare
+    };
     let has_slow = stage.options.wanted(workload.contestants).iter().any(is_slow);
     let backlog = Backlog::load(stage, workload.shape, if has_slow { workload.short_records } else { None })?;
     let (long, description) = (backlog.long(), backlog.to_string());
@@ -176,7 +189,14 @@ fn play(stage: &Stage, workload: &Workload) -> Result<Played> {
 }
 
 fn small_value_targets(_: &Workload, rounds: &Rounds, report: &mut Report) {
-    let clients = [("Rust client", 1.2), ("Go library", 0.55), ("Python threads", 0.7), ("Python asyncio", 1.7)];
+    let clients = [
+        ("Rust client", 1.2),
+        ("Go library", 0.55),
+        ("Java library", 0.6),
+        ("Node library", 1.5),
+        ("Python threads", 0.8),
+        ("Python asyncio", 1.7),
+    ];
     for ((ours, peer), (client, goal)) in PAIRS.iter().zip(clients) {
         let name = format!("{client}, 100 bytes: rate ÷ {}'s", peer.label);
         report.headline(name, rounds.ratio((ours, RATE), (peer, RATE)), Bound::AtLeast(goal));
