@@ -61,11 +61,11 @@ class Order(unittest.TestCase):
         self.handling = {A}
         self.hooks.lose_all()
         self.hooks.assigned([A])
-        self.assertEqual((self.run_all(), self.hooks.holds_up(A)), ([], True))
+        self.assertEqual((self.run_all(), self.hooks.holds_up([A])), ([], True))
 
         self.handling = set()
 
-        self.assertEqual((self.run_all(), self.hooks.holds_up(A)), ([("lost", A), ("assigned", A)], False))
+        self.assertEqual((self.run_all(), self.hooks.holds_up([A])), ([("lost", A), ("assigned", A)], False))
 
     def test_only_what_was_set_up_is_revoked_at_the_end(self) -> None:
         self.own(A)

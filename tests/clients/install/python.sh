@@ -4,7 +4,8 @@ strip -o sidecar "${OUTRIGGER_BINARY:-$ROOT/target/debug/outrigger}"
 grep -E '^(grpcio|protobuf|hatchling|opentelemetry-api|opentelemetry-sdk|pydantic|pytest)==' "$ROOT/scripts/requirements.txt" >pins
 export PIP_CONSTRAINT="$PWD/pins"
 OUTRIGGER_BINARY="$PWD/sidecar" bin/pip wheel --quiet --no-deps "$ROOT"/clients/{python,python-binary}
-bin/pip install --quiet --no-compile --find-links . "$(echo ./outrigger-*.whl)[opentelemetry,pydantic,sidecar]" opentelemetry-sdk pytest
+bin/pip install --quiet --no-compile opentelemetry-sdk pytest \
+  ./outrigger_sidecar-*.whl "$(echo ./outrigger-*.whl)[opentelemetry,pydantic,sidecar]"
 rm sidecar ./*.whl
 test -f lib/python*/site-packages/outrigger/py.typed
 cp "$ROOT"/examples/python/*.{py,toml} "$ROOT/tests/clients/worker.py" .

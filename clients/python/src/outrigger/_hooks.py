@@ -64,10 +64,9 @@ class Hooks:
     def busy(self) -> bool:
         return self._running is not None or bool(self._steps)
 
-    def holds_up(self, partition: tuple[str, int]) -> bool:
-        """Whether its handlers must wait for `on_assigned`."""
-        tenure = self._tenures.get(partition)
-        return tenure is not None and not tenure.ready
+    def holds_up(self, partitions: Iterable[tuple[str, int]]) -> bool:
+        """Whether a handler of these must wait for `on_assigned`."""
+        return any(each in self._tenures and not self._tenures[each].ready for each in partitions)
 
     def assigned(self, partitions: Iterable[Partition]) -> None:
         new = [_Tenure(each) for each in partitions if each not in self._tenures or self._tenures[each].leaving]

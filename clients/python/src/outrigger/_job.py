@@ -4,7 +4,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ._lanes import Lanes
 from ._parts import Marks, Parts
@@ -12,6 +12,8 @@ from ._record import Call, Record
 
 if TYPE_CHECKING:
     from ._session import Session
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -35,12 +37,12 @@ class Job:
 
     session: "Session"
     batches: Sequence[Batch]
-    offsets: Sequence[int]
+    offsets: list[int]
     """By position. A handler may change its records, so they are not asked."""
     parts: Parts
     make_records: Callable[[], list[Record]] | None
-    """Used for the first call, and then dropped with the response that it holds."""
-    records: list[Record] = field(default_factory=list)
+    """Fills `records` for the first call, and is then dropped with the response that it holds."""
+    records: list[Record]
     interrupt: Callable[[], object] | None = None
     call: Call | None = None
     """The call that is under way, if there is one."""
@@ -49,6 +51,10 @@ class Job:
     timed_out: bool = False
     hangs_at: float | None = None
     """When to report the cancelled call if it has not ended. None once that is done."""
+
+    @property
+    def partitions(self) -> list[tuple[str, int]]:
+        return [batch.partition for batch in self.batches]
 
     def start_call(self) -> list[Record]:
         """The records for the next call of the handler, which `Session.settle` must follow. Empty once it is over."""
@@ -60,21 +66,16 @@ class Job:
         self.started_at = time.monotonic()
         return records
 
-    def end_call(self) -> Marks:
-        assert self.call
-        call, self.call = self.call, None
-        return end(call, self.records, self.parts.running)
-
-    def held(self, positions: Sequence[int]) -> list[tuple[Batch, Sequence[int]]]:
+    def held(self, positions: Sequence[int]) -> list[tuple[Batch, list[int]]]:
         """The offsets at `positions` for each batch that has any and is not withdrawn."""
         if len(self.batches) == 1:
             batch = self.batches[0]
-            return [(batch, self._offsets_at(positions))] if positions and not batch.withdrawn else []
+            return [(batch, _at(self.offsets, positions))] if positions and not batch.withdrawn else []
         found, start = [], 0
         for batch in self.batches:
             own = positions[bisect_left(positions, start) : bisect_left(positions, start + batch.size)]
             if own and not batch.withdrawn:
-                found.append((batch, self._offsets_at(own)))
+                found.append((batch, _at(self.offsets, own)))
             start += batch.size
         return found
 
@@ -88,16 +89,19 @@ class Job:
         topic, partition = batch.partition
         return f"{topic}/{partition}@{self.offsets[position]}"
 
-    def _offsets_at(self, positions: Sequence[int]) -> Sequence[int]:
-        if isinstance(positions, range):
-            return self.offsets[positions.start : positions.stop]
-        return [self.offsets[position] for position in positions]
+
+def _at(items: list[T], positions: Sequence[int]) -> list[T]:
+    """The first two cases are those of a handler that does not fail, and are much quicker than the third."""
+    if len(positions) == 1:
+        return [items[positions[0]]]
+    if isinstance(positions, range):
+        return items[positions.start : positions.stop]
+    return [items[position] for position in positions]
 
 
 def begin(records: list[Record], part: Sequence[int]) -> tuple[Call, list[Record]]:
     """Starts a call with the records at `part`. They are in a new list, which the handler may change."""
-    call = Call()
-    chosen = records[part.start : part.stop] if isinstance(part, range) else [records[position] for position in part]
+    call, chosen = Call(), _at(records, part)
     for record in chosen:
         record._call = call
     return call, chosen
@@ -106,12 +110,15 @@ def begin(records: list[Record], part: Sequence[int]) -> tuple[Call, list[Record
 def end(call: Call, records: list[Record], part: Sequence[int]) -> Marks:
     """Ends what `begin` started, and returns the failures that the handler has marked."""
     marks, call.marks = call.marks, None
-    if not marks:
-        return {}
-    return {position: marks[id(records[position])] for position in part if id(records[position]) in marks}
+    by_position = {}
+    if marks:
+        for position in part:
+            if (error := marks.get(id(records[position]))) is not None:
+                by_position[position] = error
+    return by_position
 
 
 def is_handling(lanes: Lanes[Job], partitions: Container[tuple[str, int]]) -> bool:
     """Whether a call is under way in a job that has records of any of `partitions`."""
     jobs = (turn.work for turn in lanes.running if turn.work.call)
-    return any(batch.partition in partitions for job in jobs for batch in job.batches)
+    return any(each in partitions for job in jobs for each in job.partitions)

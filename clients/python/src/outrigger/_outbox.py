@@ -13,6 +13,8 @@ _REQUEST_BYTES = 1 << 20
 class Outbox:
     def __init__(self, wake: Callable[[], None]) -> None:
         self.closed = False
+        self.acked = 0
+        """How many records were acked since settlements were last taken."""
         self._wake = wake
         self._requests: deque[pb.ConsumeRequest] = deque()
         self._settlements: deque[pb.Settlement] = deque()
@@ -28,10 +30,16 @@ class Outbox:
         self._wake()
 
     def ack(self, batch: str, offsets: Sequence[int]) -> None:
+        """Joins a waiting ack of the batch. That can move it ahead of other settlements, but never behind."""
+        self.acked += len(offsets)
         if batch not in self._acks:
             self._acks[batch] = pb.Settlement(batch=batch, outcome=pb.OUTCOME_ACK)
             self.settle(self._acks[batch])
         self._acks[batch].offsets.extend(offsets)
+
+    def ack_all(self, batch: str, size: int) -> None:
+        self.acked += size
+        self.settle(pb.Settlement(batch=batch, all=True, outcome=pb.OUTCOME_ACK))
 
     def close(self) -> None:
         """The request side ends after what is waiting."""
@@ -42,6 +50,7 @@ class Outbox:
         if self._requests:
             return self._requests.popleft()
         self._acks.clear()
+        self.acked = 0
         taken: list[pb.Settlement] = []
         size = offsets = 0
         while self._settlements and size < _REQUEST_BYTES and len(taken) < MAX_SETTLEMENTS:

@@ -44,7 +44,7 @@ class Parts:
 
     @classmethod
     def of_single_records(cls, lanes: Sequence[Hashable]) -> "Parts":
-        return cls(lanes, [range(len(lanes))], False)
+        return cls(lanes, [(0,)] if len(lanes) == 1 else list(zip(reversed(range(len(lanes))))), False)
 
     @classmethod
     def of_batch(cls, lanes: Sequence[Hashable], failed_before: Iterable[int]) -> "Parts":
@@ -59,12 +59,8 @@ class Parts:
 
     def start(self) -> Sequence[int]:
         """The records of the next call, which `succeed`, `conclude` or `cancel` must follow."""
-        part = self.waiting.pop()
-        if not self.is_batch and len(part) > 1:
-            self.waiting.append(part[1:])
-            part = part[:1]
-        self.running = part
-        return part
+        self.running = self.waiting.pop()
+        return self.running
 
     def end(self) -> list[int]:
         """Starts no further part, and returns the records that have not started."""

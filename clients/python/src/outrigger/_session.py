@@ -1,7 +1,7 @@
 """The protocol of one Consume stream, with no IO. Threads and asyncio drive the same code."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -11,7 +11,7 @@ from ._errors import Retry
 from ._failure_log import FailureLog
 from ._health import Health
 from ._hooks import Hooks, Partition
-from ._job import Batch, Job
+from ._job import Batch, Job, end
 from ._lanes import Lanes
 from ._limits import MAX_OFFSETS, MAX_PARTITIONS
 from ._outbox import Outbox
@@ -76,7 +76,7 @@ class Session:
         self._hooks = hooks
         self._in_force = terms.subscription
         self._held: dict[str, Batch] = {}
-        self._gated: list[Job] = []
+        self._gated: list[tuple[Job, set[Hashable]]] = []
         """The jobs that wait for the hook of a partition that was assigned."""
         self._draining = False
         self._releasing_until = 0.0
@@ -150,13 +150,14 @@ class Session:
     def admit(self) -> None:
         """Queues the jobs whose partitions the hooks have made ready."""
         gated, self._gated = self._gated, []
-        for job in gated:
+        for job, lanes in gated:
             if job.parts.waiting:
-                self._queue(job)
+                self._queue(job, lanes)
 
     def settle(self, job: Job, error: BaseException | None) -> BaseException | None:
         """The job's call has ended. Returns the error that stops the consumer, if there is one."""
-        marks = job.end_call()
+        assert job.call
+        marks, job.call = end(job.call, job.records, job.parts.running), None
         if error is None and not marks and not job.cancelled:
             self._ack(job, job.parts.succeed())
             return None
@@ -174,7 +175,8 @@ class Session:
 
     def release(self, job: Job) -> None:
         """Gives back what the job has not started, and lets it start nothing more."""
-        self._settle(job, job.parts.end(), _RELEASE)
+        if rest := job.parts.end():
+            self._settle(job, rest, _RELEASE)
 
     def tick(self) -> float:
         """Does what is due, and returns the seconds until it should be called again."""
@@ -295,7 +297,7 @@ class Session:
             if offsets[-1] > self.highest_acks.get(batch.partition, -1):
                 self.highest_acks[batch.partition] = offsets[-1]
             if len(offsets) == batch.size > 1:
-                self.outbox.settle(pb.Settlement(batch=batch.id, all=True, outcome=pb.OUTCOME_ACK))
+                self.outbox.ack_all(batch.id, batch.size)
             else:
                 self.outbox.ack(batch.id, offsets)
             self._forget(batch, len(offsets))
@@ -361,30 +363,28 @@ class Session:
             offsets += delivery.offsets
             lanes += self._lanes_of(delivery)
         parts = Parts.of_batch(lanes, failed_before) if self._terms.batch_size else Parts.of_single_records(lanes)
-        self._add([self._hold(each) for each in deliveries], offsets, parts, partial(_records, deliveries))
+        job = Job(self, [self._hold(each) for each in deliveries], offsets, parts, partial(_records, deliveries), [])
+        for batch in job.batches:
+            batch.jobs.append(job)
+        by_partition = self._in_force.ordering == pb.ORDERING_PARTITION
+        self._queue(job, set(job.partitions) if by_partition else set(lanes))
 
     def _hold_by_lane(self, delivery: Delivery) -> None:
-        batches = [self._hold(delivery)]
+        batch = self._hold(delivery)
+        batches = (batch,)
         by_lane: dict[Hashable, list[Record]] = {}
         for lane, record in zip(self._lanes_of(delivery), delivery.records(), strict=True):
             by_lane.setdefault(lane, []).append(record)
         for lane, records in by_lane.items():
             parts = Parts.of_single_records([lane] * len(records))
-            self._add(batches, [record.offset for record in records], parts, records.copy)
+            batch.jobs.append(Job(self, batches, [record.offset for record in records], parts, None, records))
+            self._queue(batch.jobs[-1], {lane})
 
-    def _add(self, batches: list[Batch], offsets: list[int], parts: Parts, make: Callable[[], list[Record]]) -> None:
-        job = Job(self, batches, offsets, parts, make)
-        for batch in batches:
-            batch.jobs.append(job)
-        self._queue(job)
-
-    def _queue(self, job: Job) -> None:
-        if self._hooks and any(self._hooks.holds_up(batch.partition) for batch in job.batches):
-            self._gated.append(job)
-        elif self._in_force.ordering == pb.ORDERING_PARTITION:
-            self._lanes.add(job, {batch.partition for batch in job.batches})
+    def _queue(self, job: Job, lanes: set[Hashable]) -> None:
+        if self._hooks and self._hooks.holds_up(job.partitions):
+            self._gated.append((job, lanes))
         else:
-            self._lanes.add(job, set(job.parts.lanes))
+            self._lanes.add(job, lanes)
 
     def _release_partitions(self, partitions: Iterable[Partition]) -> None:
         chosen = set(partitions)

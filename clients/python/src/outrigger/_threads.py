@@ -28,6 +28,13 @@ from ._subscription import Subscription, to_proto
 from .v1 import consumer_pb2 as pb
 from .v1.producer_pb2_grpc import ProducerServiceStub
 
+# A quick handler keeps the GIL until it has run out of work, so the sidecar would hear of no ack until then, and each
+# would sit idle while the other worked. So once this many acks wait, a worker with more to do lets the writer go first.
+# With fewer, the extra request and response would cost more than they save.
+_ACKS_WORTH_SENDING = 3000
+# The worker waits no longer than this for a writer that is held up.
+_WRITER_SECONDS = 0.001
+
 
 class Client:
     """A connection to the sidecar, which need not be up yet. Threads may share it.
@@ -185,6 +192,8 @@ class Consumer:
         self._client, self._terms, self._handler, self._hooks = client, terms, handler, hooks
         # Guards the lanes, the hooks, the failure log and every session.
         self._lock = threading.Lock()
+        self._written = threading.Condition(self._lock)
+        """Notified when the writer takes a request."""
         self._lanes = Lanes[Job](terms.concurrency)
         self._turns: queue.SimpleQueue[Turn[Job] | None] = queue.SimpleQueue()
         self._workers = 0
@@ -194,6 +203,8 @@ class Consumer:
         self._fatal: BaseException | None = None
         self._confirmation = Confirmation()
         self._failures = FailureLog()
+        # Looked for again with each response, since a provider may be set at any time.
+        self._tracer = _tracing.tracer()
         self._session: Session
         """That of the latest stream."""
 
@@ -300,9 +311,8 @@ class Consumer:
     def _dispatch(self) -> None:
         if self._hooks:
             if hook := self._hooks.start(lambda partitions: is_handling(self._lanes, partitions)):
-                threading.Thread(
-                    target=self._run_hook, args=(self._hooks, hook), name="outrigger-hook", daemon=True
-                ).start()
+                arguments = self._hooks, hook
+                threading.Thread(target=self._run_hook, args=arguments, name="outrigger-hook", daemon=True).start()
             self._session.admit()
         for turn in self._lanes.start():
             self._turns.put(turn)
@@ -316,13 +326,16 @@ class Consumer:
             self._run_job(turn.work)
             with self._lock:
                 self._lanes.finish(turn)
+                has_more = self._lanes.backlogged
                 self._dispatch()
                 turn.work.session.reopen()
+                if has_more and turn.work.session.outbox.acked >= _ACKS_WORTH_SENDING:
+                    self._written.wait(_WRITER_SECONDS)
             if self._stopping:
                 self._changes.put(None)
 
     def _run_job(self, job: Job) -> None:
-        tracer = _tracing.tracer()
+        tracer = self._tracer
         while True:
             with self._lock:
                 if self._stopping:
@@ -388,6 +401,7 @@ class _Stream:
         with self._writable:
             while (request := self.session.outbox.take()) is None and not self.session.outbox.closed:
                 self._writable.wait()
+            self._consumer._written.notify_all()
             return request
 
     def _read(self) -> None:
@@ -397,6 +411,7 @@ class _Stream:
                 with consumer._lock:
                     if consumer._stopping:
                         self.session.drain()
+                    consumer._tracer = _tracing.tracer()
                     self.session.receive(response)
                     consumer._dispatch()
         except Exception as error:

@@ -23,7 +23,7 @@ Attributes = dict[str, str | int]
 
 
 def tracer() -> "trace.Tracer | None":
-    """None while there is no provider, so that no work is spent on spans. One may be set at any time."""
+    """None while there is no provider, so that no work is spent on spans."""
     return _tracer_of(trace.get_tracer_provider()) if _INSTALLED else None
 
 

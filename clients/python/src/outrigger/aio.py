@@ -193,6 +193,8 @@ class Consumer:
         self._fatal: BaseException | None = None
         self._confirmation = Confirmation()
         self._failures = FailureLog()
+        # Looked for again with each response, since a provider may be set at any time.
+        self._tracer = _tracing.tracer()
         self._session: Session
         """That of the latest stream."""
 
@@ -304,7 +306,8 @@ class Consumer:
         if self._stopping:
             turn.work.session.drain()
         # Something is left only if the task was cancelled between two records.
-        turn.work.session.release(turn.work)
+        if turn.work.parts.waiting:
+            turn.work.session.release(turn.work)
         self._lanes.finish(turn)
         self._dispatch()
         turn.work.session.reopen()
@@ -312,7 +315,7 @@ class Consumer:
             self._changed.set()
 
     async def _run_job(self, job: Job) -> None:
-        tracer = _tracing.tracer()
+        tracer = self._tracer
         while not self._stopping and (records := job.start_call()):
             failure = None
             try:
@@ -424,6 +427,7 @@ class _Stream:
             async for response in self._call:
                 if consumer._stopping:
                     self.session.drain()
+                consumer._tracer = _tracing.tracer()
                 self.session.receive(response)
                 consumer._dispatch()
             failure = None
