@@ -35,7 +35,7 @@ fn install(language: &str) -> Scratch {
     project(&format!(r#"for part in common {language}; do source "$ROOT/tests/clients/install/$part.sh"; done"#))
 }
 
-/// Runs `script` in an empty folder, with `$ROOT` as the checkout. It has no deadline, since it may have to download.
+/// Runs `script` in an empty folder, with `$ROOT` as the checkout and `$OUTRIGGER_BINARY` as the sidecar. It has no deadline, since it may have to download.
 pub fn project(script: &str) -> Scratch {
     // Compilers side by side would starve the cases that are timing something.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -43,6 +43,7 @@ pub fn project(script: &str) -> Scratch {
     let folder = Scratch::new();
     let mut bash = Command::new("bash");
     bash.args(["-euo", "pipefail", "-c", script]).env("ROOT", env!("CARGO_MANIFEST_DIR"));
+    bash.env("OUTRIGGER_BINARY", env!("CARGO_BIN_EXE_outrigger"));
     let output = bash.current_dir(folder.path()).output().unwrap();
     let printed = [output.stdout, output.stderr].concat();
     assert!(output.status.success(), "this failed:\n{script}\n{}", String::from_utf8_lossy(&printed));
