@@ -165,7 +165,7 @@ impl Delivery {
     /// one and the same state.
     pub(super) fn next_commit(&mut self, id: AssignmentId, also_done: Option<i64>, now: Instant) -> Stored {
         let (room, keeps_checkpoints) = (self.commits.checkpoint_room(), self.commits.keeps_checkpoints());
-        let promise = self.partitions[&id].promise().filter(|it| it.committed.metadata.len() < room.refused_len);
+        let promise = self.partitions[&id].commit_to_keep(room.refused_len);
         let promised_len = promise.map_or(0, |promise| promise.committed.metadata.len()).max(room.max_len);
         let (position, checkpoints, lanes_with_troubles) =
             self.describe(id, checkpoint::max_entries(promised_len) + 1, now);
@@ -184,8 +184,7 @@ impl Delivery {
         }
         let bare = bare(position, checkpoints[0].done.end());
 
-        let promise =
-            partition.promise().filter(|it| it.committed.metadata.len() < room.refused_len && it.done.end() > offset);
+        let promise = partition.commit_to_keep(room.refused_len).filter(|it| it.done.end() > offset);
         let (nothing, max_len) = (Done::default(), if promise.is_some() { promised_len } else { room.max_len });
         let stored = promise.map_or(&nothing, |promise| &promise.done);
         let terms = Terms { max_len, stored, lanes_with_troubles, may_be_compacted: partition.may_be_compacted };

@@ -302,10 +302,16 @@ impl Partition {
         self.ledger.completed() - self.progress.stored().map_or(0, |stored| stored.completed)
     }
 
-    /// The commit whose done records later checkpoints must keep, since clients may have been told of it, or the store may
-    /// have it.
-    pub fn promise(&self) -> Option<&Stored> {
-        self.progress.newest().or(self.promised_before.as_ref()).filter(|it| it.version >= self.trusted_version)
+    /// The commit whose done records later checkpoints must keep, since clients may have been told of it.
+    fn promise(&self) -> Option<&Stored> {
+        self.progress.stored().or(self.promised_before.as_ref()).filter(|it| it.version >= self.trusted_version)
+    }
+
+    /// That, or a later commit that the store may have, since a commit must not go back. The broker refuses metadata of
+    /// `refused_len`.
+    pub fn commit_to_keep(&self, refused_len: usize) -> Option<&Stored> {
+        let in_doubt = self.progress.in_doubt().filter(|it| it.version >= self.trusted_version);
+        [in_doubt, self.promise()].into_iter().flatten().find(|it| it.committed.metadata.len() < refused_len)
     }
 
     /// Its last checkpoint had to choose between failures and hashes.

@@ -67,9 +67,8 @@ impl Progress {
         self.stored.as_ref()
     }
 
-    /// The newest commit that the store may have.
-    pub fn newest(&self) -> Option<&Stored> {
-        self.in_doubt.as_ref().or(self.stored.as_ref())
+    pub fn in_doubt(&self) -> Option<&Stored> {
+        self.in_doubt.as_ref()
     }
 
     /// Whether a confirmed commit was taken from this version of the ledger, or a later one.
