@@ -77,3 +77,15 @@ class Order(unittest.TestCase):
         self.assertEqual(self.run_all(), [("revoked", A)])
         self.hooks.lose_all()
         self.assertEqual((self.run_all(), self.hooks.busy), ([], False))
+
+    def test_handler_that_will_not_end_holds_up_only_its_own_partition_at_a_stop(self) -> None:
+        self.own(A, B)
+        self.handling = {A}
+        self.hooks.stop()
+        self.assertEqual(self.run_all(), [])
+
+        self.hooks.hurry(lambda partitions: A in partitions)
+
+        self.assertEqual(self.run_all(), [("revoked", B)])
+        self.handling = set()
+        self.assertEqual((self.run_all(), self.hooks.busy), ([("revoked", A)], False))

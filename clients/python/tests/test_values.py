@@ -56,6 +56,13 @@ class Types(unittest.TestCase):
 
         self.assertEqual(payment, Payment(Decimal(long), datetime.date(2026, 1, 2), float(long), [Decimal(long)]))
 
+    def test_long_decimal_fits_a_json_value(self) -> None:
+        long = "0.10000000000000001"
+
+        pair = Record(value=f'[{long}, {{"a": [{long}]}}]'.encode()).json(tuple[Decimal, pydantic.JsonValue])
+
+        self.assertEqual(pair, (Decimal(long), {"a": [0.1]}))
+
     def test_reason_names_the_field_and_not_the_value(self) -> None:
         with self.assertRaisesRegex(Reject, "^the value does not fit Payment: day: ") as caught:
             Record(value=b'{"amount": 1, "day": "secret"}').json(Payment)

@@ -28,7 +28,7 @@ class _Tenure:
 
     partition: Partition
     ready: bool = False
-    """`on_assigned` has returned, so `on_revoked` is owed."""
+    """`on_assigned` has returned, and `on_revoked` has not begun."""
     leaving: bool = False
     """`on_revoked` is queued, or has begun."""
     gone: bool = False
@@ -97,6 +97,11 @@ class Hooks:
         self._stopping = True
         self._leave(self._tenures.values())
 
+    def hurry(self, is_handling: Callable[[set[Partition]], bool]) -> None:
+        """Follows `stop`. A handler may never end, so the partitions that have none go first."""
+        idle = [tenure for tenure in self._tenures.values() if not is_handling({tenure.partition})]
+        self._steps.appendleft(_Step(False, idle))
+
     def close(self) -> None:
         """The time to stop is up, and no further hook starts."""
         if self.busy and not self._closed:
@@ -148,6 +153,8 @@ class Hooks:
             self._steps.appendleft(_Step(False, lost))
         self._running = _Step(False, kept or lost)
         owed = [tenure.partition for tenure in kept or lost if tenure.ready]
+        for tenure in kept or lost:
+            tenure.ready = False
         if not owed or self._on_revoked is None:
             return None
         return partial(self._on_revoked, owed, not kept)

@@ -58,13 +58,20 @@ class Job:
 
     def start_call(self) -> list[Record]:
         """The records for the next call of the handler, which `Session.settle` must follow. Empty once it is over."""
-        if not self.parts.waiting:
+        parts = self.parts
+        if not parts.waiting:
             return []
         if self.make_records:
             self.records, self.make_records = self.make_records(), None
-        self.call, records = begin(self.records, self.parts.start())
         self.started_at = time.monotonic()
-        return records
+        if parts.is_batch:
+            self.call, records = begin(self.records, parts.start())
+            return records
+        # The same for one record, written out because it is the usual case and function calls are most of its cost.
+        parts.running = part = parts.waiting.pop()
+        record = self.records[part[0]]
+        record._call = self.call = Call()
+        return [record]
 
     def held(self, positions: Sequence[int]) -> list[tuple[Batch, list[int]]]:
         """The offsets at `positions` for each batch that has any and is not withdrawn."""
@@ -91,9 +98,7 @@ class Job:
 
 
 def _at(items: list[T], positions: Sequence[int]) -> list[T]:
-    """The first two cases are those of a handler that does not fail, and are much quicker than the third."""
-    if len(positions) == 1:
-        return [items[positions[0]]]
+    """A batch that has not failed is a range, which is much quicker to take."""
     if isinstance(positions, range):
         return items[positions.start : positions.stop]
     return [items[position] for position in positions]
@@ -107,15 +112,11 @@ def begin(records: list[Record], part: Sequence[int]) -> tuple[Call, list[Record
     return call, chosen
 
 
-def end(call: Call, records: list[Record], part: Sequence[int]) -> Marks:
-    """Ends what `begin` started, and returns the failures that the handler has marked."""
-    marks, call.marks = call.marks, None
-    by_position = {}
-    if marks:
-        for position in part:
-            if (error := marks.get(id(records[position]))) is not None:
-                by_position[position] = error
-    return by_position
+def by_position(marked: dict[int, BaseException] | None, records: list[Record], part: Sequence[int]) -> Marks:
+    """Finds the records at `part` in what a call's `marks` held when it ended."""
+    if not marked:
+        return {}
+    return {position: marked[id(records[position])] for position in part if id(records[position]) in marked}
 
 
 def is_handling(lanes: Lanes[Job], partitions: Container[tuple[str, int]]) -> bool:

@@ -18,7 +18,8 @@ class Outbox:
         self._wake = wake
         self._requests: deque[pb.ConsumeRequest] = deque()
         self._settlements: deque[pb.Settlement] = deque()
-        self._acks: dict[str, pb.Settlement] = {}
+        self._acks: dict[str, tuple[pb.Settlement, list[int]]] = {}
+        """Each waiting ack, with the offsets that it gets when it is taken. A list is quicker to add to."""
 
     def send(self, request: pb.ConsumeRequest) -> None:
         """Goes ahead of any settlements, so that a window is shut before a release would fill it again."""
@@ -33,9 +34,9 @@ class Outbox:
         """Joins a waiting ack of the batch. That can move it ahead of other settlements, but never behind."""
         self.acked += len(offsets)
         if batch not in self._acks:
-            self._acks[batch] = pb.Settlement(batch=batch, outcome=pb.OUTCOME_ACK)
-            self.settle(self._acks[batch])
-        self._acks[batch].offsets.extend(offsets)
+            self._acks[batch] = pb.Settlement(batch=batch, outcome=pb.OUTCOME_ACK), []
+            self.settle(self._acks[batch][0])
+        self._acks[batch][1].extend(offsets)
 
     def ack_all(self, batch: str, size: int) -> None:
         self.acked += size
@@ -49,6 +50,8 @@ class Outbox:
     def take(self) -> pb.ConsumeRequest | None:
         if self._requests:
             return self._requests.popleft()
+        for ack, acked in self._acks.values():
+            ack.offsets.extend(acked)
         self._acks.clear()
         self.acked = 0
         taken: list[pb.Settlement] = []

@@ -11,7 +11,7 @@ from ._errors import Retry
 from ._failure_log import FailureLog
 from ._health import Health
 from ._hooks import Hooks, Partition
-from ._job import Batch, Job, end
+from ._job import Batch, Job, by_position
 from ._lanes import Lanes
 from ._limits import MAX_OFFSETS, MAX_PARTITIONS
 from ._outbox import Outbox
@@ -156,11 +156,21 @@ class Session:
 
     def settle(self, job: Job, error: BaseException | None) -> BaseException | None:
         """The job's call has ended. Returns the error that stops the consumer, if there is one."""
-        assert job.call
-        marks, job.call = end(job.call, job.records, job.parts.running), None
-        if error is None and not marks and not job.cancelled:
-            self._ack(job, job.parts.succeed())
+        call, job.call = job.call, None
+        assert call
+        marked, call.marks = call.marks, None
+        if error is None and not marked and not job.cancelled:
+            if job.parts.is_batch:
+                self._ack(job, job.parts.succeed())
+                return None
+            # The same for one record, written out for speed. Its batch is held, or the call would have been cancelled.
+            batch, offset = job.batches[0], job.offsets[job.parts.succeed()[0]]
+            if offset > self.highest_acks.get(batch.partition, -1):
+                self.highest_acks[batch.partition] = offset
+            self.outbox.ack(batch.id, [offset])
+            self._forget(batch, 1)
             return None
+        marks = by_position(marked, job.records, job.parts.running)
         if job.cancelled:
             self._health.ended(job)
             timeout = Retry(self._timeout_reason()) if job.timed_out else None

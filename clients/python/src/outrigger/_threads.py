@@ -6,6 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import grpc
 
@@ -251,6 +252,9 @@ class Consumer:
                 log.warning("cancelling the work that outlasted shutdown_timeout")
                 with self._lock:
                     stream.session.cancel_calls()
+                    if self._hooks:
+                        self._hooks.hurry(partial(is_handling, self._lanes))
+                        self._dispatch()
                 self._wait(stream, self._is_idle, CANCEL_GRACE)
             self._close_hooks()
             if not stream.session.holds_work:
@@ -310,7 +314,7 @@ class Consumer:
 
     def _dispatch(self) -> None:
         if self._hooks:
-            if hook := self._hooks.start(lambda partitions: is_handling(self._lanes, partitions)):
+            if hook := self._hooks.start(partial(is_handling, self._lanes)):
                 arguments = self._hooks, hook
                 threading.Thread(target=self._run_hook, args=arguments, name="outrigger-hook", daemon=True).start()
             self._session.admit()

@@ -1,6 +1,7 @@
 """Reads a value as a type of the application's, with pydantic, which is imported only then."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -37,12 +38,22 @@ def _reader(kind: Any) -> Callable[[bytes], Any]:
         raise Fatal(f"{unusable}: {error}") from error
     name = kind.__name__ if isinstance(kind, type) else "its type"
 
+    def read_exactly(document: Any) -> Any:
+        """Pydantic reads every decimal through a float, even for a Decimal field.
+
+        So a value that is known to fit is read again, in the lax mode that also takes JSON's strings and lists.
+        """
+        try:
+            return adapter.validate_python(document, strict=False)
+        except pydantic.ValidationError as error:
+            # A JsonValue has floats, and takes no Decimal.
+            refused = {id(fault["input"]) for fault in error.errors() if fault["type"] == "invalid-json-value"}
+        return adapter.validate_python(_with_floats(document, refused), strict=False)
+
     def read(data: bytes) -> Any:
         try:
             value = adapter.validate_json(data, strict=True)
-            # Pydantic reads every decimal through a float, even for a Decimal field. The value is known to fit, so it
-            # can be read again from the exact numbers, in the lax mode that also takes JSON's strings and lists.
-            return adapter.validate_python(_json.parse(data), strict=False) if _json.has_exact_decimals(data) else value
+            return read_exactly(_json.parse(data)) if _json.has_exact_decimals(data) else value
         except pydantic.PydanticUserError as error:
             raise Fatal(f"{unusable}: {error}") from error
         except pydantic.ValidationError as error:
@@ -55,6 +66,14 @@ def _reader(kind: Any) -> Callable[[bytes], Any]:
 
 
 _cached_reader = lru_cache(maxsize=256)(_reader)
+
+
+def _with_floats(value: Any, ids: set[int]) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_floats(each, ids) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_floats(each, ids) for each in value]
+    return float(value) if isinstance(value, Decimal) and id(value) in ids else value
 
 
 def _describe(fault: "ErrorDetails") -> str:

@@ -6,6 +6,7 @@ import inspect
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from functools import partial
 from typing import Any
 
 import grpc
@@ -239,7 +240,10 @@ class Consumer:
             if not await self._wait(stream, self._is_idle, self._terms.shutdown_timeout):
                 log.warning("cancelling the work that outlasted shutdown_timeout")
                 stream.session.cancel_calls()
-                self._cancel_hook()
+                if self._hooks:
+                    self._cancel_hook()
+                    self._hooks.hurry(partial(is_handling, self._lanes))
+                    self._dispatch()
                 await self._wait(stream, self._is_idle, CANCEL_GRACE)
             self._close_hooks()
             if not stream.session.holds_work:
@@ -292,7 +296,7 @@ class Consumer:
 
     def _dispatch(self) -> None:
         if self._hooks:
-            if hook := self._hooks.start(lambda partitions: is_handling(self._lanes, partitions)):
+            if hook := self._hooks.start(partial(is_handling, self._lanes)):
                 self._hook = asyncio.create_task(self._run_hook(self._hooks, hook))
             self._session.admit()
         for turn in self._lanes.start():

@@ -152,7 +152,7 @@ class _Pass:
                 part, self._raised = parts.start(), None
                 call, chosen = _job.begin(records, part)
                 yield chosen
-                marks = _job.end(call, records, part)
+                marks, call.marks = _job.by_position(call.marks, records, part), None
                 self._note(batch, parts.conclude(self._raised, marks, dead_letters=self._dead_letters))
 
     def _batches(self) -> Iterator[list[int]]:
