@@ -46,7 +46,7 @@ export class Held {
       // Writing the offsets would cost about as much as reading the records did.
       if (own.length === batch.size) this.#outbox.settle({ batch: batch.id, all: true, outcome: Outcome.OUTCOME_ACK });
       else this.#outbox.settle({ batch: batch.id, offsets: offsets(own), outcome: Outcome.OUTCOME_ACK });
-      const highest = own[own.length - 1].record.offset;
+      const highest = own[own.length - 1].offset;
       if (highest > (this.highestAcks.get(batch.partition) ?? -1n)) this.highestAcks.set(batch.partition, highest);
       this.#count(batch, own);
     });
@@ -89,7 +89,7 @@ function jobsOf(batches: Batch[]): Job[] {
 }
 
 function offsets(items: readonly HeldItem[]): bigint[] {
-  return items.map((item) => item.record.offset);
+  return items.map((item) => item.offset);
 }
 
 function forEachBatch(items: readonly HeldItem[], visit: (batch: Batch, own: readonly HeldItem[]) => void): void {

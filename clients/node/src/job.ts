@@ -15,6 +15,8 @@ export interface Batch {
 }
 
 export interface HeldItem extends Item {
+  /** A handler may change its record, so that is not asked. */
+  offset: bigint;
   batch: Batch;
 }
 

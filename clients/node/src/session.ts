@@ -106,11 +106,12 @@ export class Session {
       } else if (assigned) {
         if (!this.#draining) hooks?.assigned(assigned.partitions);
       } else if (revoking) {
-        const moving = new Set(revoking.partitions.map(partitionName));
-        this.#release(this.held.jobs.filter((job) => job.touches(moving)));
+        this.#releasePartitions(revoking.partitions);
         hooks?.revoking(revoking.partitions, (partitions) => this.#handOver(partitions));
-      } else if (revoked) {
-        hooks?.revoked(revoked.partitions);
+      } else if (revoked && hooks) {
+        // Their batches may be withdrawn only in a later response, and no call may start after the hook.
+        this.#releasePartitions(revoked.partitions);
+        hooks.revoked(revoked.partitions);
       } else if (withdrawn) {
         this.#terms.logger.info(`outrigger: work was withdrawn: ${withdrawn.reason}`);
         this.#abandon(this.held.withdraw(withdrawn.batches));
@@ -244,7 +245,7 @@ export class Session {
         const batch = this.held.add(message.id, partitionName(message), message.records.length);
         batches.push(batch);
         for (const record of message.records) {
-          items.push({ record, batch, lane: laneName(ordering, batch.partition, record) });
+          items.push({ record, offset: record.offset, batch, lane: laneName(ordering, batch.partition, record) });
         }
       }
       if (batching) this.#queue(batches, items, lanesOf(items), now);
@@ -328,6 +329,11 @@ export class Session {
     for (const job of jobs) this.held.release(job.parts.close());
   }
 
+  #releasePartitions(partitions: pb.TopicPartition[]): void {
+    const names = new Set(partitions.map(partitionName));
+    this.#release(this.held.jobs.filter((job) => job.touches(names)));
+  }
+
   /** These jobs have lost a batch. What they hold of other batches goes back once no call is running. */
   #abandon(jobs: Job[]): void {
     for (const job of jobs) {
@@ -337,8 +343,8 @@ export class Session {
   }
 }
 
-function place([{ batch, record }]: HeldItem[]): string {
-  return `${batch.partition}@${record.offset}`;
+function place([{ batch, offset }]: HeldItem[]): string {
+  return `${batch.partition}@${offset}`;
 }
 
 function lanesOf(items: HeldItem[]): string[] {

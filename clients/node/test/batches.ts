@@ -111,3 +111,14 @@ await test("a call that throws while its partition moves is not split", async ()
 
   assert.deepEqual(harness.sent, ["RELEASE p0 0,1", "RELEASE p1 0"]);
 });
+
+await test("a handler that changes its records' offsets does not change what is settled", async () => {
+  const harness = new Harness({ batchSize: 2 }, (records) => {
+    for (const record of records) Object.assign(record, { offset: 1n });
+    records[1].fail(new Error("no"));
+  });
+
+  await harness.receive({ batches: [batch(0, "ab")] });
+
+  assert.deepEqual(harness.sent, ["ACK p0 0", "RETRY p0 1"]);
+});

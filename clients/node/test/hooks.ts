@@ -87,3 +87,17 @@ await test("a partition whose hook threw gets no call and no other hook", async 
   assert.deepEqual(harness.sent, ["assigned 0", "window 0", "RELEASE p0 0"]);
   assert.equal(harness.fatals[0].message, "onAssigned failed: Error: no cache");
 });
+
+await test("no further call starts on a lost partition while its withdrawal is on its way", async () => {
+  const work = gate();
+  const harness = start({ call: work.opened });
+  await harness.receive({ events: [{ assigned: of(0, 1) }], batches: [batch(0, "a"), batch(1, "a")] });
+
+  await harness.receive({ events: [{ revoked: of(1) }] });
+  await work.open();
+
+  assert.deepEqual(
+    harness.sent.filter((line) => line.endsWith(" 1")),
+    ["lost 1"],
+  );
+});

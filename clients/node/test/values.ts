@@ -77,3 +77,22 @@ await test("a validator that cannot work is fatal", () => {
     assert.throws(() => makeRecord({}).json(validator as never), { name: "Fatal" });
   }
 });
+
+await test("a number fits a field of either type, unless a whole number would change", () => {
+  const read = (text: string, field: z.ZodType) =>
+    makeRecord(Buffer.from(`{"a":[${text}]}`)).json(z.object({ a: z.array(field) }))?.a;
+  assert.deepEqual(read("7,1541815603606036481", z.int64()), [7n, 1541815603606036481n]);
+  assert.deepEqual(read("7,0.10000000000000001,100000000000000000000", z.number()), [7, 0.1, 1e20]);
+  const even = z.any().refine((value: number) => value % 2 === 0);
+  for (const [text, field] of [
+    ["1541815603606036481", z.number()],
+    ["1e400", z.number()],
+    ["5.00000000000000000001", z.int()],
+    ["9.5", z.int64()],
+    ["7", z.string()],
+    ["7", z.int().min(8)],
+    ["7", even],
+  ] as const) {
+    assert.throws(() => read(text, field), { name: "Reject" }, text);
+  }
+});
