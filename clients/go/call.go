@@ -98,12 +98,12 @@ func (s *session) apply(r ruling) (putOff *pb.Settlement) {
 	for b, records := range heldRuns(r.records) {
 		switch r.fate {
 		case acked:
-			ack := &pb.Settlement{Batch: b.id, Outcome: pb.Outcome_OUTCOME_ACK, All: s.batched && len(records) == b.size}
-			if !ack.All {
-				ack.Offsets = offsets(records)
-			}
 			s.acked[b.partition] = max(s.acked[b.partition], records[len(records)-1].place.offset)
-			s.outbox.settle(ack)
+			if s.batched && len(records) == b.size {
+				s.outbox.settle(&pb.Settlement{Batch: b.id, All: true, Outcome: pb.Outcome_OUTCOME_ACK})
+			} else {
+				s.outbox.ack(b.id, records)
+			}
 		case failed:
 			settlement := &pb.Settlement{Batch: b.id, Offsets: offsets(records)}
 			setBack(settlement, r.err)

@@ -61,6 +61,22 @@ func TestFatalMarkStopsTheConsumerAndCostsNoAttempt(t *testing.T) {
 	})
 }
 
+func TestFirstFailureOfARecordCountsUnlessALaterOneIsFatal(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.attach(byKey, Options{}, func(_ context.Context, records []*Record) error {
+			records[0].Fail(errDown)
+			records[0].Fail(Reject(nil))
+			records[1].Fail(errDown)
+			records[1].Fail(Fatal(errDown))
+			return nil
+		})
+
+		s.deliver("ab")
+
+		s.expect("a handler stopped the consumer: down", "RELEASE p0 [1]", "RETRY p0 [0]")
+	})
+}
+
 func TestFailAfterItsCallIsLogged(t *testing.T) {
 	onStage(t, func(s *stage) {
 		var kept *Record

@@ -311,23 +311,23 @@ func (s *stream) finish() bool {
 		s.cancelCalls()
 		await(s.lanes.done(), cancelGrace)
 	}
+	// The hooks get a moment even if the handlers have used up the time.
+	s.finishHooks(max(time.Until(deadline), cancelGrace))
 	if !s.holdsWork() {
-		s.close(deadline)
+		s.close()
 		return true
 	}
 	s.client.keepOpenFor(func() {
 		for s.holdsWork() {
 			time.Sleep(lookInterval)
 		}
-		s.close(deadline)
+		s.close()
 	})
 	return false
 }
 
-// close gives the hooks until deadline, and returns once the stream has ended.
-func (s *stream) close(deadline time.Time) {
-	// They get a moment even if the handlers have used up the time.
-	s.finishHooks(max(time.Until(deadline), cancelGrace))
+// close returns once the stream has ended.
+func (s *stream) close() {
 	s.outbox.close()
 	if !await(s.ended, cancelGrace) && s.attached() {
 		await(s.ended, commitTimeout)

@@ -207,22 +207,35 @@ func (s *session) beginRevoked(leaving []*tenure, lost bool) (due []*tenure) {
 	return due
 }
 
-// finishHooks follows drain. It ends every tenure, and waits for the hooks for at most timeout.
+// finishHooks follows drain. It ends the tenures, waits for the hooks for at most timeout, and lets none start after
+// that. It leaves out the partitions of a handler that has not returned, since they would hold up the others.
 func (s *session) finishHooks(timeout time.Duration) {
 	if s.hooks == nil {
 		return
 	}
 	defer s.hooks.cancel()
+	busy := map[TopicPartition]bool{}
+	for _, j := range s.lanes.runningJobs() {
+		// The job may be of an earlier stream. One that is in no call is about to end.
+		j.session.mu.Lock()
+		for _, b := range j.parcel.batches {
+			busy[b.partition] = busy[b.partition] || j.running != nil
+		}
+		j.session.mu.Unlock()
+	}
 	s.mu.Lock()
-	s.leave(s.owned())
+	s.leave(slices.DeleteFunc(s.owned(), func(partition TopicPartition) bool { return busy[partition] }))
 	s.mu.Unlock()
 	if !await(s.hooks.add(func() {}), timeout) {
 		s.log.Warn("outrigger: cancelling the hooks, which have outlasted ShutdownTimeout")
 	}
 }
 
-// callHook reports whether the hook has succeeded, and otherwise stops the consumer.
+// callHook reports whether the hook has succeeded. One that fails stops the consumer.
 func (s *session) callHook(name string, hook func() error) (succeeded bool) {
+	if s.hooks.ctx.Err() != nil {
+		return false
+	}
 	guarded(hook, func(err error) {
 		if succeeded = err == nil; !succeeded {
 			s.stop(fmt.Errorf("%s stopped the consumer: %w", name, err))

@@ -111,3 +111,28 @@ func TestHookThatOutlastsTheShutdownIsCancelled(t *testing.T) {
 		s.expect("cancelled")
 	})
 }
+
+func TestHandlerThatOutlastsTheShutdownHoldsUpNoOtherPartitionsHook(t *testing.T) {
+	onStage(t, func(s *stage) {
+		hook, handler := s.withHooks()
+		s.announce("assigned", 0, 1)
+		hook <- nil
+		s.deliver("a")
+		s.expect("assigned [{t 0} {t 1}]", "call 0")
+		close(hook)
+		call := &stream{session: s.session, abort: func() {}, ended: make(chan struct{})}
+
+		ended := call.finish()
+
+		s.expect("revoked [{t 1}]")
+		if ended {
+			t.Error("the stream was closed beside a running handler")
+		}
+		handler <- nil
+		s.expect("RELEASE p0 [0]")
+		s.end()
+		close(call.ended)
+		time.Sleep(lookInterval)
+		s.expect()
+	})
+}

@@ -40,15 +40,20 @@ func (o *outbox) send(request *pb.ConsumeRequest) {
 }
 
 func (o *outbox) settle(s *pb.Settlement) {
+	o.change(func() { o.settlements = append(o.settlements, s) })
+}
+
+// ack joins an earlier ack of the batch if one still waits. So an ack can move ahead, but never behind a failure.
+func (o *outbox) ack(batch string, records []*Record) {
 	o.change(func() {
-		if s.Outcome == pb.Outcome_OUTCOME_ACK {
-			if earlier := o.acks[s.Batch]; earlier != nil {
-				earlier.Offsets = append(earlier.Offsets, s.Offsets...)
-				return
-			}
-			o.acks[s.Batch] = s
+		ack := o.acks[batch]
+		if ack == nil {
+			ack = &pb.Settlement{Batch: batch, Outcome: pb.Outcome_OUTCOME_ACK}
+			o.acks[batch], o.settlements = ack, append(o.settlements, ack)
 		}
-		o.settlements = append(o.settlements, s)
+		for _, record := range records {
+			ack.Offsets = append(ack.Offsets, record.place.offset)
+		}
 	})
 }
 

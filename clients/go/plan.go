@@ -258,7 +258,7 @@ func (m *marks) add(at place, err error) bool {
 	if m.errors == nil {
 		m.errors = map[place]error{}
 	}
-	if !isFatal(m.errors[at]) {
+	if m.errors[at] == nil || isFatal(err) {
 		m.errors[at] = err
 	}
 	return true

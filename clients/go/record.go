@@ -34,7 +34,7 @@ type Record struct {
 
 // Fail gives this record alone the outcome that returning err would, provided that the handler then returns nil. A nil
 // err does nothing. It may be called from any goroutine, but only until the handler returns: a later call is logged,
-// and changes nothing.
+// and changes nothing. If a record is failed twice, the first error counts, unless the later one is [Fatal].
 //
 // The later records of its lane are not acked, and come again behind it. The exception is a [Reject] where the
 // subscription has a dead-letter topic: then the other records of the call are settled as usual.
