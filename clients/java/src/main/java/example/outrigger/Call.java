@@ -43,7 +43,7 @@ final class Call {
     synchronized boolean fail(KafkaRecord record, Throwable error) {
         if (ended) return false;
         if (marks.isEmpty()) marks = new IdentityHashMap<>();
-        marks.put(record, Setback.unwrap(error));
+        marks.merge(record, Setback.unwrap(error), (first, later) -> later instanceof FatalException ? later : first);
         return true;
     }
 

@@ -181,10 +181,21 @@ final class Engine implements Stream.Owner {
             return lanes.start();
         });
         while (turn != null) {
-            runJob(turn.work.session(), turn.work.job());
-            Lanes.Turn<Work> over = turn;
-            turn = guard.get(() -> finishTurn(over));
+            Lanes.Turn<Work> current = turn;
+            try {
+                runJob(current.work.session(), current.work.job());
+            } catch (Throwable error) {
+                guard.run(() -> jobBroke(current.work, error));
+            }
+            turn = guard.get(() -> finishTurn(current));
         }
+    }
+
+    /** For an error outside the handler, as when memory runs out. The job would otherwise be extended for good. */
+    private void jobBroke(Work work, Throwable error) {
+        Thread.interrupted();
+        work.session().abandon(work.job());
+        stopFor(new FatalException("the consumer cannot go on: " + Setback.describe(error), error));
     }
 
     /** Returns the next turn for the same thread, or null. */
@@ -203,11 +214,12 @@ final class Engine implements Stream.Owner {
             client.tracing.process(call, handler, terms.batchSize() > 0, session.group());
             FatalException error = call.fatal();
             call = guard.get(() -> {
+                // Calls are cancelled under the lock, so no interrupt that was meant for this one can follow. It is
+                // cleared before a failure is logged, since it would close a logger's file channel.
+                Thread.interrupted();
                 // The window must be shut first, or the record would come straight back.
                 if (error != null) stopFor(error);
                 session.settle(job);
-                // Calls are cancelled under the lock, so no interrupt that was meant for this one can follow.
-                Thread.interrupted();
                 return job.next();
             });
         }

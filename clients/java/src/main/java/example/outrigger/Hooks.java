@@ -93,7 +93,9 @@ final class Hooks {
     /** The consumer is stopping. A partition whose handler has not ended gets no call, since it could wait for ever. */
     void finish() {
         var quiet = new LinkedHashSet<>(owned);
-        for (Work work : lanes.running()) work.job().batches.forEach(batch -> quiet.remove(batch.partition));
+        for (Work work : lanes.running()) {
+            if (work.job().call != null) work.job().batches.forEach(batch -> quiet.remove(batch.partition));
+        }
         if (!quiet.isEmpty()) giveUp(quiet);
     }
 

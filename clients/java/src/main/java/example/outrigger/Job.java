@@ -26,7 +26,8 @@ final class Job {
     private static final int MOST_LONE_FAILURES = 3;
 
     final List<Batch> batches;
-    final long arrivedAt = Time.now();
+    /** Since when it has waited for a slot or for its lanes. A wait for a hook does not count. */
+    long queuedAt;
     /** The call that is under way, or null. */
     Call call;
 

@@ -1,8 +1,11 @@
 package example.outrigger;
 
 import com.fasterxml.jackson.core.JsonFactory;
+import com.fasterxml.jackson.core.JsonParser;
 import com.fasterxml.jackson.core.JsonProcessingException;
+import com.fasterxml.jackson.core.StreamWriteFeature;
 import com.fasterxml.jackson.core.exc.InputCoercionException;
+import com.fasterxml.jackson.databind.DeserializationContext;
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JsonMappingException;
 import com.fasterxml.jackson.databind.JsonNode;
@@ -13,10 +16,12 @@ import com.fasterxml.jackson.databind.SerializationFeature;
 import com.fasterxml.jackson.databind.cfg.CoercionAction;
 import com.fasterxml.jackson.databind.cfg.CoercionInputShape;
 import com.fasterxml.jackson.databind.cfg.JsonNodeFeature;
+import com.fasterxml.jackson.databind.deser.std.NumberDeserializers;
 import com.fasterxml.jackson.databind.exc.InvalidDefinitionException;
 import com.fasterxml.jackson.databind.exc.MismatchedInputException;
 import com.fasterxml.jackson.databind.exc.ValueInstantiationException;
 import com.fasterxml.jackson.databind.json.JsonMapper;
+import com.fasterxml.jackson.databind.module.SimpleModule;
 import com.fasterxml.jackson.databind.type.LogicalType;
 import com.fasterxml.jackson.datatype.jsr310.JavaTimeModule;
 import java.io.IOException;
@@ -27,9 +32,16 @@ import java.util.stream.Collectors;
 
 /** Reads and writes JSON without changing a number or coercing a value. */
 final class Json {
-    private static final ObjectMapper MAPPER = JsonMapper.builder(
-                    JsonFactory.builder().disable(JsonFactory.Feature.CHARSET_DETECTION).build())
+    private static final JsonFactory FACTORY = JsonFactory.builder()
+            .disable(JsonFactory.Feature.CHARSET_DETECTION)
+            // Java 17 itself writes 2e23 as 1.9999999999999998E23.
+            .enable(StreamWriteFeature.USE_FAST_DOUBLE_WRITER)
+            .build();
+    private static final ObjectMapper MAPPER = JsonMapper.builder(FACTORY)
             .addModule(new JavaTimeModule())
+            .addModule(new SimpleModule()
+                    .addDeserializer(byte.class, new SignedByte(byte.class, (byte) 0))
+                    .addDeserializer(Byte.class, new SignedByte(Byte.class, null)))
             .disable(SerializationFeature.WRITE_DATES_AS_TIMESTAMPS)
             .enable(DeserializationFeature.USE_BIG_DECIMAL_FOR_FLOATS)
             .disable(JsonNodeFeature.STRIP_TRAILING_BIGDECIMAL_ZEROES)
@@ -45,6 +57,23 @@ final class Json {
                     .setCoercion(CoercionInputShape.Boolean, CoercionAction.Fail))
             .build();
     private static final ObjectReader TREES = MAPPER.readerFor(JsonNode.class);
+
+    /** Jackson's own reads 200 as -56. */
+    private static final class SignedByte extends NumberDeserializers.ByteDeserializer {
+        private static final long serialVersionUID = 1;
+
+        SignedByte(Class<Byte> type, Byte forNull) {
+            super(type, forNull);
+        }
+
+        @Override
+        public Byte deserialize(JsonParser parser, DeserializationContext context) throws IOException {
+            if (parser.isExpectedNumberIntToken() && parser.getIntValue() > Byte.MAX_VALUE) {
+                throw new InputCoercionException(parser, "out of range", parser.currentToken(), handledType());
+            }
+            return super.deserialize(parser, context);
+        }
+    }
 
     private Json() {}
 
@@ -72,14 +101,35 @@ final class Json {
         T value;
         try {
             value = reader.readValue(bytes, start, length);
-        } catch (InvalidDefinitionException error) {
-            // Every record would fail in this way, and rejecting them would drain the topic into the dead letters.
-            throw new FatalException("Jackson cannot build " + name(reader) + ": " + error.getOriginalMessage(), error);
-        } catch (IOException | NumberFormatException error) {
+        } catch (IOException | NumberFormatException | LinkageError error) {
+            throwIfFaultOfProgram(reader, error);
             throw misfit(reader, where(error) + why(error));
         }
         if (value == null) throw misfit(reader, "it is null");
         return value;
+    }
+
+    /** Any record would fail in these ways, and rejecting them would drain the topic into the dead letters. */
+    private static void throwIfFaultOfProgram(ObjectReader reader, Throwable error) {
+        // Jackson wraps whatever a constructor or a setter throws.
+        Throwable cause = error instanceof JsonMappingException && error.getCause() != null ? error.getCause() : error;
+        if (cause instanceof FatalException fatal) throw fatal;
+        if (cause instanceof VirtualMachineError exhausted) throw exhausted;
+        String cannot = "Jackson cannot build " + name(reader) + ": ";
+        if (cause instanceof LinkageError) throw new FatalException(cannot + Setback.describe(cause), cause);
+        if (error instanceof JsonMappingException mapping && isOfDefinition(mapping)) {
+            throw new FatalException(cannot + mapping.getOriginalMessage(), error);
+        }
+    }
+
+    /**
+     * Jackson blames the value if a class has a constructor for one scalar, and no way to take an object. That is
+     * believed only of a field, where such wrappers are common.
+     */
+    private static boolean isOfDefinition(JsonMappingException error) {
+        String message = String.valueOf(error.getOriginalMessage());
+        return error instanceof InvalidDefinitionException
+                || error.getPath().isEmpty() && message.endsWith("(no delegate- or property-based Creator)");
     }
 
     private static RejectException misfit(ObjectReader reader, String why) {
@@ -90,7 +140,7 @@ final class Json {
         return reader.getValueType() == null ? "its type" : reader.getValueType().getRawClass().getSimpleName();
     }
 
-    private static String where(Exception error) {
+    private static String where(Throwable error) {
         if (!(error instanceof JsonMappingException mapping) || mapping.getPath().isEmpty()) return "";
         return mapping.getPath().stream().map(Json::step).collect(Collectors.joining(".", "at ", ", "));
     }
@@ -102,7 +152,7 @@ final class Json {
     }
 
     /** Jackson's own messages quote the payload, which must stay out of logs. */
-    private static String why(Exception error) {
+    private static String why(Throwable error) {
         Throwable cause = error.getCause() == null ? error : error.getCause();
         if (error instanceof ValueInstantiationException) return "the constructor threw " + Setback.describe(cause);
         if (cause instanceof InputCoercionException || cause instanceof NumberFormatException) {

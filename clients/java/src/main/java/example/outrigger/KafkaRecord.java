@@ -210,7 +210,8 @@ public final class KafkaRecord {
      * Fails this record alone, with what the handler would otherwise throw. The handler should then go on and return.
      *
      * <p>Later records of its lane in the same call are not acked, and come again behind it. Only after a
-     * {@link RejectException} with a dead-letter topic are they acked as usual.
+     * {@link RejectException} with a dead-letter topic are they acked as usual. If a record is failed twice, the first
+     * error counts, unless the later one is a {@link FatalException}.
      *
      * @throws IllegalStateException if no call of the handler is running with this record
      */

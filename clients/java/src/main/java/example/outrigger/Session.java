@@ -111,6 +111,13 @@ final class Session implements Job.Ledger {
         }
     }
 
+    /** Forgets the batches of a job that has broken off. The sidecar takes them back when the stream ends. */
+    void abandon(Job job) {
+        if (job.call != null) health.ended(job.call);
+        job.call = null;
+        withdraw(job.batches);
+    }
+
     /** Does what is due, and returns when it should be called again. */
     long tick(long now) {
         // What is held is extended three times in each ack deadline.
@@ -247,7 +254,10 @@ final class Session implements Job.Ledger {
     private void queue(List<Batch> batches, List<KafkaRecord> records, Set<Object> itsLanes) {
         var job = new Job(batches, records, rules, this);
         for (Batch batch : batches) batch.jobs.add(job);
-        hooks.whenPrepared(job, () -> lanes.add(new Work(this, job), itsLanes));
+        hooks.whenPrepared(job, () -> {
+            job.queuedAt = Time.now();
+            lanes.add(new Work(this, job), itsLanes);
+        });
     }
 
     private void look(long now) {
@@ -272,7 +282,7 @@ final class Session implements Job.Ledger {
 
     /** Releases work that has waited too long for a slot or for its lane, so that another client can have it. */
     private void giveBack(long now) {
-        List<Work> overdue = lanes.removeWaiting(work -> now >= work.job().arrivedAt + PATIENCE);
+        List<Work> overdue = lanes.removeWaiting(work -> now >= work.job().queuedAt + PATIENCE);
         // While a slot is free the window stays open for other lanes, and a blocked one may come again to wait.
         if (!overdue.isEmpty() && lanes.full() && attached && !shut && !draining) {
             shut = true;

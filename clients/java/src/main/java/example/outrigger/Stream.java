@@ -47,7 +47,15 @@ final class Stream extends ClientCall.Listener<Response> {
     }
 
     void start() {
-        Daemons.start("stream", this::write);
+        Daemons.start("stream", () -> {
+            try {
+                write();
+            } catch (RuntimeException | Error error) {
+                // A stream that stayed open with no writer would take records and never settle them.
+                call.cancel("cannot write to the stream", error);
+                guard.run(() -> end(Status.UNKNOWN.withCause(error)));
+            }
+        });
     }
 
     /** How it ended, or null until then. Needs the lock. */

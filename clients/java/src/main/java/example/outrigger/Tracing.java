@@ -14,7 +14,7 @@ class Tracing {
         }
     }
 
-    /** Runs the call exactly once, and never throws. */
+    /** Runs the call exactly once. Only an {@link Error} of the tracer can come out. */
     void process(Call call, BatchHandler handler, boolean batch, String group) {
         call.run(handler);
     }

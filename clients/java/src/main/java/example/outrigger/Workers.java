@@ -47,7 +47,12 @@ final class Workers {
     void ask(int wanted) {
         while (pending < wanted && !own.isShutdown()) {
             if (pending++ == 0) progressAt = Time.now();
-            own.execute(executor == null ? task : this::offer);
+            try {
+                own.execute(executor == null ? task : this::offer);
+            } catch (OutOfMemoryError noThread) {
+                // The task counts as dropped, and the threads that there are go on.
+                warnOnce("cannot start a thread for handlers", noThread);
+            }
         }
     }
 
@@ -79,14 +84,18 @@ final class Workers {
         try {
             executor.execute(task);
             return true;
-        } catch (RuntimeException refusal) {
+        } catch (RuntimeException | Error refusal) {
             if (executor instanceof ExecutorService service && service.isShutdown()) {
                 onFatal.accept(new FatalException("the consumer's executor has been shut down", refusal));
-            } else if (overdue && !warned) {
-                warned = true;
-                Log.warn("the executor rejects handlers, so their records wait: " + Setback.describe(refusal));
+            } else if (overdue) {
+                warnOnce("the executor rejects handlers", refusal);
             }
             return false;
         }
+    }
+
+    private void warnOnce(String what, Throwable error) {
+        if (!warned) Log.warn(what + ", so their records wait: " + Setback.describe(error));
+        warned = true;
     }
 }

@@ -8,6 +8,9 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import io.grpc.Server;
 import io.grpc.netty.shaded.io.grpc.netty.NettyServerBuilder;
 import io.grpc.stub.StreamObserver;
+import io.opentelemetry.api.OpenTelemetry;
+import io.opentelemetry.api.trace.TracerProvider;
+import io.opentelemetry.context.propagation.ContextPropagators;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.util.List;
@@ -34,6 +37,7 @@ import outrigger.v1.ConsumerServiceGrpc;
 class ExecutorTest {
     private final BlockingQueue<Settlement> settlements = new LinkedBlockingQueue<>();
     private final List<String> handledOn = new CopyOnWriteArrayList<>();
+    private final CompletableFuture<Void> closed = new CompletableFuture<>();
     private Server server;
     private Client client;
 
@@ -56,6 +60,7 @@ class ExecutorTest {
 
                 @Override
                 public void onCompleted() {
+                    closed.complete(null);
                     responses.onCompleted();
                 }
             };
@@ -86,6 +91,41 @@ class ExecutorTest {
             assertEquals(Outcome.OUTCOME_ACK, settlements.take().getOutcome());
         }
         assertTrue(handledOn.get(0).startsWith("outrigger-dispatch"), handledOn.toString());
+    }
+
+    @Test
+    void executorThatCannotMakeAThreadIsAskedAgain() throws InterruptedException {
+        var offers = new AtomicInteger();
+        try (Consumer consumer = consumer(task -> {
+            if (offers.incrementAndGet() == 1) throw new OutOfMemoryError("unable to create native thread");
+            task.run();
+        })) {
+            consumer.start();
+
+            assertEquals(Outcome.OUTCOME_ACK, settlements.take().getOutcome());
+        }
+    }
+
+    @Test
+    void errorOutsideTheHandlerEndsTheConsumerAndItsStream() {
+        var error = new NoSuchMethodError();
+        var broken = new OpenTelemetry() {
+            @Override
+            public TracerProvider getTracerProvider() {
+                throw error;
+            }
+
+            @Override
+            public ContextPropagators getPropagators() {
+                return ContextPropagators.noop();
+            }
+        };
+        client.close();
+        client = Client.builder().address("127.0.0.1:" + server.getPort()).openTelemetry(broken).build();
+
+        assertEquals(error, assertThrows(FatalException.class, consumer(Runnable::run)::run).getCause());
+
+        assertTrue(closed.isDone() && settlements.isEmpty());
     }
 
     @Test

@@ -24,6 +24,20 @@ class JsonTest {
 
     record Price(double amount) {}
 
+    record Small(byte size) {}
+
+    record Faulty(String fault) {
+        Faulty {
+            if (fault.equals("class")) throw new NoClassDefFoundError();
+            if (fault.equals("memory")) throw new OutOfMemoryError();
+            throw new FatalException("stop");
+        }
+    }
+
+    static final class NoProperties {
+        NoProperties(long id) {}
+    }
+
     @Test
     void numbersComeThroughUnchanged() {
         String numbers = "[7,0.10,1541815603606036481,123456789012345678901234567890,0.12345678901234567890123,1E+400]";
@@ -31,6 +45,9 @@ class JsonTest {
 
         assertEquals(numbers, TestRecord.json(record.json()).build().valueText());
         assertEquals(numbers, TestRecord.json(record.json(Object.class)).build().valueText());
+        assertEquals("2.0E23", TestRecord.json(2e23).build().valueText());
+        assertEquals(new Small((byte) -128), TestRecord.of("{\"size\": -128}").build().json(Small.class));
+        assertThrows(RejectException.class, () -> TestRecord.of("{\"size\": 200}").build().json(Small.class));
     }
 
     @ParameterizedTest
@@ -67,6 +84,18 @@ class JsonTest {
     @Test
     void typeThatCannotBeBuiltIsFatalAndUntypedJunkIsARetry() {
         assertThrows(FatalException.class, () -> TestRecord.of("{}").build().json(Runnable.class));
+        assertThrows(FatalException.class, () -> TestRecord.of("{\"id\": 1}").build().json(NoProperties.class));
         assertThrows(UncheckedIOException.class, () -> TestRecord.of("").build().json());
+    }
+
+    @Test
+    void faultOfTheProgramInAConstructorIsNoReject() {
+        assertThrows(FatalException.class, () -> build("class"));
+        assertThrows(OutOfMemoryError.class, () -> build("memory"));
+        assertEquals("stop", assertThrows(FatalException.class, () -> build("fatal")).getMessage());
+    }
+
+    private static Faulty build(String fault) {
+        return TestRecord.json(Map.of("fault", fault)).build().json(Faulty.class);
     }
 }

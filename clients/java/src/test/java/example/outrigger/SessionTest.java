@@ -45,6 +45,22 @@ class SessionTest {
     }
 
     @Test
+    void firstFailureOfARecordCountsUnlessALaterOneIsFatal() throws IOException {
+        attach(group().ordering(Ordering.NONE));
+        deliver(Wire.batch(0, 2, 1));
+
+        run(records -> {
+            records.get(0).fail(new IOException());
+            records.get(0).fail(new RejectException("second"));
+            records.get(1).fail(new IOException());
+            records.get(1).fail(new FatalException("stop"));
+            records.get(1).fail(new RejectException("third"));
+        });
+
+        assertEquals(List.of("b0 RELEASE [1]", "b0 RETRY [0]"), sent());
+    }
+
+    @Test
     void laneOfDecodedKeysIsReleasedBehindAFailure() throws IOException {
         attach(group().ordering(Ordering.KEY).keyFormat(Format.REGISTRY));
         deliver(Wire.batch(0, 4, 2));
