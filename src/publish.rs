@@ -19,6 +19,10 @@ const MAX_CALLS: usize = 1000;
 const MAX_WAITING_BYTES: usize = 32 << 20;
 /// librdkafka takes about 600 bytes for each record that is on its way, however small.
 const RECORDS_AT_ONCE: usize = 1000;
+/// Beyond 5 MiB, the embedded broker drops a partition's oldest records without a word.
+const EMBEDDED_TOPIC_BYTES: usize = 4 << 20;
+/// At most what a record takes in the log beside its contents, if it has a batch of its own.
+const FRAMING_BYTES: usize = 100;
 
 pub struct NewRecord {
     pub key: Option<Bytes>,
@@ -59,6 +63,8 @@ pub struct Publisher {
     total_room: usize,
     budget: Arc<Budget>,
     counters: Counters,
+    /// How much each topic of an embedded broker has been given.
+    embedded_bytes: Mutex<BTreeMap<Arc<str>, usize>>,
 }
 
 impl Publisher {
@@ -74,7 +80,30 @@ impl Publisher {
             total_room,
             budget,
             counters,
+            embedded_bytes: Mutex::default(),
         }
+    }
+
+    /// Refuses records that would push older ones out of an embedded broker, since a test could then pass without them.
+    pub async fn check_log_has_room(&self, topic: &Arc<str>, records: &[NewRecord]) -> Result<(), Error> {
+        if !self.cluster.embedded {
+            return Ok(());
+        }
+        let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
+        let size = |record: &NewRecord| {
+            let headers: usize = record.headers.iter().map(|(name, value)| name.len() + len(value) + 8).sum();
+            FRAMING_BYTES + len(&record.key) + len(&record.value) + headers
+        };
+        let mut given = self.embedded_bytes.lock().await;
+        let total = given.get(topic).unwrap_or(&0) + records.iter().map(size).sum::<usize>();
+        if total > EMBEDDED_TOPIC_BYTES {
+            return Err(Error::Clash(format!(
+                "the embedded broker takes {} MiB for a topic, and {topic} is full; test with fewer records, or on Kafka",
+                EMBEDDED_TOPIC_BYTES >> 20
+            )));
+        }
+        given.insert(topic.clone(), total);
+        Ok(())
     }
 
     /// A registry knows a topic by this and its name.

@@ -27,6 +27,7 @@ dead-letter-topic = "orders.dead"
 struct Sandbox {
     child: Child,
     address: String,
+    brokers: String,
 }
 
 impl Sandbox {
@@ -36,7 +37,8 @@ impl Sandbox {
             command.arg("sandbox").args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let ready: Value = serde_json::from_str(&line).unwrap();
-        Self { child, address: ready["address"].as_str().unwrap().into() }
+        let [address, brokers] = ["address", "brokers"].map(|name| ready[name].as_str().unwrap().into());
+        Self { child, address, brokers }
     }
 
     fn run(&self, args: &[&str], code: i32) -> Process {
@@ -93,4 +95,31 @@ fn wait_says_what_is_left_and_ends_once_it_is_done() {
     stream.settle([Settlement { reason: "no such customer".into(), ..reject(&bad) }]);
     let said = wait("1h", 1);
     assert!(said.contains("has parked a record") && said.contains("no such customer"), "{said}");
+}
+
+#[test]
+fn sandbox_refuses_records_that_would_push_older_ones_out() {
+    let sandbox = Sandbox::start(&["--topic", "orders"]);
+    let publish = ["publish", "--topic", "orders", "--value", &"x".repeat(120_000)];
+    for _ in 0..34 {
+        sandbox.run(&publish, 0);
+    }
+    assert!(sandbox.run(&publish, 1).stderr().contains("orders is full"));
+}
+
+#[test]
+fn wait_does_not_go_by_old_ends_while_the_broker_is_silent() {
+    let mut sandbox = Sandbox::start(&["--topic", "orders"]);
+    let sidecar = Sidecar::on(&sandbox.brokers, &["--group-protocol", "consumer"]);
+    let _stream = sidecar.attach(subscribe("billing", &["orders"]));
+    let wait = |timeout, code| {
+        let args = ["wait", "--group", "billing", "--timeout", timeout, "--address", sidecar.address()];
+        Process::run(&mut outrigger(&args), code).stderr()
+    };
+    wait("30s", 0);
+
+    sandbox.child.kill().unwrap();
+    sandbox.child.wait().unwrap();
+
+    assert!(wait("0s", 1).contains("do not tell where its partitions end"));
 }

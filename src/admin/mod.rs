@@ -41,6 +41,8 @@ pub struct Status {
     /// Open streams and waiting Pulls.
     pub streams: usize,
     pub subscriptions: Vec<Snapshot>,
+    /// Some partition's end is that of the last sample.
+    pub ends_are_old: bool,
 }
 
 pub struct Admin {
@@ -91,6 +93,7 @@ impl Admin {
             buffered_bytes: self.subscriptions.budget().used(),
             memory_budget: settings.memory_budget,
             streams: self.subscriptions.streams(),
+            ends_are_old: true,
             subscriptions,
         }
     }
@@ -109,10 +112,12 @@ impl Admin {
         let mut names: Vec<_> = partitions.map(|partition| partition.name.clone()).collect();
         names.sort_unstable();
         names.dedup();
+        status.ends_are_old = !names.is_empty();
         if !names.is_empty()
             && status.brokers_reachable == Some(true)
-            && let Ok(Ok(ends)) = timeout(PATIENCE, self.observer.ends_of(names)).await
+            && let Ok(Ok(ends)) = timeout(PATIENCE, self.observer.ends_of(names.clone())).await
         {
+            status.ends_are_old = names.iter().any(|name| !ends.contains_key(name));
             for partition in status.subscriptions.iter_mut().flat_map(|subscription| &mut subscription.partitions) {
                 partition.set_end(ends.get(&partition.name).copied().or(partition.end));
             }

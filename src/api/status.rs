@@ -19,6 +19,7 @@ pub fn sidecar(status: admin::Status) -> proto::StatusResponse {
     proto::StatusResponse {
         version: env!("CARGO_PKG_VERSION").into(),
         brokers: status.brokers,
+        ends_are_old: status.ends_are_old,
         brokers_reachable: status.brokers_reachable,
         buffered_bytes: status.buffered_bytes as u64,
         memory_budget_bytes: status.memory_budget as u64,

@@ -157,6 +157,7 @@ impl Config {
         let mut config = Self::finish(sources, cluster, Some(Coordination::Brokers), decode::Settings::default())?;
         let free_port = SocketAddr::from(([127, 0, 0, 1], 0));
         (config.listen, config.http_listen) = (vec![Address::Tcp(free_port)], free_port);
+        config.subscriptions.commit_interval = Duration::from_millis(50);
         config.access.publish = Selection::pattern(".*").ok();
         // There is no registry, so a test publishes the JSON that the handler would get from it.
         for decode::Formats { key, value } in config.access.named.values_mut().map(|spec| &mut spec.formats) {

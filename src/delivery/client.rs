@@ -44,8 +44,9 @@ impl Window {
 
     pub fn with_defaults(self, ordering: Ordering) -> Self {
         let by_partition = ordering == Ordering::Partition;
+        let two_batches = self.fill().map_or(0, |fill| (fill.records as u32).saturating_mul(2));
         self.or(Self {
-            max_records: (!by_partition).then_some(DEFAULT_PARALLEL_RECORDS),
+            max_records: (!by_partition).then_some(DEFAULT_PARALLEL_RECORDS.max(two_batches)),
             max_bytes: Some(DEFAULT_MAX_BYTES),
             max_batch_records: None,
             max_batches_per_partition: by_partition.then_some(1),
@@ -140,8 +141,11 @@ impl Client {
     /// How many more records it may be sent now.
     pub fn free_records(&self, policy: &Policy, now: Instant) -> usize {
         let room = self.room_in_window(policy, now);
-        // A gathered batch waits for room too. To fill the rest of a window would split every later batch in two.
-        if self.options.window.fill().is_some_and(|fill| room < fill.records) { 0 } else { room }
+        // A gathered batch waits for room too, since to fill the rest of a window would split every later batch in two.
+        // Half the window is enough, or one slow record would hold up all the others.
+        let window = &self.options.window;
+        let half = window.max_records.map_or(usize::MAX, |most| most as usize / 2);
+        if window.fill().is_some_and(|fill| room < fill.records.min(half)) { 0 } else { room }
     }
 
     pub fn room_in_window(&self, policy: &Policy, now: Instant) -> usize {

@@ -152,7 +152,7 @@ impl Delivery {
             }
             let client = &self.clients[&id];
             let Some(partition) = self.partitions.get_mut(&partition_id) else { continue };
-            (partition.listed, partition.gathering_since) = (false, None);
+            partition.listed = false;
             let unseen = partition.ledger.unseen_records();
             let ours = partition
                 .lanes
@@ -207,6 +207,10 @@ impl Delivery {
                 self.report_too_large(partition_id);
             }
             let partition = self.partitions.get_mut(&partition_id).expect("it was there above");
+            // What other partitions have crowded out of the batch has waited already.
+            if !across || partition.ledger.unseen_records() == 0 {
+                partition.gathering_since = None;
+            }
             if keeps_its_turn {
                 partition.listed = true;
                 self.ready.push_front(partition_id);

@@ -76,6 +76,7 @@ impl ProducerService for Service {
 
         let records = records.into_iter().enumerate().map(record).collect::<Result<_, _>>()?;
         let records = self.encode(&topic, records, [key_encoding, value_encoding]).await?;
+        self.publisher.check_log_has_room(&topic, &records).await?;
         let results = self.publisher.publish(topic.clone(), records, room).await;
         Ok(proto::PublishResponse { results: results.into_iter().map(|written| result(&topic, written)).collect() }
             .into())

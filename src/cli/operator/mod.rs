@@ -46,7 +46,7 @@ pub enum Operation {
         #[arg(long)]
         group: String,
     },
-    /// Wait until a group has done every record of the partitions that these sidecars have
+    /// Wait until a group has committed every record of the partitions that these sidecars have
     Wait(wait::Wait),
     /// Stop delivery, and stay in the group
     Pause(change::Partitions),

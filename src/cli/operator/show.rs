@@ -82,6 +82,9 @@ pub fn status(address: &str, status: &proto::StatusResponse) {
         "Sidecar {address}, version {}: brokers {} {reach}; {buffered} of {budget} buffered",
         status.version, status.brokers
     ));
+    if status.ends_are_old {
+        say("The brokers did not tell where every partition ends, so some backlogs may be larger than shown.");
+    }
     if status.subscriptions.is_empty() {
         say("No subscription to show. One starts when a client attaches.");
     }

@@ -1,4 +1,4 @@
-//! `outrigger wait`: for a test or a script that must know when a group has done all that is in its topics.
+//! `outrigger wait`: for a test or a script that must know when a group has done and committed all that is in its topics.
 
 use std::time::{Duration, Instant};
 
@@ -25,13 +25,17 @@ pub async fn run(Wait { sidecars, group, timeout }: Wait) -> Result<(), Failure>
         clients.push((address, sidecars.connect(address).await?));
     }
     loop {
-        let mut subscriptions = Vec::new();
+        let (mut subscriptions, mut ends_are_old) = (Vec::new(), false);
         for (address, client) in &mut clients {
             let request = proto::StatusRequest { group: group.clone(), ..Default::default() };
             let status = patiently(client.status(request)).await.map_err(|status| sidecars.refusal(address, status))?;
+            ends_are_old |= status.get_ref().ends_are_old;
             subscriptions.extend(status.into_inner().subscriptions);
         }
         let mut left = what_is_left(&subscriptions);
+        if ends_are_old {
+            left.push("the brokers do not tell where its partitions end".into());
+        }
         if left.is_empty() {
             return Ok(());
         }
@@ -66,15 +70,12 @@ fn what_is_left(subscriptions: &[proto::SubscriptionStatus]) -> Vec<String> {
     if left.is_empty() && partitions().next().is_none() {
         left.push("it has no partitions".into());
     }
-    // The ends of the partitions may then be old ones.
-    if subscriptions.iter().flat_map(|each| &each.conditions).any(|notice| notice.code == "BROKERS_UNREACHABLE") {
-        left.push("the brokers do not answer".into());
-    }
     for partition in partitions() {
         let name = format!("{}[{}]", partition.topic, partition.partition());
         let first = partition.blocking.as_ref().map(|record| format!(", the first at {}", show::record(record)));
         match partition.backlog {
-            Some(0) => {}
+            Some(0) if partition.committed_offset >= partition.end_offset => {}
+            Some(0) => left.push(format!("{name} is done, and not yet committed")),
             Some(records) => left.push(format!("{name} has {records} records left{}", first.unwrap_or_default())),
             None => left.push(format!("{name} has not started")),
         }

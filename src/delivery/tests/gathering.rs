@@ -147,3 +147,26 @@ fn a_handover_that_never_comes_is_reported_at_the_drain_timeout() {
     let [Action::Notice(notice), Action::Drained(_)] = &rig.actions()[..] else { panic!("it did not drain") };
     assert_eq!(notice.code, Code::WorkAbandoned);
 }
+
+#[test]
+fn one_held_record_does_not_keep_a_gathered_batch_out_of_a_window_of_its_size() {
+    let mut rig = Rig::new(policy(KEYS), 1);
+    let gather = Some(Gather { max_wait: secs(0.0), across_partitions: false });
+    rig.attach(Window { max_records: Some(10), max_batch_records: Some(10), gather, ..Window::default() });
+    rig.fetch("a");
+    rig.take_one();
+    rig.fetch("bc");
+    assert_eq!(rig.take_one().offsets, [1, 2]);
+}
+
+#[test]
+fn records_that_a_full_response_left_out_do_not_start_their_wait_anew() {
+    let mut rig = gathering(policy(Ordering::None), 2, 10, true);
+    (0..2).for_each(|partition| fetch_nulls(&mut rig, partition, 4));
+    assert!(rig.take().is_empty());
+    rig.wait(4.0);
+    fetch_nulls(&mut rig, 0, 4);
+    assert_eq!(sizes(&rig.take()), [8, 2]);
+    rig.wait(1.1);
+    assert_eq!(sizes(&rig.take()), [2]);
+}

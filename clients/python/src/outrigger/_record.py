@@ -123,15 +123,16 @@ class Record:
         """Gives this record the outcome that raising `error` would, once the handler has returned normally.
 
         The later records of its lane are not acked, and come again behind it, unless `error` is a `Reject` and the
-        subscription has a dead-letter topic. A record's first failure counts. Raises RuntimeError if no handler is
-        running with this record, since the failure would be lost.
+        subscription has a dead-letter topic. A record's first failure counts, unless a later one is `Fatal`. Raises
+        RuntimeError if no handler is running with this record, since the failure would be lost.
         """
         if not isinstance(error, BaseException):
             raise TypeError(f"fail takes an exception, not {type(error).__name__}")
         marks = self._call.marks if self._call else None
         if marks is None:
             raise RuntimeError("fail must be called on a record that a handler was given, before that handler returns")
-        marks.setdefault(id(self), error)
+        if id(self) not in marks or isinstance(error, Fatal):
+            marks[id(self)] = error
 
     @overload
     def json(self, /) -> Any: ...
