@@ -43,8 +43,23 @@ export function parseJson(text: string): unknown {
   return JSON.parse(text);
 }
 
-/** As `JSON.stringify`, but it writes a `bigint` or an `ExactNumber` as the number that it is. */
+/**
+ * As `JSON.stringify`, but it writes a `bigint` or an `ExactNumber` as the number that it is. It throws for `NaN` and
+ * `Infinity`, which would become `null`.
+ */
 export function stringifyJson(value: unknown): string {
+  const text = write(value);
+  // Like `JSON.stringify`, it gives `undefined` for a function.
+  if (String(text).includes("null")) stringify(value, requireFinite, undefined, EXACT);
+  return text;
+}
+
+function requireFinite(_: string, value: unknown): unknown {
+  if (typeof value === "number" && !Number.isFinite(value)) throw new RangeError(`JSON has no number ${value}`);
+  return value;
+}
+
+function write(value: unknown): string {
   try {
     return JSON.stringify(value);
   } catch (error) {

@@ -47,9 +47,14 @@ await test("random numbers are written back with their values", () => {
 await test("a large number changes nothing else in its document", () => {
   const rest = String.raw`{"a":1,"a":null,"__proto__":{"b":"\ud800é\n"},"text":":12345678901234567890"}`;
   assert.deepEqual(parseJson(`[${rest},12345678901234567890]`), [JSON.parse(rest), 12345678901234567890n]);
-  const value = { when: new Date(0), none: undefined, list: [undefined, NaN], bytes: Buffer.from("a") };
+  const value = { when: new Date(0), none: undefined, list: [undefined, null], bytes: Buffer.from("a") };
   assert.equal(stringifyJson([value, 1n]), `[${JSON.stringify(value)},1]`);
   assert.throws(() => parseJson("[12345678901234567890,]"), SyntaxError);
+});
+
+await test("a number that JSON lacks is not written as null", () => {
+  for (const value of [NaN, { total: [Infinity] }, [1n, -Infinity]])
+    assert.throws(() => stringifyJson(value), RangeError);
 });
 
 await test("a value that does not fit is rejected without being quoted", () => {

@@ -57,6 +57,14 @@ class Runs(unittest.TestCase):
 
         self.assertEqual(kinds(outcomes), "not_now not_run")
 
+    def test_fatal_counts_after_another_failure_of_its_record(self) -> None:
+        def fail_twice(record: Record) -> None:
+            record.fail(ERRORS["reject"])
+            record.fail(ERRORS["fatal"])
+
+        with self.assertRaises(Fatal):
+            testing.run(fail_twice, [testing.record(1)])
+
     def test_fatal_is_raised(self) -> None:
         self.assertRaises(Fatal, testing.run, handle, [testing.record("fatal")])
 

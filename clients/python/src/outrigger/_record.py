@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from . import _json, _typed
+from ._errors import Fatal
 
 T = TypeVar("T")
 

@@ -1,10 +1,13 @@
 package example.outrigger;
 
 import com.fasterxml.jackson.core.JsonFactory;
+import com.fasterxml.jackson.core.JsonGenerationException;
+import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.JsonParser;
 import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.StreamWriteFeature;
 import com.fasterxml.jackson.core.exc.InputCoercionException;
+import com.fasterxml.jackson.core.util.JsonGeneratorDelegate;
 import com.fasterxml.jackson.databind.DeserializationContext;
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JsonMappingException;
@@ -36,6 +39,7 @@ final class Json {
             .disable(JsonFactory.Feature.CHARSET_DETECTION)
             // Java 17 itself writes 2e23 as 1.9999999999999998E23.
             .enable(StreamWriteFeature.USE_FAST_DOUBLE_WRITER)
+            .addDecorator((factory, generator) -> new FiniteNumbers(generator))
             .build();
     private static final ObjectMapper MAPPER = JsonMapper.builder(FACTORY)
             .addModule(new JavaTimeModule())
@@ -72,6 +76,39 @@ final class Json {
                 throw new InputCoercionException(parser, "out of range", parser.currentToken(), handledType());
             }
             return super.deserialize(parser, context);
+        }
+    }
+
+    /** Jackson's own writes NaN and the infinities as text. */
+    private static final class FiniteNumbers extends JsonGeneratorDelegate {
+        FiniteNumbers(JsonGenerator generator) {
+            super(generator, false);
+        }
+
+        @Override
+        public void writeNumber(double number) throws IOException {
+            require(number);
+            super.writeNumber(number);
+        }
+
+        @Override
+        public void writeNumber(float number) throws IOException {
+            require(number);
+            super.writeNumber(number);
+        }
+
+        @Override
+        public void writeArray(double[] numbers, int offset, int length) throws IOException {
+            for (int index = offset; index < offset + length; index++) {
+                require(numbers[index]);
+            }
+            super.writeArray(numbers, offset, length);
+        }
+
+        private void require(double number) throws JsonGenerationException {
+            if (!Double.isFinite(number)) {
+                throw new JsonGenerationException("JSON has no number " + number, this);
+            }
         }
     }
 

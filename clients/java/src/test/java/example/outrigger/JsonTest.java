@@ -46,6 +46,8 @@ class JsonTest {
         assertEquals(numbers, TestRecord.json(record.json()).build().valueText());
         assertEquals(numbers, TestRecord.json(record.json(Object.class)).build().valueText());
         assertEquals("2.0E23", TestRecord.json(2e23).build().valueText());
+        assertThrows(IllegalArgumentException.class, () -> NewRecord.json(Double.NaN));
+        assertThrows(IllegalArgumentException.class, () -> NewRecord.json(new double[] {Double.POSITIVE_INFINITY}));
         assertEquals(new Small((byte) -128), TestRecord.of("{\"size\": -128}").build().json(Small.class));
         assertThrows(RejectException.class, () -> TestRecord.of("{\"size\": 200}").build().json(Small.class));
     }
