@@ -149,6 +149,8 @@ struct Checker {
     batches: HashMap<Batch, Delivery>,
     batches_of: HashMap<Client, Vec<Batch>>,
     revoked: HashSet<(Client, Partition)>,
+    /// When a notice first said that each record was taken from a client.
+    abandoned: HashMap<(Partition, i64), Duration>,
     // Known in hindsight.
     withdrawn: HashSet<Batch>,
     broken: HashSet<Client>,
@@ -221,6 +223,11 @@ impl Checker {
             Event::Withdrawn { batch } => self.withdraw(batch),
             Event::Left { client, cleanly: true } => {
                 self.batches_of.remove(&client).into_iter().flatten().for_each(|batch| self.withdraw(batch));
+            }
+            Event::Abandoned { partition, ref offsets, .. } => {
+                for offset in offsets.iter().cloned().flatten() {
+                    self.abandoned.entry((partition, offset)).or_insert(at);
+                }
             }
             Event::DeadLettered { partition, offset } => self.bury(partition, offset),
             Event::Compacted { partition, offset } => {
@@ -299,6 +306,11 @@ impl Checker {
             if before.owner != now.owner || fate != Fate::Acked || log.reset_at.is_some_and(|at| before.at <= at) {
                 return repeat(*cause);
             }
+        }
+        // A client that has stopped reading can find a batch whose deadline passed before the other client got the record.
+        let was_taken_back = self.abandoned.get(&(now.partition, offset)).is_some_and(|&at| at <= before.at);
+        if was_taken_back && self.withdrawn.contains(&batch) && before.client != now.client {
+            return repeat(Cause::LateAck);
         }
         let may_lack_a_hash = log.is_compacted
             && log.commit.as_ref().is_some_and(|(point, _)| offset >= *point)

@@ -154,6 +154,17 @@ fn an_unanswered_ack_explains_a_repeat_only_if_its_batch_was_withdrawn() {
     assert_eq!(with(&both[1..]), [Invariant::CausedRepeats]);
 }
 
+#[test]
+fn a_batch_that_is_read_after_it_was_taken_back_has_a_cause() {
+    let with = |notice: &[Event], withdrawal: &[Event]| {
+        let done = [delivered(2, 2, &[0, 1, 2]), ack(2, &[0, 1, 2]), committed(4), delivered(1, 1, &[0])];
+        objections([notice, &done, withdrawal].concat())
+    };
+    assert_eq!(with(&[named(2, 0)], &[WITHDRAWN]), []);
+    assert_eq!(with(&[], &[WITHDRAWN]), [Invariant::CausedRepeats]);
+    assert_eq!(with(&[named(2, 0)], &[]), [Invariant::CausedRepeats]);
+}
+
 const BEGAN: Event = Event::WorkBegan { batch: 1, offset: 0 };
 const ENDED: Event = Event::WorkEnded { batch: 1, offset: 0 };
 const WITHDRAWN: Event = Event::Withdrawn { batch: 1 };
