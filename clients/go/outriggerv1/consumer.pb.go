@@ -812,7 +812,8 @@ func (x *RetryPolicy) GetDelays() []*durationpb.Duration {
 // Only max_records may be 0.
 type Window struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default: 1,000 with key or no ordering, else no limit. 0 stops new batches, for a client that is finishing up.
+	// Default: 1,000 with key or no ordering, or two gathered batches if that is more; else no limit.
+	// 0 stops new batches, for a client that is finishing up.
 	MaxRecords *uint32 `protobuf:"varint,1,opt,name=max_records,json=maxRecords,proto3,oneof" json:"max_records,omitempty"`
 	// Counts keys, values and headers, after decoding. Default 16 MiB. One larger record is let through when the stream holds
 	// nothing else.

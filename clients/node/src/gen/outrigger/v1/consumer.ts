@@ -259,7 +259,10 @@ export interface RetryPolicy {
  * Only max_records may be 0.
  */
 export interface Window {
-  /** Default: 1,000 with key or no ordering, else no limit. 0 stops new batches, for a client that is finishing up. */
+  /**
+   * Default: 1,000 with key or no ordering, or two gathered batches if that is more; else no limit.
+   * 0 stops new batches, for a client that is finishing up.
+   */
   maxRecords?:
     | number
     | undefined;
