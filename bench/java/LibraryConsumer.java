@@ -30,7 +30,8 @@ public final class LibraryConsumer {
     }
 
     public static void main(String[] args) throws InterruptedException {
-        Map<String, Integer> settings = new HashMap<>(Map.of("batch_size", 500, "headers", 0));
+        // Batches are as large as the peer's max.poll.records.
+        Map<String, Integer> settings = new HashMap<>(Map.of("batch_size", 5000, "headers", 0));
         for (String setting : Arrays.copyOfRange(args, 5, args.length)) {
             String[] parts = setting.split("=", 2);
             if (settings.replace(parts[0], Integer.valueOf(parts[1])) == null) {
@@ -38,8 +39,8 @@ public final class LibraryConsumer {
             }
         }
         try (var client = Client.builder().address(args[0]).build()) {
-            // The same topic is first read in another group, so that the JVM has compiled the hot code.
-            consume(client, args[1] + "-warm-up-0", args, settings, false);
+            // The same topic is first read in other groups, so that the JVM has compiled the hot code.
+            for (int pass = 0; pass < 4; pass++) consume(client, args[1] + "-warm-up-" + pass, args, settings, false);
             System.out.println("figures {\"seconds\": " + consume(client, args[1], args, settings, true) + "}");
             Thread.sleep(Long.MAX_VALUE);
         }

@@ -10,7 +10,7 @@ import org.apache.kafka.common.header.Headers;
 public final class PlainConsumer {
     public static void main(String[] args) throws InterruptedException {
         Job job = Job.parse(args);
-        consume(job.warmUp(0), false);
+        for (int pass = 0; pass < 4; pass++) consume(job.warmUp(pass), false);
         Job.report("{\"seconds\": " + consume(job, true) + "}");
     }
 
