@@ -206,14 +206,18 @@ impl Delivery {
             }
             _ => {}
         }
-        let now_ms = self.clock.at(now).unix_ms() as i64;
         for &index in named {
             let held = &mut lease.records[index];
             held.out = false;
             client.held_bytes -= held.size as usize;
             partition.ack(held);
-            if held.timestamp_ms >= 0 {
-                partition.tally.age.observe((now_ms - held.timestamp_ms).max(0) as f64, 1);
+        }
+        // Where the rate is high enough for this to cost anything, many records in a row have the same timestamp.
+        let (now_ms, timestamp_ms) =
+            (self.clock.at(now).unix_ms() as i64, |index: usize| lease.records[index].timestamp_ms);
+        for run in named.chunk_by(|&one, &next| timestamp_ms(one) == timestamp_ms(next)) {
+            if timestamp_ms(run[0]) >= 0 {
+                partition.tally.age.observe((now_ms - timestamp_ms(run[0])).max(0) as f64, run.len() as u64);
             }
         }
         partition.tally.processing.observe((now - lease.sent_at).as_secs_f64() * 1000.0, named.len() as u64);
