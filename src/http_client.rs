@@ -2,11 +2,15 @@
 
 use std::{path::PathBuf, sync::Mutex, time::Duration};
 
-use reqwest::{Certificate, Client, Identity, Response, Url};
+use reqwest::{
+    Certificate, Client, Identity, Response, Url,
+    header::{HeaderMap, HeaderName, HeaderValue},
+    redirect::Policy,
+};
 
 use crate::{
     jobs::blocking,
-    secret::{off_thread, read_file},
+    secret::{off_thread, read_file, tokens},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -51,6 +55,7 @@ pub struct Web {
     timeout: Duration,
     any_https: bool,
     all_local: bool,
+    follows_redirects: bool,
     built: Mutex<Option<(Pems, Client)>>,
 }
 
@@ -58,7 +63,12 @@ impl Web {
     pub fn new(urls: &[Url], tls: TlsFiles, timeout: Duration) -> Self {
         let any_https = urls.iter().any(|url| url.scheme() == "https");
         let all_local = urls.iter().all(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")));
-        Self { tls, timeout, any_https, all_local, built: Mutex::default() }
+        Self { tls, timeout, any_https, all_local, follows_redirects: true, built: Mutex::default() }
+    }
+
+    /// A redirect would turn a POST into a GET that succeeds, and could carry a secret header to another host.
+    pub fn without_redirects(self) -> Self {
+        Self { follows_redirects: false, ..self }
     }
 
     /// It is built anew whenever a certificate has changed on disk.
@@ -71,6 +81,9 @@ impl Web {
         }
         let mut builder =
             Client::builder().timeout(self.timeout).user_agent(concat!("outrigger/", env!("CARGO_PKG_VERSION")));
+        if !self.follows_redirects {
+            builder = builder.redirect(Policy::none());
+        }
         if self.all_local {
             builder = builder.no_proxy();
         }
@@ -86,6 +99,17 @@ impl Web {
         *built() = Some((pems, client.clone()));
         Ok(client)
     }
+}
+
+/// One `Name: value` on each line. The error repeats none of them, since they hold secrets.
+pub fn headers(text: &str) -> Result<HeaderMap, String> {
+    let header = |line: &str| {
+        let (name, value) = line.split_once(':')?;
+        let mut value = HeaderValue::try_from(value.trim()).ok()?;
+        value.set_sensitive(true);
+        Some((HeaderName::try_from(name.trim()).ok()?, value))
+    };
+    tokens(text).map(header).collect::<Option<_>>().ok_or_else(|| "give one `Name: value` on each line".into())
 }
 
 /// The innermost cause, which is the telling one and holds no URL.

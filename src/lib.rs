@@ -33,6 +33,7 @@ mod secret;
 mod subscription;
 mod tail;
 mod tools;
+mod webhook;
 
 #[allow(clippy::all, dead_code, reason = "generated")]
 mod proto {

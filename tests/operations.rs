@@ -27,15 +27,20 @@ mod breaker;
 mod burrow_api;
 mod deploy;
 mod page;
+mod page_layout;
 mod pauses;
 mod rates;
+mod runbooks;
 mod seeks;
 mod skips;
 mod sources;
 mod stalls;
 mod status;
+mod stopped;
+mod times;
 mod verdicts;
 mod webhook;
+mod whole_group;
 
 use serde_json::Value;
 

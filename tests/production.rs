@@ -10,7 +10,7 @@ mod fetching;
 mod logins;
 mod named;
 mod publishing;
-mod redrive;
+pub mod redrive;
 mod redriven;
 mod refusals;
 mod rotation;

@@ -1,8 +1,10 @@
 //! Seeing and steering a sidecar. It joins what the subscriptions know with what the cluster says of their groups.
 
+mod catalog;
 mod operator;
 mod sampler;
 mod seek;
+mod stopped;
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use operator::{Records, Wanted};
+pub use catalog::{GroupListing, TopicListing};
+pub use operator::{Paused, Records, Wanted};
 pub use seek::{Seek, Sought, Target};
 use tokio::time::timeout;
 
@@ -18,9 +21,9 @@ use crate::{
     delivery::Scope,
     error::Error,
     group::Coordination,
-    lag::{LookupError, Observer, Rules},
-    model::Code,
-    subscription::{Snapshot, Subscriptions},
+    lag::{Delay, LookupError, Observer, Rules, now_ms},
+    model::{Code, TopicPartition},
+    subscription::{Idle, PartitionSnapshot, Snapshot, Spec, Subscriptions, age},
 };
 
 /// Status is wanted most when brokers do not answer, so it waits no longer than this for them.
@@ -30,19 +33,36 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Selector {
     pub group: Arc<str>,
     pub scope: Scope,
+    /// Of a stopped group, it takes in only the topics of named subscriptions.
+    pub only_named: bool,
 }
 
 pub struct Status {
     pub brokers: String,
-    /// None while no subscription runs.
+    /// None while nothing needs them.
     pub brokers_reachable: Option<bool>,
     pub buffered_bytes: usize,
     pub memory_budget: usize,
     /// Open streams and waiting Pulls.
     pub streams: usize,
     pub subscriptions: Vec<Snapshot>,
+    pub idle: Vec<Idle>,
+    /// By group, as its last sample found them.
+    delays: BTreeMap<Arc<str>, BTreeMap<TopicPartition, Delay>>,
     /// Some partition's end is that of the last sample.
     pub ends_are_old: bool,
+}
+
+impl Status {
+    /// The partition knows the age of a record that it has fetched, and the samples tell the rest.
+    pub fn delay(&self, group: &str, partition: &PartitionSnapshot) -> Delay {
+        if partition.backlog() == Some(0) {
+            return if self.brokers_reachable == Some(false) { Delay::default() } else { Delay::NONE };
+        }
+        let sampled = self.delays.get(group).and_then(|all| all.get(&partition.name)).copied().unwrap_or_default();
+        let fetched = partition.report.as_ref().and_then(|report| report.blocking.as_ref()).and_then(age);
+        Delay { oldest_age: fetched, ..Delay::default() }.or(sampled)
+    }
 }
 
 pub struct Admin {
@@ -50,6 +70,8 @@ pub struct Admin {
     pub observer: Observer,
     /// The groups whose lag was asked for, and when.
     asked: Mutex<BTreeMap<Arc<str>, Instant>>,
+    /// Whether a broker answered the last sample. None while no group is sampled.
+    samples_reach_brokers: Mutex<Option<bool>>,
 }
 
 impl From<LookupError> for Error {
@@ -72,6 +94,7 @@ impl Admin {
             observer: Observer::new(settings.cluster.clone(), ensemble, rules),
             subscriptions,
             asked: Mutex::default(),
+            samples_reach_brokers: Mutex::default(),
         }
     }
 
@@ -79,32 +102,46 @@ impl Admin {
     pub async fn status(&self) -> Status {
         let mut subscriptions: Vec<_> =
             self.subscriptions.running().await.into_iter().map(|(_, snapshot)| snapshot).collect();
-        let store = self.observer.store();
-        for partition in subscriptions.iter_mut().flat_map(|subscription| &mut subscription.partitions) {
-            partition.set_end(store.end(&partition.name));
-        }
         let reaches = |subscription: &Snapshot| {
             subscription.conditions.iter().all(|notice| notice.code != Code::BrokersUnreachable)
         };
+        let mut store = self.observer.store();
+        // A subscription finds out some seconds before the next sample fails.
+        subscriptions.iter().filter(|it| !reaches(it)).for_each(|it| store.note_failed(&it.spec.group));
+        for partition in subscriptions.iter_mut().flat_map(|subscription| &mut subscription.partitions) {
+            partition.set_end(store.end(&partition.name));
+        }
+        let mut delays = BTreeMap::new();
+        for report in subscriptions.iter().filter_map(|it| store.report(&it.spec.group, now_ms())) {
+            let each =
+                report.partitions.iter().map(|it| (TopicPartition::new(it.topic.clone(), it.partition), it.delay));
+            delays.insert(report.group.clone(), each.collect());
+        }
+        let idle = self.subscriptions.idle();
+        let sampled = self.samples_reach_brokers().filter(|_| !idle.is_empty());
         let settings = self.subscriptions.settings();
         Status {
             brokers: settings.cluster.brokers.clone(),
-            brokers_reachable: subscriptions.iter().map(reaches).min(),
+            brokers_reachable: subscriptions.iter().map(reaches).min().or(sampled),
             buffered_bytes: self.subscriptions.budget().used(),
             memory_budget: settings.memory_budget,
             streams: self.subscriptions.streams(),
             ends_are_old: true,
             subscriptions,
+            idle,
+            delays,
         }
     }
 
     /// Of one group if it is given, and with the ends as they are now.
     pub async fn fresh_status(&self, group: Option<&str>, scope: &Scope) -> Status {
         let mut status = self.status().await;
-        status.subscriptions.retain(|Snapshot { spec, .. }| {
+        let is_asked = |spec: &Spec| {
             group.is_none_or(|group| *spec.group == *group)
                 && scope.topic.as_ref().is_none_or(|topic| spec.topics.includes(topic))
-        });
+        };
+        status.subscriptions.retain(|snapshot| is_asked(&snapshot.spec));
+        status.idle.retain(|idle| is_asked(&idle.spec));
         for snapshot in &mut status.subscriptions {
             snapshot.partitions.retain(|partition| scope.includes(&partition.name));
         }

@@ -34,6 +34,8 @@ pub enum Records {
 pub struct Paused {
     pub partitions: Vec<TopicPartition>,
     pub not_stored: Vec<TopicPartition>,
+    /// The group has no members, and these are all of its selected partitions.
+    pub stopped: bool,
 }
 
 impl Admin {
@@ -45,12 +47,12 @@ impl Admin {
         }
         selected.retain(|(_, snapshot)| scope.partition.is_none() || !snapshot.partitions.is_empty());
         if selected.is_empty() {
-            return Err(self.not_found(&selector.group, scope).await);
+            return Err(self.not_found(selector, "").await);
         }
         Ok((scope, selected))
     }
 
-    async fn find(&self, Selector { group, scope }: &Selector) -> Result<(Scope, Vec<Selected>), Error> {
+    pub(super) async fn find(&self, Selector { group, scope, .. }: &Selector) -> Result<(Scope, Vec<Selected>), Error> {
         let mut selected = self.subscriptions.running().await;
         selected.retain(|(_, Snapshot { spec, .. })| {
             spec.group == *group && scope.topic.as_ref().is_none_or(|topic| spec.topics.includes(topic))
@@ -74,7 +76,7 @@ impl Admin {
         let members = self.members(group).await;
         let owner = members.iter().flatten().find(|member| member.partitions.contains(&name));
         let whose = match (owner, &members) {
-            (Some(GroupMember { id, host, .. }), _) => format!("the member {id:?} on the host {host:?} has it"),
+            (Some(owner), _) => format!("the member {:?} on the host {:?} has it", owner.id, owner.address()),
             (None, _) if selected.is_empty() => return None,
             (None, Some(_)) => "no member of the group has it now".into(),
             (None, None) => "the brokers do not say who has it".into(),
@@ -82,12 +84,13 @@ impl Admin {
         Some(format!("{name} is not this sidecar's: {whose}"))
     }
 
-    async fn not_found(&self, group: &str, scope: Scope) -> Error {
+    /// `more` continues the message.
+    pub(super) async fn not_found(&self, Selector { group, scope, .. }: &Selector, more: &str) -> Error {
         let others: BTreeSet<_> = self.subscriptions.running().await.into_iter().map(|(_, it)| it.spec.group).collect();
-        let of_topic = scope.topic.map(|topic| format!(" to the topic {topic}")).unwrap_or_default();
+        let of_topic = scope.topic.as_ref().map(|topic| format!(" to the topic {topic}")).unwrap_or_default();
         Error::NotFound(format!(
             "this sidecar has no subscription of the group {group:?}{of_topic}; one runs only while a client is \
-             attached, and the groups that have one are {others:?}"
+             attached, and the groups that have one are {others:?}{more}"
         ))
     }
 
@@ -97,9 +100,12 @@ impl Admin {
 
     /// It holds for the partitions that this sidecar lacks too, should they come.
     pub async fn set_paused(&self, selector: &Selector, paused: bool) -> Result<Paused, Error> {
+        if self.is_absent(selector).await? {
+            return self.pause_stopped(selector, paused).await;
+        }
         let (scope, selected) = self.find(selector).await?;
         if selected.is_empty() {
-            return Err(self.not_found(&selector.group, scope).await);
+            return Err(self.not_found(selector, "").await);
         }
         let mut pending = Vec::new();
         for (running, snapshot) in &selected {

@@ -1,4 +1,4 @@
-//! Samples the lag of this sidecar's groups, and of those that were asked about.
+//! Samples the lag of this sidecar's groups, idle ones included, and of those that were asked about.
 
 use std::{
     collections::BTreeMap,
@@ -9,8 +9,11 @@ use std::{
 use tokio::time::{MissedTickBehavior, interval_at};
 use tracing::debug;
 
-use super::Admin;
-use crate::{error::Error, lag::now_ms, model::TopicPartition};
+use super::{Admin, PATIENCE};
+use crate::{
+    lag::{LookupError, now_ms},
+    model::TopicPartition,
+};
 
 /// A group that was asked about is sampled for this long, so that a later question gets a verdict.
 const INTEREST: Duration = Duration::from_secs(15 * 60);
@@ -21,11 +24,18 @@ impl Admin {
         self.asked.lock().expect("a panic ends the process")
     }
 
+    pub(super) fn samples_reach_brokers(&self) -> MutexGuard<'_, Option<bool>> {
+        self.samples_reach_brokers.lock().expect("a panic ends the process")
+    }
+
     /// With the partitions that this sidecar has.
     async fn own_groups(&self) -> BTreeMap<Arc<str>, Vec<TopicPartition>> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (_, snapshot) in self.subscriptions.running().await {
             groups.entry(snapshot.spec.group).or_default().extend(snapshot.partitions.into_iter().map(|p| p.name));
+        }
+        for idle in self.subscriptions.idle() {
+            groups.entry(idle.spec.group).or_default();
         }
         groups
     }
@@ -48,18 +58,31 @@ impl Admin {
             }
             if groups.is_empty() {
                 self.observer.rest().await;
+                *self.samples_reach_brokers() = None;
             }
             for (group, own) in groups {
-                // Whatever keeps it from working has a notice of the subscription's.
-                if let Err(trouble) = self.observer.sample(&group, own).await {
+                // The group's figures are then marked as old, and a running subscription has a notice of the cause.
+                if let Err(trouble) = self.sample(&group, own).await {
                     debug!(?group, %trouble, "cannot sample the lag");
                 }
             }
+            self.observer.find_ages(None, period.max(PATIENCE)).await;
         }
     }
 
+    async fn sample(&self, group: &Arc<str>, own: Vec<TopicPartition>) -> Result<(), LookupError> {
+        let result = self.observer.sample(group, own).await;
+        // A failure in ZooKeeper comes before any broker is asked.
+        let was_asked = self.observer.ensemble.is_none() || result.is_ok();
+        *self.samples_reach_brokers() = was_asked.then(|| self.observer.client.has_answered());
+        if result.is_ok() && self.observer.store().report(group, now_ms()).is_none() {
+            self.subscriptions.forget_idle(group);
+        }
+        result
+    }
+
     /// Takes a sample now, so that the observer's store has the group's figures.
-    pub async fn sample(&self, group: &Arc<str>) -> Result<(), Error> {
+    pub async fn sample_now(&self, group: &Arc<str>) -> Result<(), LookupError> {
         {
             let mut asked = self.asked();
             asked.insert(group.clone(), Instant::now());
@@ -69,6 +92,8 @@ impl Admin {
             }
         }
         let own = self.own_groups().await.remove(group).unwrap_or_default();
-        Ok(self.observer.sample(group, own).await?)
+        self.sample(group, own).await?;
+        self.observer.find_ages(Some(group), PATIENCE * 2).await;
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Moves running partitions to another offset.
+//! Moves partitions to another offset.
 
 use std::collections::BTreeSet;
 
@@ -30,12 +30,17 @@ pub struct Sought {
     pub moves: Vec<Move>,
     /// The selected partitions that are not ours, with their owners.
     pub elsewhere: Vec<(TopicPartition, Option<GroupMember>)>,
+    /// The group has no members.
+    pub stopped: bool,
 }
 
 impl Admin {
     pub async fn seek(&self, Seek { selector, target, dry_run }: Seek) -> Result<Sought, Error> {
         if let Target::Edge(Edge::Time(_)) = target {
             self.subscriptions.settings().cluster.check_time_lookup()?;
+        }
+        if self.is_absent(&selector).await? {
+            return self.seek_stopped(Seek { selector, target, dry_run }).await;
         }
         let (scope, selected) = self.select(&selector).await?;
         let members = if scope.partition.is_none() { self.members(&selector.group).await } else { None };
@@ -79,7 +84,7 @@ fn unanswered(error: kafka::Error) -> Error {
 }
 
 /// It asks the store, since the task may not have read a partition's checkpoint yet.
-async fn keep_pauses(client: &Client, group: &str, starts: &mut [Start]) -> Result<(), Error> {
+pub(super) async fn keep_pauses(client: &Client, group: &str, starts: &mut [Start]) -> Result<(), Error> {
     let names: Vec<_> = starts.iter().map(|start| start.log.name.clone()).collect();
     for (start, committed) in starts.iter_mut().zip(client.committed(group, &names).await) {
         if let Some(committed) = committed.map_err(unanswered)?
@@ -91,7 +96,7 @@ async fn keep_pauses(client: &Client, group: &str, starts: &mut [Start]) -> Resu
     Ok(())
 }
 
-async fn starts(client: &Client, names: Vec<TopicPartition>, target: Target) -> Result<Vec<Start>, Error> {
+pub(super) async fn starts(client: &Client, names: Vec<TopicPartition>, target: Target) -> Result<Vec<Start>, Error> {
     let all = |offsets: Vec<_>| offsets.into_iter().collect::<Result<Vec<i64>, _>>().map_err(unanswered);
     let offsets = match target {
         Target::Edge(edge) => all(client.offsets(&names, edge).await)?,
@@ -108,17 +113,18 @@ async fn starts(client: &Client, names: Vec<TopicPartition>, target: Target) -> 
             vec![offset; names.len()]
         }
     };
+    let start = |(log, offset)| Start::new(log, Position::at(offset), Origin::Unstored);
+    Ok(logs(client, names).await?.into_iter().zip(offsets).map(start).collect())
+}
+
+pub(super) async fn logs(client: &Client, names: Vec<TopicPartition>) -> Result<Vec<LogIdentity>, Error> {
     let mut topics: Vec<_> = names.iter().map(|name| name.topic.clone()).collect();
     topics.dedup();
     let (topics, cluster_id) = (client.describe(&topics).await.map_err(unanswered)?, client.cluster_id().await);
-    let start = |(name, offset): (TopicPartition, i64)| {
+    let log = |name: TopicPartition| {
         let topic = topics.get(&name.topic).copied().unwrap_or(Err(kafka::ErrorCode::UnknownTopic));
-        let log = LogIdentity {
-            cluster_id: cluster_id.clone(),
-            topic_id: topic.map_err(|code| unanswered(code.into()))?.id,
-            name,
-        };
-        Ok(Start::new(log, Position::at(offset), Origin::Unstored))
+        let topic_id = topic.map_err(|code| unanswered(code.into()))?.id;
+        Ok(LogIdentity { cluster_id: cluster_id.clone(), topic_id, name })
     };
-    names.into_iter().zip(offsets).map(start).collect()
+    names.into_iter().map(log).collect()
 }

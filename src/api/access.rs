@@ -77,6 +77,12 @@ impl Access {
         self.allow(self.named.values().any(|spec| spec.topics.includes(topic)), "none of them reads that topic")
     }
 
+    /// A subscription's dead letters may be read too.
+    pub fn reading(&self, topic: &str) -> Result<(), Error> {
+        let has_dead_letters = |spec: &Spec| spec.policy.retry.dead_letter_topic.as_deref() == Some(topic);
+        if self.named.values().any(has_dead_letters) { Ok(()) } else { self.topic(topic) }
+    }
+
     fn allow(&self, is_named: bool, fix: &str) -> Result<(), Error> {
         if self.only_named && !is_named {
             return Err(Error::Forbidden(format!(

@@ -353,6 +353,7 @@ pub fn tail(request: proto::TailRequest) -> Result<tail::Spec, Error> {
         return invalid("partitions", format_args!("{partition} is negative; partitions count from 0"));
     }
     let from = match request.position {
+        None if request.key.is_some() => tail::From::Offset(0),
         None => tail::From::Last(10),
         Some(Position::Last(records)) => tail::From::Last(records),
         Some(Position::Offset(offset @ 0..)) => tail::From::Offset(offset),
@@ -371,6 +372,7 @@ pub fn tail(request: proto::TailRequest) -> Result<tail::Spec, Error> {
         topic,
         partitions,
         from,
+        key: request.key,
         formats,
         follow: request.follow,
         max_records: if request.max_records == 0 { u64::MAX } else { request.max_records },

@@ -5,30 +5,62 @@ use std::time::{Duration, SystemTime};
 use super::events::{duration, rate_scope, subscription};
 use crate::{
     admin,
-    admin::Sought,
+    admin::{GroupListing, Sought, TopicListing},
     delivery::{BreakerReport, LimitReport, RecordReport, RecordState},
-    lag::{GroupReport, PartitionReport, Status},
+    lag::{CatchUp, Delay, GroupReport, PartitionReport, Status, Store, now_ms},
+    model::GroupMember,
     proto,
-    subscription::{Found, PartitionSnapshot, PartitionState, Snapshot, age},
+    subscription::{Found, Idle, PartitionSnapshot, PartitionState, Snapshot, age},
 };
 
 /// Of the records that one retry or skip has dealt with.
 const LISTED_RECORDS: usize = 100;
 
-pub fn sidecar(status: admin::Status) -> proto::StatusResponse {
+pub fn sidecar(mut status: admin::Status, lags: &Store) -> proto::StatusResponse {
+    let idle = |Idle { spec, since }: &Idle| proto::IdleSubscription {
+        subscription: Some(subscription(spec)),
+        no_client_since: Some((*since).into()),
+        lag: lags.report_on(&spec.group, |topic| spec.topics.includes(topic), now_ms()).as_ref().map(lag),
+    };
+    let subscriptions = std::mem::take(&mut status.subscriptions);
     proto::StatusResponse {
         version: env!("CARGO_PKG_VERSION").into(),
-        brokers: status.brokers,
         ends_are_old: status.ends_are_old,
         brokers_reachable: status.brokers_reachable,
         buffered_bytes: status.buffered_bytes as u64,
         memory_budget_bytes: status.memory_budget as u64,
-        subscriptions: status.subscriptions.into_iter().map(snapshot).collect(),
+        subscriptions: subscriptions.into_iter().map(|each| snapshot(each, &status)).collect(),
+        idle_subscriptions: status.idle.iter().map(idle).collect(),
+        brokers: status.brokers,
     }
 }
 
-fn snapshot(snapshot: Snapshot) -> proto::SubscriptionStatus {
-    let Snapshot { spec, paused, gate, clients, partitions, conditions, recent } = snapshot;
+impl From<Delay> for proto::Delay {
+    fn from(Delay { oldest_age, catch_up }: Delay) -> Self {
+        Self {
+            oldest_age: oldest_age.and_then(duration),
+            catch_up_in: if let CatchUp::In(time) = catch_up {
+                duration(Duration::from_secs(time.as_secs()))
+            } else {
+                None
+            },
+            not_catching_up: catch_up == CatchUp::Never,
+        }
+    }
+}
+
+impl From<proto::Delay> for Delay {
+    fn from(proto::Delay { oldest_age, catch_up_in, not_catching_up }: proto::Delay) -> Self {
+        let [oldest_age, time] = [oldest_age, catch_up_in].map(|time| time?.try_into().ok());
+        Self {
+            oldest_age,
+            catch_up: if not_catching_up { CatchUp::Never } else { time.map_or(CatchUp::Unknown, CatchUp::In) },
+        }
+    }
+}
+
+fn snapshot(snapshot: Snapshot, status: &admin::Status) -> proto::SubscriptionStatus {
+    let Snapshot { spec, paused, gate, clients, no_client_since, partitions, conditions, recent, .. } = snapshot;
     let clients = clients.into_iter().map(|c| proto::ClientStatus {
         name: c.name,
         attached: c.attached,
@@ -37,11 +69,14 @@ fn snapshot(snapshot: Snapshot) -> proto::SubscriptionStatus {
     let recent = recent
         .into_iter()
         .map(|(time, notice)| proto::PastNotice { time: Some(time.into()), notice: Some(notice.into()) });
+    let delays: Vec<_> = partitions.iter().map(|partition| status.delay(&spec.group, partition)).collect();
     proto::SubscriptionStatus {
+        no_client_since: no_client_since.map(Into::into),
+        delay: Some(Delay::worst(delays.iter().copied()).into()),
         subscription: Some(subscription(&spec)),
         paused,
         clients: clients.collect(),
-        partitions: partitions.into_iter().map(partition).collect(),
+        partitions: partitions.into_iter().zip(delays).map(partition).collect(),
         conditions: conditions.into_iter().map(Into::into).collect(),
         recent_notices: recent.collect(),
         breaker: Some(breaker(gate.breaker)),
@@ -78,7 +113,7 @@ pub fn limits(LimitReport { in_force, share, by_operator, reached }: LimitReport
     }
 }
 
-fn partition(partition: PartitionSnapshot) -> proto::PartitionStatus {
+fn partition((partition, delay): (PartitionSnapshot, Delay)) -> proto::PartitionStatus {
     let state = match partition.state {
         PartitionState::Starting => proto::PartitionState::Starting,
         PartitionState::Flowing => proto::PartitionState::Flowing,
@@ -87,6 +122,7 @@ fn partition(partition: PartitionSnapshot) -> proto::PartitionStatus {
         PartitionState::Draining => proto::PartitionState::Draining,
         PartitionState::Stopped => proto::PartitionState::Stopped,
         PartitionState::Stalled => proto::PartitionState::Stalled,
+        PartitionState::Blocked => proto::PartitionState::Blocked,
     };
     let (backlog, blocked) = (partition.backlog(), partition.blocked().unwrap_or(0));
     let report = partition.report.unwrap_or_default();
@@ -113,6 +149,7 @@ fn partition(partition: PartitionSnapshot) -> proto::PartitionStatus {
         blocked_records: report.oldest_blocked.into_iter().map(shown).collect(),
         paused_since: report.paused_at_ms.map(|ms| (SystemTime::UNIX_EPOCH + Duration::from_millis(ms)).into()),
         retention_left: partition.retention_left.and_then(duration),
+        delay: Some(delay.into()),
     }
 }
 
@@ -151,6 +188,7 @@ fn record(record: RecordReport, holder: Option<String>) -> proto::RecordStatus {
         offset: Some(record.offset),
         age: age(&record).and_then(duration),
         key: record.key,
+        key_is_cut: record.key_is_cut,
         state: state.into(),
         attempts: record.attempts,
         last_reason: record.reason.as_deref().unwrap_or_default().into(),
@@ -178,10 +216,12 @@ pub fn lag(report: &GroupReport<'_>) -> proto::LagResponse {
         backlog: partition.backlog as u64,
         held_back_by: partition.held_back_by,
         member: partition.owner.map(|owner| owner.id.clone()).unwrap_or_default(),
-        host: partition.owner.map(|owner| owner.host.clone()).unwrap_or_default(),
+        host: partition.owner.map(|owner| owner.address().into()).unwrap_or_default(),
         samples: partition.entries.len() as u32,
         blocked: partition.blocked as u64,
         paused: partition.paused,
+        delay: Some(partition.delay.into()),
+        old_for: partition.old_for.and_then(duration),
     };
     proto::LagResponse {
         group: report.group.to_string(),
@@ -190,10 +230,13 @@ pub fn lag(report: &GroupReport<'_>) -> proto::LagResponse {
         backlog: report.summary.backlog as u64,
         blocked: report.summary.blocked as u64,
         partitions: report.partitions.iter().map(partition).collect(),
+        delay: Some(report.summary.delay.into()),
+        old_for: report.summary.old_for.and_then(duration),
+        trouble: String::new(),
     }
 }
 
-pub fn sought(Sought { moves, elsewhere }: Sought) -> proto::SeekResponse {
+pub fn sought(Sought { moves, elsewhere, stopped }: Sought) -> proto::SeekResponse {
     let moves = moves.into_iter().map(|moved| proto::Move {
         topic: moved.name.topic.to_string(),
         partition: Some(moved.name.partition),
@@ -205,9 +248,28 @@ pub fn sought(Sought { moves, elsewhere }: Sought) -> proto::SeekResponse {
         proto::Owner {
             topic: name.topic.to_string(),
             partition: Some(name.partition),
+            host: owner.address().into(),
             member: owner.id,
-            host: owner.host,
         }
     });
-    proto::SeekResponse { moves: moves.collect(), elsewhere: elsewhere.collect() }
+    proto::SeekResponse { moves: moves.collect(), elsewhere: elsewhere.collect(), stopped }
+}
+
+pub fn group(GroupListing { name, members }: GroupListing) -> proto::Group {
+    let member = |(member, is_this_sidecar): (GroupMember, bool)| proto::Member {
+        host: member.address().into(),
+        id: member.id,
+        client_id: member.client_id,
+        partitions: member.partitions.iter().map(Into::into).collect(),
+        is_this_sidecar,
+    };
+    proto::Group {
+        name: name.to_string(),
+        trouble: members.as_ref().err().map(ToString::to_string).unwrap_or_default(),
+        members: members.into_iter().flatten().map(member).collect(),
+    }
+}
+
+pub fn topic(TopicListing { name, partitions, offsets }: TopicListing) -> proto::Topic {
+    proto::Topic { name: name.to_string(), partitions: partitions as u32, offsets: offsets.map(|it| it.max(0) as u64) }
 }

@@ -1,4 +1,4 @@
-//! `outrigger serve --check`: tries each server that the settings name.
+//! `outrigger serve --check`: tries each server that the settings name, and looks for the named subscriptions' topics.
 
 use super::{Failure, table::say};
 use crate::{
@@ -6,7 +6,8 @@ use crate::{
     decode::Decoder,
     group::{Coordination, zookeeper::Directory},
     kafka::{Client, Cluster, unreachable},
-    subscription::Settings,
+    model::{PartitionCounts, Selection},
+    subscription::{Settings, Spec},
 };
 
 pub async fn run(config: Config) -> Result<(), Failure> {
@@ -23,12 +24,17 @@ pub async fn run(config: Config) -> Result<(), Failure> {
     };
     let decoder = Decoder::new(decoding);
     let (brokers, registry, zookeeper) = tokio::join!(brokers(&cluster), decoder.check(), zookeeper);
-    let results = [
-        ("settings", Some(Ok("they are valid".into()))),
-        ("brokers", Some(brokers)),
-        ("schema registry", registry),
-        ("zookeeper", zookeeper),
+    let shown = |topics: &PartitionCounts| format!("{} answers, and shows {} topics", cluster.brokers, topics.len());
+    let mut results = vec![
+        ("settings".to_owned(), Some(Ok("they are valid".into()))),
+        ("brokers".into(), Some(brokers.as_ref().map(shown).map_err(String::clone))),
+        ("schema registry".into(), registry),
+        ("zookeeper".into(), zookeeper),
     ];
+    if let Ok(topics) = &brokers {
+        let named = config.access.named.iter();
+        results.extend(named.map(|(name, spec)| (format!("subscription {name}"), Some(subscription(spec, topics)))));
+    }
     for (what, result) in &results {
         say(match result {
             None => format!("{what}: not configured"),
@@ -42,13 +48,32 @@ pub async fn run(config: Config) -> Result<(), Failure> {
     }
 }
 
-async fn brokers(cluster: &Cluster) -> Result<String, String> {
+async fn brokers(cluster: &Cluster) -> Result<PartitionCounts, String> {
     let client = Client::new(cluster);
     let mut answer = client.partition_counts().await;
     // A first TLS handshake with a busy broker can outlast one try.
     if answer.as_ref().is_err_and(|error| !error.is_refusal()) {
         answer = client.partition_counts().await;
     }
-    let partition_counts = answer.map_err(|error| unreachable(cluster, &error).message)?;
-    Ok(format!("{} answers, and shows {} topics", cluster.brokers, partition_counts.len()))
+    answer.map_err(|error| unreachable(cluster, &error).message)
+}
+
+fn subscription(spec: &Spec, topics: &PartitionCounts) -> Result<String, String> {
+    let missing = |what: &str, name: &str| {
+        let nearest = topics.keys().min_by_key(|known| strsim::damerau_levenshtein(known, name));
+        let is_near = |known: &&_| strsim::damerau_levenshtein(known, name) <= 2;
+        let hint = nearest.map(|it| &**it).filter(is_near).map(|it| format!(" (there is one named {it})"));
+        let problem = format!("the {what} {name} does not exist, or an ACL hides it{}", hint.unwrap_or_default());
+        (!topics.contains_key(name)).then_some(problem)
+    };
+    let read = topics.keys().filter(|topic| spec.topics.includes(topic)).count();
+    let mut problems: Vec<_> = match &spec.topics {
+        Selection::Named(names) => names.iter().filter_map(|name| missing("topic", name)).collect(),
+        Selection::Pattern { text, .. } if read == 0 => {
+            vec![format!("no topic has a whole name that matches {text:?}")]
+        }
+        Selection::Pattern { .. } => Vec::new(),
+    };
+    problems.extend(spec.policy.retry.dead_letter_topic.iter().filter_map(|name| missing("dead-letter topic", name)));
+    if problems.is_empty() { Ok(format!("its topics exist ({read} to read)")) } else { Err(problems.join("; ")) }
 }

@@ -1,12 +1,12 @@
 //! What the commands that call a sidecar share: the connection, and its errors and notices.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri},
 };
 
 use super::{Failure, table::warn};
@@ -67,7 +67,7 @@ pub type Connection = InterceptedService<Channel, Bearer>;
 
 impl Sidecar {
     pub async fn connection(&self) -> Result<Connection, Failure> {
-        self.credentials.connect(&self.address).await
+        self.credentials.connect(&self.address, None).await
     }
 
     pub async fn connect(&self) -> Result<ConsumerServiceClient<Connection>, Failure> {
@@ -81,31 +81,53 @@ fn innermost(error: &tonic::transport::Error) -> String {
 }
 
 impl Credentials {
-    pub async fn connect(&self, address: &str) -> Result<Connection, Failure> {
+    /// With `at`, it connects to that one of the name's addresses. A certificate must still bear the name.
+    pub async fn connect(&self, address: &str, at: Option<SocketAddr>) -> Result<Connection, Failure> {
         let wrong = |problem| Failure::Settings(vec![problem]);
-        let (endpoint, bearer) = (self.endpoint(address).map_err(wrong)?, self.bearer().map_err(wrong)?);
+        let (endpoint, bearer) = (self.endpoint(address, at).map_err(wrong)?, self.bearer().map_err(wrong)?);
         let channel = endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| {
-            let fix = if self.tls_ca.is_some() {
-                "check it, and the certificates"
-            } else {
-                "start `outrigger serve` or `outrigger demo`"
+            let fix = match at {
+                _ if self.tls_ca.is_some() => "check it, and the certificates",
+                Some(_) => "check that it runs, and that its --listen is open to this host",
+                None => "start `outrigger serve` or `outrigger demo`",
             };
+            let address = at.map_or(address.into(), |at| at.to_string());
             Failure::Other(format!("no sidecar answers at {address}: {}; {fix}", innermost(&error)))
         })?;
         Ok(InterceptedService::new(channel, bearer))
     }
 
-    fn endpoint(&self, address: &str) -> Result<Endpoint, String> {
+    fn url(&self, address: &str) -> String {
         let scheme = if self.tls_ca.is_some() { "https" } else { "http" };
-        let url = if address.starts_with("unix:") || address.contains("://") {
+        if address.starts_with("unix:") || address.contains("://") {
             address.into()
         } else {
             format!("{scheme}://{address}")
-        };
-        let endpoint = Endpoint::from_shared(url)
-            .map_err(|_| format!("--address: {address:?} will not do; give host:port or unix:PATH"))?;
+        }
+    }
+
+    /// Empty for a Unix socket, and for a name that is not found. Connecting to that gives the cause.
+    pub async fn resolve(&self, address: &str) -> Vec<SocketAddr> {
+        let uri = self.url(address).parse::<Uri>().ok().filter(|_| !address.starts_with("unix:"));
+        let Some((host, port)) = uri.as_ref().and_then(|uri| uri.host().zip(uri.port_u16())) else { return Vec::new() };
+        let mut found: Vec<_> = tokio::net::lookup_host(format!("{host}:{port}")).await.into_iter().flatten().collect();
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    fn endpoint(&self, address: &str, at: Option<SocketAddr>) -> Result<Endpoint, String> {
+        let wrong = |_| format!("--address: {address:?} will not do; give host:port or unix:PATH");
+        let mut endpoint = Endpoint::from_shared(self.url(address)).map_err(wrong)?;
+        let mut tls = ClientTlsConfig::new();
+        if let Some(at) = at {
+            let named = endpoint.uri().clone();
+            tls = tls.domain_name(named.host().unwrap_or_default());
+            let url = format!("{}://{at}", named.scheme_str().unwrap_or_default());
+            endpoint = Endpoint::from_shared(url).map_err(wrong)?.origin(named);
+        }
         let Some(ca) = self.tls_ca.as_ref().filter(|_| !address.starts_with("unix:")) else { return Ok(endpoint) };
-        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_file(ca)?));
+        tls = tls.ca_certificate(Certificate::from_pem(read_file(ca)?));
         if let Some((certificate, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
             tls = tls.identity(Identity::from_pem(read_file(certificate)?, read_file(key)?));
         }

@@ -52,7 +52,7 @@ impl<E: std::error::Error> From<E> for Failure {
 
 fn command() -> Command {
     let about = |name: &'static str, about: &'static str| Command::new(name).about(about);
-    let check = arg!(--check "Check the settings, try the brokers, the registry and ZooKeeper, and exit");
+    let check = arg!(--check "Check the settings, try the brokers, the topics, the registry and ZooKeeper, and exit");
     let shell = arg!(<SHELL> "The shell").value_parser(value_parser!(Shell)).ignore_case(true);
     let first = Command::new("outrigger")
         .version(env!("CARGO_PKG_VERSION"))

@@ -61,15 +61,18 @@ pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Fa
 
     config.subscriptions.cluster.keep_logged_in();
     let (counters, access) = (Counters::new(), Arc::new(config.access));
-    let subscriptions = Arc::new(Subscriptions::new(config.subscriptions, counters.clone()));
+    let named = access.named.values().cloned();
+    let subscriptions = Arc::new(Subscriptions::new(config.subscriptions, counters.clone(), named));
     let admin = Arc::new(Admin::new(subscriptions.clone(), config.lag));
     tokio::spawn(admin.clone().keep_sampling());
     let Settings { cluster, memory_budget, .. } = subscriptions.settings();
     let publisher = Arc::new(Publisher::new(cluster.clone(), subscriptions.budget(), *memory_budget, counters.clone()));
-    http::spawn(
-        http_listener,
-        http::routes(admin.clone(), counters, bound.http.ip().is_loopback(), access.tokens.clone()),
-    )?;
+    let ports = http::Ports {
+        grpc: bound.grpc.clone(),
+        grpc_has_tls: config.transport.tls.is_some(),
+        http_on_loopback: bound.http.ip().is_loopback(),
+    };
+    http::spawn(http_listener, http::routes(admin.clone(), counters, ports, access.tokens.clone()))?;
     let transport = Arc::new(config.transport);
     let tails = Tails::new(cluster.clone(), subscriptions.budget(), subscriptions.decoder(), subscriptions.shutdown());
     let stop = CancellationToken::new();

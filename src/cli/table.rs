@@ -18,11 +18,14 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
+/// A column whose cells are all empty is left out.
 pub fn print_table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let rows: Vec<_> =
         [head.map(String::from)].into_iter().chain(rows).map(|row| row.map(|cell| printable(&cell))).collect();
-    let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
-    for row in rows {
-        say(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end());
+    let is_used = |column: &usize| rows.len() == 1 || rows[1..].iter().any(|row| !row[*column].is_empty());
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let columns: Vec<_> = (0..N).filter(is_used).map(|column| (column, width(column))).collect();
+    for row in &rows {
+        say(columns.iter().map(|&(column, width)| format!("{:width$}  ", row[column])).collect::<String>().trim_end());
     }
 }

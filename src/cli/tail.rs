@@ -18,7 +18,10 @@ pub struct Options {
     /// A partition; may be repeated [default: all]
     #[arg(long, value_delimiter = ',')]
     partition: Vec<i32>,
-    /// Start this many records before the end of each partition [default: 10]
+    /// Only records with this key, as it was written or as --key-format decodes it
+    #[arg(long, allow_hyphen_values = true)]
+    key: Option<String>,
+    /// Start this many records before the end of each partition [default: 10, or with --key the beginning]
     #[arg(long, value_name = "N", group = "position")]
     last: Option<u32>,
     /// Start at this offset
@@ -52,6 +55,7 @@ pub async fn run(options: Options) -> Result<(), Failure> {
         topic: options.topic,
         partitions: options.partition,
         position,
+        key: options.key,
         follow: options.follow,
         max_records: options.max_records.unwrap_or(0),
         max_message_bytes: MAX_MESSAGE_BYTES,

@@ -1,6 +1,6 @@
 //! The settings of `outrigger monitor`.
 
-use std::net::SocketAddr;
+use std::{env, net::SocketAddr, path::PathBuf};
 
 use clap::{Arg, ArgMatches};
 
@@ -11,22 +11,34 @@ use super::{
     zookeeper,
 };
 use crate::{
-    address,
+    address, http_client,
     kafka::GroupProtocol,
     lag::{Observer, Rules, Watch},
     model::{LEGAL_NAME, is_legal_name},
-    secret::Secret,
+    secret::read_text,
+    webhook::{Template, Webhook},
 };
 
 const CLUSTER: Setting = Setting::one("cluster", "NAME", Some("local"), "The name of the cluster at --brokers");
 const CLUSTERS: Setting = Setting::sections("clusters");
 const WEBHOOK: Setting = Setting::one("webhook", "URL", None, "Where to post when a group's verdict changes");
 const WEBHOOK_FILE: Setting = Setting::one("webhook-file", "FILE", None, "The same, from a file");
+const HEADERS: Setting = Setting::one("webhook-headers", "TEXT", None, "Its headers, one `Name: value` on each line");
+const HEADERS_FILE: Setting = Setting::one("webhook-headers-file", "FILE", None, "The same, from a file");
+const TEMPLATE: Setting = Setting::one("webhook-template", "FILE", None, "A Jinja template of its JSON body");
+const STATE_DIR: Setting = Setting::one(
+    "state-dir",
+    "DIR",
+    None,
+    "Where it notes what the webhook was told [default: ~/.local/state/outrigger]",
+);
+const OF_THE_WEBHOOK: &[Setting] = &[HEADERS, HEADERS_FILE, TEMPLATE];
 
 const OF_A_CLUSTER: SettingGroups = &[kafka::SETTINGS, zookeeper::ENSEMBLE];
 const MONITOR: SettingGroups = &[
     kafka::SETTINGS,
-    &[FILE, CLUSTER, CLUSTERS, HTTP_LISTEN, WEBHOOK, WEBHOOK_FILE],
+    &[FILE, CLUSTER, CLUSTERS, HTTP_LISTEN, WEBHOOK, WEBHOOK_FILE, STATE_DIR],
+    OF_THE_WEBHOOK,
     logging::SETTINGS,
     lag::VERDICTS,
     lag::ALL_GROUPS,
@@ -36,8 +48,7 @@ const MONITOR: SettingGroups = &[
 pub struct Monitor {
     pub clusters: Vec<Watch>,
     pub http_listen: SocketAddr,
-    /// Its URL often holds a token.
-    pub webhook: Option<Secret>,
+    pub webhook: Option<Webhook>,
     pub logging: Logging,
 }
 
@@ -62,7 +73,7 @@ impl Monitor {
                 .iter()
                 .for_each(|settings| sources.refuse(settings, "--brokers; each of `clusters` has its own"));
         }
-        let webhook = sources.secret([&WEBHOOK, &WEBHOOK_FILE], |text| url(text).map(drop));
+        let webhook = webhook(&mut sources);
         let (http_listen, logging) = (sources.one(&HTTP_LISTEN, address::tcp), logging::read(&mut sources));
         let monitor = || {
             Some(Self {
@@ -74,6 +85,18 @@ impl Monitor {
         };
         sources.conclude(monitor())
     }
+}
+
+fn webhook(sources: &mut Sources<'_>) -> Option<Webhook> {
+    let Some(url) = sources.secret([&WEBHOOK, &WEBHOOK_FILE], |text| url(text).map(drop)) else {
+        sources.refuse(OF_THE_WEBHOOK, "--webhook");
+        return None;
+    };
+    let headers = sources.secret([&HEADERS, &HEADERS_FILE], |text| http_client::headers(text).map(drop));
+    let template = sources.optional(&TEMPLATE, |file| Template::parse(read_text(file.as_ref())?));
+    let usual = env::var_os("XDG_STATE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let usual = usual.or(env::home_dir().map(|home| home.join(".local/state"))).map(|folder| folder.join("outrigger"));
+    Some(Webhook::new(url, headers, template, sources.optional(&STATE_DIR, |text| Ok(text.into())).or(usual)))
 }
 
 fn watch(name: &str, sources: &mut Sources<'_>, rules: Option<Rules>) -> Option<Watch> {

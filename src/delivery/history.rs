@@ -75,6 +75,10 @@ impl History {
         if start.origin == Origin::Unstored || topic_id != start.log.topic_id {
             return Default::default();
         }
+        if start.origin == Origin::Checkpoint && offset < stored {
+            // An operator has sought it back, through another sidecar or while the group was stopped.
+            return Default::default();
+        }
         // Kafka lets a tool move offsets only in an empty group. In a live one, a fellow member has just moved on.
         let moved = match start.origin {
             Origin::Foreign => offset < stored || offset > stored && left_group,

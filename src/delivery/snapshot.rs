@@ -61,6 +61,7 @@ impl RecordState {
 pub struct RecordReport {
     pub offset: i64,
     pub key: Option<String>,
+    pub key_is_cut: bool,
     /// -1 if it has none.
     pub timestamp_ms: i64,
     pub state: RecordState,
@@ -78,6 +79,7 @@ impl RecordReport {
         Self {
             offset: record.offset,
             key: record.shown().key.map(shown),
+            key_is_cut: record.shown().key.is_some_and(|key| key.len() > SHOWN_KEY_BYTES),
             timestamp_ms: record.timestamp_ms,
             state,
             attempts: 0,

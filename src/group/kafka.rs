@@ -274,6 +274,10 @@ impl KafkaMember {
 }
 
 impl Member for KafkaMember {
+    fn id(&self) -> Option<String> {
+        self.handle.as_ref()?.member_id()
+    }
+
     fn subscribe(&mut self, _: &Selection, topics: &Topics, _: Option<&PartitionCounts>) {
         // Under KIP-848, one forbidden topic would keep the member out of the group.
         let allowed = topics.iter().filter(|(_, found)| **found != Err(ErrorCode::TopicAuthorizationFailed));

@@ -134,6 +134,11 @@ pub trait Member: Send {
 
     fn is_committing(&self) -> bool;
 
+    /// As the group's description lists it.
+    fn id(&self) -> Option<String> {
+        None
+    }
+
     /// It waits in a classic group's join, which lasts for as long as any member drains. A commit would wait behind it
     /// on the connection, and then be refused for its old generation.
     fn is_joining(&self, _now: Instant) -> bool {

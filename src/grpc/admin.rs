@@ -1,17 +1,17 @@
 //! `AdminService`: checks each request, and passes it on.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tonic::Request;
 
 use super::{generated::admin_service_server::AdminService, service::Answer};
 use crate::{
-    admin::{Admin, Records, Seek, Selector, Target, Wanted},
+    admin::{Admin, Paused, Records, Seek, Selector, Target, Wanted},
     api::{Access, request, status},
     delivery::{LimitChange, Scope},
     error::Error,
     kafka::Edge,
-    lag::now_ms,
+    lag::{LookupError, now_ms},
     proto,
     proto::{breaker_request::Switch, seek_request::To},
 };
@@ -40,7 +40,7 @@ impl Service {
         if let Some(topic) = &scope.topic {
             self.access.topic(topic)?;
         }
-        Ok(Selector { group, scope })
+        Ok(Selector { group, scope, only_named: self.access.only_named })
     }
 
     fn whole_subscriptions(&self, wanted: Option<proto::Selector>) -> Result<Selector, Error> {
@@ -119,30 +119,60 @@ impl AdminService for Service {
         if let Some(topic) = &scope.topic {
             self.access.topic(topic)?;
         }
-        Ok(status::sidecar(self.admin.fresh_status(group.as_deref(), &scope).await).into())
+        let found = self.admin.fresh_status(group.as_deref(), &scope).await;
+        Ok(status::sidecar(found, &self.admin.observer.store()).into())
     }
 
     async fn lag(&self, call: Request<proto::LagRequest>) -> Answer<proto::LagResponse> {
         let group = request::group("group", &call.into_inner().group)?;
         self.access.group(&group)?;
-        self.admin.sample(&group).await?;
+        let trouble = self.admin.sample_now(&group).await.err();
         let store = self.admin.observer.store();
-        let unknown = || Error::NotFound(format!("the group {group:?} has no committed offsets; check its name"));
-        let mut report = store.report(&group, now_ms()).ok_or_else(unknown)?;
-        report.retain_topics(|topic| self.access.topic(topic).is_ok());
-        Ok(status::lag(&report).into())
+        match (store.report_on(&group, |topic| self.access.topic(topic).is_ok(), now_ms()), trouble) {
+            (Some(report), None) => Ok(status::lag(&report).into()),
+            (Some(report), Some(LookupError::Unreachable(trouble))) => {
+                Ok(proto::LagResponse { trouble, ..status::lag(&report) }.into())
+            }
+            (_, Some(trouble)) => Err(Error::from(trouble).into()),
+            (None, None) => {
+                Err(Error::NotFound(format!("the group {group:?} has no committed offsets; check its name")).into())
+            }
+        }
+    }
+
+    async fn groups(&self, call: Request<proto::GroupsRequest>) -> Answer<proto::GroupsResponse> {
+        let mut names = BTreeSet::new();
+        for name in &call.get_ref().groups {
+            self.access.group(name)?;
+            names.insert(request::group("groups", name)?);
+        }
+        if names.is_empty() {
+            names = self.admin.group_names().await?;
+            names.retain(|name| self.access.group(name).is_ok());
+        }
+        let mut groups: Vec<_> = self.admin.groups(names).await.into_iter().map(status::group).collect();
+        for member in groups.iter_mut().flat_map(|group| &mut group.members) {
+            member.partitions.retain(|name| self.access.topic(&name.topic).is_ok());
+        }
+        Ok(proto::GroupsResponse { groups }.into())
+    }
+
+    async fn topics(&self, _: Request<proto::TopicsRequest>) -> Answer<proto::TopicsResponse> {
+        let topics = self.admin.topics(|topic| self.access.reading(topic).is_ok()).await?;
+        Ok(proto::TopicsResponse { topics: topics.into_iter().map(status::topic).collect() }.into())
     }
 
     async fn pause(&self, call: Request<proto::PauseRequest>) -> Answer<proto::PauseResponse> {
-        let paused = self.admin.set_paused(&self.selector(call.into_inner().selector)?, true).await?;
-        let [partitions, not_stored] =
-            [paused.partitions, paused.not_stored].map(|it| it.iter().map(Into::into).collect());
-        Ok(proto::PauseResponse { partitions, not_stored }.into())
+        let Paused { partitions, not_stored, stopped } =
+            self.admin.set_paused(&self.selector(call.into_inner().selector)?, true).await?;
+        let [partitions, not_stored] = [partitions, not_stored].map(|it| it.iter().map(Into::into).collect());
+        Ok(proto::PauseResponse { partitions, not_stored, stopped }.into())
     }
 
     async fn resume(&self, call: Request<proto::ResumeRequest>) -> Answer<proto::ResumeResponse> {
-        let names = self.admin.set_paused(&self.selector(call.into_inner().selector)?, false).await?.partitions;
-        Ok(proto::ResumeResponse { partitions: names.iter().map(Into::into).collect() }.into())
+        let Paused { partitions, stopped, .. } =
+            self.admin.set_paused(&self.selector(call.into_inner().selector)?, false).await?;
+        Ok(proto::ResumeResponse { partitions: partitions.iter().map(Into::into).collect(), stopped }.into())
     }
 
     async fn seek(&self, call: Request<proto::SeekRequest>) -> Answer<proto::SeekResponse> {

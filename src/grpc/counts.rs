@@ -40,10 +40,11 @@ enum List {
     SchemaFiles,
     Delays,
     HandedOver,
+    Groups,
 }
 
 /// The items seen so far, for each kind of `List`.
-type Counts = [usize; 11];
+type Counts = [usize; 12];
 
 impl List {
     fn name_and_limit(self) -> (&'static str, usize) {
@@ -53,6 +54,7 @@ impl List {
             Self::Delays => ("subscription.retry.delays", MAX_DELAYS),
             Self::Partitions => ("partitions", 10_000),
             Self::HandedOver => ("hand_over.partitions", 10_000),
+            Self::Groups => ("groups", 1000),
             Self::Settlements => ("settlements", 10_000),
             Self::Offsets => ("offsets", 200_000),
             Self::Records => ("records", 10_000),
@@ -127,6 +129,8 @@ requests! {
     PublishRequest: &[repeated(2, List::Records, &[repeated(6, List::Headers, &[])])],
     StatusRequest: &[],
     LagRequest: &[],
+    GroupsRequest: &[repeated(1, List::Groups, &[])],
+    TopicsRequest: &[],
     PauseRequest: &[],
     ResumeRequest: &[],
     SeekRequest: &[],

@@ -82,7 +82,7 @@ impl ConsumerService for Service {
 
     async fn tail(&self, call: Request<proto::TailRequest>) -> Answer<body::Placeholder> {
         let spec = request::tail(call.into_inner())?;
-        self.access.topic(&spec.topic)?;
+        self.access.reading(&spec.topic)?;
         let text = spec.text;
         Ok(body::answer(Responses::new(Origin::Tail(self.tails.start(spec).await?), None, text)))
     }

@@ -12,11 +12,12 @@ use crate::{
     admin::Status,
     counters::{Labels, labels, register},
     delivery::{BreakerReport, GateReport},
-    lag::{Store, now_ms},
+    lag::{Delay, Store, now_ms},
     subscription::{PartitionSnapshot, PartitionState, age},
 };
 
 type Gauges = Family<Labels, Gauge>;
+type FloatGauges = Family<Labels, Gauge<f64, AtomicU64>>;
 type Reading = fn(&PartitionSnapshot) -> Option<i64>;
 
 const OF_PARTITIONS: &[(&str, &str, Reading)] = &[
@@ -101,7 +102,7 @@ fn of_sidecar(registry: &mut Registry, status: &Status) {
             gauge.set(gauge.get().max(holds(&subscription.gate).into()));
         }
     }
-    let max_rates: Family<Labels, Gauge<f64, AtomicU64>> =
+    let max_rates: FloatGauges =
         register(registry, "max_rate", "The records a second that max_rate allows this sidecar");
     let clients: Gauges = register(registry, "clients", "Attached clients");
     let conditions: Gauges = register(registry, "condition", "Notices that hold now, by code");
@@ -117,6 +118,9 @@ fn of_sidecar(registry: &mut Registry, status: &Status) {
             conditions.get_or_create(&labels(group, &[("code", notice.code.as_str())])).inc();
         }
     }
+    for idle in &status.idle {
+        clients.get_or_create(&labels(&idle.spec.group, &[])).inc_by(0);
+    }
 }
 
 fn of_lag(registry: &mut Registry, store: &Store) {
@@ -129,18 +133,38 @@ fn of_lag(registry: &mut Registry, store: &Store) {
         ("partition_status", "Its verdict: 1 OK, 2 WARN, 4 STOP, 5 STALL, 6 REWIND"),
     ]
     .map(|(name, help)| register(registry, name, help));
+    let [paused, old, oldest_age, partition_oldest_age]: [Gauges; 4] = [
+        ("group_paused_records", "The part of the backlog that is paused, and not blocked"),
+        ("group_figures_old_seconds", "0 while the group's figures are current, or else their age"),
+        ("group_oldest_age_seconds", "The age of the group's oldest record that is not done"),
+        ("partition_oldest_age_seconds", "The same for each partition"),
+    ]
+    .map(|(name, help)| register(registry, name, help));
+    let catch_up: FloatGauges = register(registry, "group_catch_up_seconds", "Until the group will have caught up");
+    let seconds = |delay: Delay| delay.oldest_age.map(|age| age.as_secs() as i64);
     let now = now_ms();
     for report in store.groups(now).filter_map(|group| store.report(group, now)) {
         let group = labels(report.group, &[]);
         lag.get_or_create(&group).set(report.summary.lag);
         backlog.get_or_create(&group).set(report.summary.backlog);
         blocked.get_or_create(&group).set(report.summary.blocked);
+        paused.get_or_create(&group).set(report.summary.paused);
+        old.get_or_create(&group).set(report.summary.old_for.map_or(0, |time| time.as_secs().max(1) as i64));
+        if let Some(seconds) = seconds(report.summary.delay) {
+            oldest_age.get_or_create(&group).set(seconds);
+        }
+        if let Some(seconds) = report.summary.delay.catch_up.seconds() {
+            catch_up.get_or_create(&group).set(seconds);
+        }
         if !report.summary.undecided {
             status.get_or_create(&group).set(report.summary.status as i64);
         }
         for partition in &report.partitions {
             let labels = partition_labels(report.group, partition.topic, partition.partition);
             partition_lag.get_or_create(&labels).set(partition.lag);
+            if let Some(seconds) = seconds(partition.delay) {
+                partition_oldest_age.get_or_create(&labels).set(seconds);
+            }
             if !partition.undecided {
                 partition_status.get_or_create(&labels).set(partition.status as i64);
             }

@@ -4,4 +4,4 @@ mod gauges;
 pub mod page;
 mod server;
 
-pub use server::{routes, spawn};
+pub use server::{Ports, routes, spawn};

@@ -33,6 +33,7 @@ use tower::ServiceExt;
 
 use super::{gauges, page};
 use crate::{
+    address::Address,
     admin::Admin,
     api::Tokens,
     connections,
@@ -55,18 +56,26 @@ struct Sidecar {
     admin: Arc<Admin>,
     counters: Counters,
     main: runtime::Handle,
-    on_loopback: bool,
+    ports: Ports,
     tokens: Option<Tokens>,
 }
 
+/// Where the sidecar listens.
+#[derive(Clone)]
+pub struct Ports {
+    pub grpc: Vec<Address>,
+    pub grpc_has_tls: bool,
+    pub http_on_loopback: bool,
+}
+
 /// Call it on the main runtime.
-pub fn routes(admin: Arc<Admin>, counters: Counters, on_loopback: bool, tokens: Option<Tokens>) -> Router {
+pub fn routes(admin: Arc<Admin>, counters: Counters, ports: Ports, tokens: Option<Tokens>) -> Router {
     Router::new()
         .route("/", get(show_page))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
-        .with_state(Sidecar { admin, counters, main: runtime::Handle::current(), on_loopback, tokens })
+        .with_state(Sidecar { admin, counters, main: runtime::Handle::current(), ports, tokens })
 }
 
 /// Serves until the process ends.
@@ -129,19 +138,36 @@ async fn scrape(State(Sidecar { admin, counters, .. }): State<Sidecar>) -> impl 
 }
 
 async fn show_page(State(sidecar): State<Sidecar>, headers: HeaderMap) -> Response {
-    let mut private = sidecar.on_loopback && names_this_host(&headers);
+    let mut private = sidecar.ports.http_on_loopback && names_this_host(&headers);
     if !private && let Some(tokens) = &sidecar.tokens {
         private = tokens.check(&headers).await.is_ok();
     }
+    let needs = [(sidecar.tokens.is_some(), "--auth-token-file"), (sidecar.ports.grpc_has_tls, "--tls-ca")];
+    let needs = needs.into_iter().filter_map(|(is_needed, flag)| is_needed.then_some(flag)).collect();
+    let viewer = page::Viewer { private, address: address_for_commands(&sidecar.ports, &headers), needs };
     match timeout(PATIENCE, sidecar.admin.status()).await {
-        Ok(status) => page::sidecar(&status, &sidecar.admin.observer.store(), private),
+        Ok(status) => page::sidecar(&status, &sidecar.admin.observer.store(), &viewer),
         Err(_) => STUCK.into_response(),
+    }
+}
+
+fn host(headers: &HeaderMap) -> Option<Authority> {
+    Authority::try_from(headers.get(HOST)?.as_bytes()).ok()
+}
+
+/// A port that is open on every address is reached by the name that the page was.
+fn address_for_commands(ports: &Ports, headers: &HeaderMap) -> String {
+    let is_open = |address: &&Address| address.is_beyond_loopback();
+    match (ports.grpc.iter().find(is_open).unwrap_or(&ports.grpc[0]), host(headers)) {
+        (Address::Tcp(open), Some(name)) if open.ip().is_unspecified() => format!("{}:{}", name.host(), open.port()),
+        (Address::Unix(path), _) => Address::Unix(std::path::absolute(path).unwrap_or(path.clone())).to_string(),
+        (address, _) => address.to_string(),
     }
 }
 
 /// A web site can point its own name at loopback, and have a visitor's browser read the page. So can a proxy beside us.
 fn names_this_host(headers: &HeaderMap) -> bool {
-    headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()).is_some_and(|authority| {
+    host(headers).is_some_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
     })

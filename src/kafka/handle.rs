@@ -240,30 +240,13 @@ impl Handle {
         event.map(|event| self.explain(event))
     }
 
-    /// A request that cannot be sent only times out. This finds the error of the connection that lies behind it.
-    pub fn cause_of(&self, error: Error) -> Error {
-        let (mut cause, mut forbidden) = (None, None);
-        while let Some(event) = self.poll() {
-            if let Event::Error(error) = event {
-                if error.code == ErrorCode::GroupAuthorizationFailed {
-                    forbidden = Some(error.clone());
-                }
-                error.keep_if_telling(&mut cause);
-            }
-        }
-        let timed_out = matches!(
-            error.code,
-            ErrorCode::OperationTimedOut | ErrorCode::BrokerTransportFailure | ErrorCode::AllBrokersDown
-        );
-        match cause.or(forbidden) {
-            Some(cause) if timed_out => cause,
-            _ => error,
-        }
-    }
-
     /// The generation of a classic group, or a KIP-848 member's epoch. It is positive in a member.
     pub fn generation(&self) -> i32 {
         native::membership(self.consumer()).map_or(-1, |(_, generation)| generation)
+    }
+
+    pub fn member_id(&self) -> Option<String> {
+        native::membership(self.consumer()).map(|(id, _)| id)
     }
 
     fn explain(&self, event: Event) -> Event {
@@ -317,21 +300,6 @@ impl Handle {
         if code != ErrorCode::NoError {
             self.consumer().context().push(Event::Committed(Err(code.into())));
         }
-    }
-
-    /// For a tool, which polls this handle for nothing else. `wake` is the one that it was opened with.
-    pub async fn commit_and_wait(&self, offsets: &[(TopicPartition, Committed)], wake: &Notify) -> Result<(), Error> {
-        self.commit(offsets);
-        let answer = async {
-            loop {
-                match self.poll() {
-                    Some(Event::Committed(result)) => return result,
-                    Some(_) => {}
-                    None => wake.notified().await,
-                }
-            }
-        };
-        tokio::time::timeout(Duration::from_secs(30), answer).await.unwrap_or(Err(ErrorCode::RequestTimedOut.into()))
     }
 
     /// Leaves the group. The future ends once every clone is dropped and the consumer is closed.

@@ -18,7 +18,7 @@ pub use cluster::{Cluster, GroupProtocol};
 pub use dead_letters::{Letter, Returned};
 pub use handle::{Event, Handle, JoinStep};
 pub use native::exit_now;
-pub use notices::{cannot_read, topic_trouble, unreachable};
+pub use notices::{cannot_read, dead_letter_trouble, topic_trouble, unreachable};
 pub use producer::{Cause, Failure, Outgoing, Producer};
 pub use rdkafka::types::RDKafkaErrorCode as ErrorCode;
 use rdkafka::types::RDKafkaRespErr;
@@ -68,6 +68,9 @@ impl Error {
                 | UnsupportedFeature
                 | UnsupportedVersion
                 | UnsupportedCompressionType
+                | UnknownMemberId
+                | OffsetMetadataTooLarge
+                | InvalidCommitOffsetSize
         );
         !is_final && !self.is_refusal()
     }

@@ -34,3 +34,14 @@ pub fn topic_trouble(topic: &Arc<str>, code: ErrorCode) -> Option<Notice> {
     };
     Some(notice.topic(topic))
 }
+
+/// As `topic_trouble`.
+pub fn dead_letter_trouble(topic: &Arc<str>, code: ErrorCode) -> Option<Notice> {
+    let fix = match topic_trouble(topic, code)?.code {
+        Code::TopicForbidden => {
+            "is forbidden, so a rejected record would wait; grant this sidecar's principal Write on it"
+        }
+        _ => "does not exist, so a rejected record would wait; check its name, or create it",
+    };
+    Some(Notice::new(Code::DeadLetterTopicMissing, format!("the dead-letter topic {topic} {fix}")).topic(topic))
+}

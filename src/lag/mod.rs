@@ -1,5 +1,7 @@
 //! Judges consumer groups by how their recent commits move, with Burrow's method. `docs/operations.md` has the rules.
 
+mod ages;
+mod delay;
 mod observer;
 mod offsets_topic;
 mod report;
@@ -12,6 +14,7 @@ mod window;
 
 use std::time::{Duration, SystemTime};
 
+pub use delay::{CatchUp, Delay};
 pub use observer::{LookupError, Observer};
 use regex::Regex;
 pub use report::{GroupReport, PartitionReport, Summary};

@@ -5,6 +5,8 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
+use futures_util::future::join_all;
+
 use super::{
     Rules, Store, now_ms,
     store::Commit,
@@ -40,7 +42,7 @@ pub struct Observer {
     pub ensemble: Option<Ensemble>,
     store: Mutex<Store>,
     /// These two connect when they are first needed.
-    pub(super) client: Client,
+    pub client: Client,
     directory: tokio::sync::Mutex<Option<Arc<Directory>>>,
 }
 
@@ -81,7 +83,7 @@ impl Observer {
         *self.directory.lock().await = None;
     }
 
-    pub(super) fn explain(&self, error: kafka::Error) -> LookupError {
+    pub fn explain(&self, error: kafka::Error) -> LookupError {
         match error.code {
             ErrorCode::GroupAuthorizationFailed | ErrorCode::TopicAuthorizationFailed => {
                 LookupError::Forbidden(format!("{error}; grant Describe on the group and its topics"))
@@ -92,7 +94,7 @@ impl Observer {
     }
 
     /// None without a ZooKeeper.
-    pub(super) async fn directory(&self) -> Result<Option<Arc<Directory>>, LookupError> {
+    pub async fn directory(&self) -> Result<Option<Arc<Directory>>, LookupError> {
         let Some(ensemble) = &self.ensemble else { return Ok(None) };
         let mut directory = self.directory.lock().await;
         if directory.as_ref().is_none_or(|directory| directory.has_ended()) {
@@ -101,15 +103,23 @@ impl Observer {
         Ok(directory.clone())
     }
 
-    /// Those in ZooKeeper, or else those that the brokers coordinate.
     pub async fn members(&self, group: &Arc<str>) -> Result<Vec<GroupMember>, LookupError> {
-        if let Some(directory) = self.directory().await? {
-            let members = directory.members(group).await?;
-            if !members.is_empty() {
-                return Ok(members);
-            }
+        self.members_of_each(std::slice::from_ref(group)).await.remove(0)
+    }
+
+    /// Of each group, those in ZooKeeper, or else those that the brokers coordinate.
+    pub async fn members_of_each(&self, groups: &[Arc<str>]) -> Vec<Result<Vec<GroupMember>, LookupError>> {
+        let mut found = match self.directory().await {
+            Ok(Some(directory)) => join_all(groups.iter().map(async |group| Ok(directory.members(group).await?))).await,
+            Ok(None) => vec![Ok(Vec::new()); groups.len()],
+            Err(trouble) => return vec![Err(trouble); groups.len()],
+        };
+        let open = groups.iter().zip(&mut found).filter(|(_, members)| members.as_ref().is_ok_and(Vec::is_empty));
+        let (names, open): (Vec<_>, Vec<_>) = open.map(|(group, members)| (group.to_string(), members)).unzip();
+        for (members, described) in open.into_iter().zip(self.client.members(&names).await) {
+            *members = described.map_err(|error| self.explain(error));
         }
-        self.client.members_of(group).await.map_err(|error| self.explain(error))
+        found
     }
 
     /// Looks up the partitions of these topics, or of all, and returns those that have a leader.
@@ -163,10 +173,20 @@ impl Observer {
 
     /// Takes one sample of a group, with its topics. `own` are its partitions that the caller has.
     pub async fn sample(&self, group: &Arc<str>, own: Vec<TopicPartition>) -> Result<(), LookupError> {
+        self.try_to_sample(group, own).await.inspect_err(|_| self.store().note_failed(group))
+    }
+
+    async fn try_to_sample(&self, group: &Arc<str>, own: Vec<TopicPartition>) -> Result<(), LookupError> {
         let (members, only) = match self.members(group).await {
             Err(LookupError::Unsupported(_)) => {
-                let this = GroupMember { id: "this sidecar".into(), partitions: own.clone(), ..GroupMember::default() };
-                (vec![this], Some(own))
+                // The embedded broker tells only the offsets that are asked for by name.
+                let mut names = BTreeSet::from_iter(own.iter().cloned());
+                if let Some(report) = self.store().report(group, now_ms()) {
+                    names
+                        .extend(report.partitions.iter().map(|it| TopicPartition::new(it.topic.clone(), it.partition)));
+                }
+                let this = GroupMember { id: "this sidecar".into(), partitions: own, ..GroupMember::default() };
+                (vec![this], Some(names.into_iter().collect()))
             }
             members => (members?, None),
         };
@@ -177,11 +197,18 @@ impl Observer {
         // After the offsets, so that none is beyond its end.
         let topics = offsets.kafka.keys().chain(offsets.zookeeper.keys()).map(|name| name.topic.clone()).collect();
         let led = self.refresh_topics(Some(topics)).await?;
-        // One partition that does not answer keeps its last end.
+        // A partition that does not answer keeps its last end, and its figures are soon marked as old.
         let _ = self.refresh_ends(led).await;
         self.record(group, &offsets, &members);
-        self.store().forget(group, |topic, partition, _| !offsets.has(&TopicPartition::new(topic, partition)));
-        Ok(())
+        let mut store = self.store();
+        store.forget(group, |topic, partition, _| !offsets.has(&TopicPartition::new(topic, partition)));
+        let lacks_end = |name: &&TopicPartition| store.ends(&name.topic).is_some() && store.end(name).is_none();
+        match offsets.kafka.keys().chain(offsets.zookeeper.keys()).find(lacks_end) {
+            Some(name) if store.report(group, now_ms()).is_none() => {
+                Err(LookupError::Unreachable(format!("no broker tells where {name} ends")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Stores polled offsets. Of a partition that has two, the further counts, as it does for a consumer.
@@ -217,6 +244,7 @@ impl Observer {
             }
         }
         store.set_members(group, members);
+        store.note_sampled(group, now);
     }
 }
 

@@ -1,22 +1,33 @@
 //! A group's verdict and figures, worked out from the store without changing it.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
-    Entry, Status, Store, millis,
+    Delay, Entry, Status, Store,
+    delay::Rates,
+    millis,
+    store::Group,
     verdict::{completeness, judge},
-    window::{Ends, Outline},
+    window::{Outline, Samples, Window},
 };
-use crate::model::GroupMember;
+use crate::model::{GroupMember, rough};
 
 static NO_ENTRIES: VecDeque<Entry> = VecDeque::new();
+
+/// Figures are old once a sample has been missed, and the next one is this late.
+const LATE_MS: i64 = 5000;
+/// The age that was found for an earlier commit stands in for this long.
+const AGE_LASTS_MS: i64 = 120_000;
 
 pub struct PartitionReport<'a> {
     pub topic: &'a Arc<str>,
     pub partition: i32,
     pub status: Status,
-    /// It is OK only for want of samples.
+    /// It is OK only for want of samples, or of recent ones.
     pub undecided: bool,
+    /// Set if its figures are old: for how long none have come.
+    pub old_for: Option<Duration>,
+    pub delay: Delay,
     pub complete: f64,
     pub entries: &'a VecDeque<Entry>,
     pub lag: i64,
@@ -28,7 +39,9 @@ pub struct PartitionReport<'a> {
     /// The offset of the record that keeps the commit below others that are done.
     pub held_back_by: Option<i64>,
     pub owner: Option<&'a GroupMember>,
-    ends: &'a Ends,
+    ends: &'a Samples,
+    /// When its figures were last known to be current.
+    as_of_ms: i64,
 }
 
 /// A group without its partitions.
@@ -36,14 +49,16 @@ pub struct PartitionReport<'a> {
 pub struct Summary {
     pub status: Status,
     pub undecided: bool,
+    pub old_for: Option<Duration>,
+    pub delay: Delay,
     /// The share of its partitions that have a full window.
     pub complete: f64,
     pub partitions: usize,
-    /// How many of them are not OK.
-    pub troubled: usize,
     pub lag: i64,
     pub backlog: i64,
     pub blocked: i64,
+    /// The part of the backlog that is in paused partitions, and is not blocked.
+    pub paused: i64,
 }
 
 pub struct GroupReport<'a> {
@@ -54,43 +69,73 @@ pub struct GroupReport<'a> {
 
 impl Store {
     pub fn report(&self, group: &str, now_ms: i64) -> Option<GroupReport<'_>> {
-        let ((name, group), rules) = (self.group(group, now_ms)?, &self.rules);
-        let time_to_fill = millis(rules.offset_refresh.max(rules.min_distance)) * (rules.intervals as i64 - 1);
-        let is_new = now_ms - group.since_ms < time_to_fill;
+        self.report_on(group, |_| true, now_ms)
+    }
+
+    /// On some of the group's topics. None if it has no offsets for any of them.
+    pub fn report_on(&self, group: &str, is_wanted: impl Fn(&str) -> bool, now_ms: i64) -> Option<GroupReport<'_>> {
+        let (name, group) = self.group(group, now_ms)?;
         let mut partitions = Vec::new();
-        for (topic, windows) in &group.topics {
-            for (index, ends) in self.topics[topic].iter().enumerate() {
-                let window = windows.get(index);
-                let entries = window.map_or(&NO_ENTRIES, |window| &window.entries);
-                let offset = entries.back().map(|entry| entry.offset);
-                let lag = ends.newest().zip(offset).map_or(0, |(end, offset)| (end - offset).max(0));
-                let lowest_end = ends.0.iter().map(|&(_, end)| end).min().unwrap_or(0);
-                let (status, complete) = (judge(entries, lowest_end, lag, now_ms, rules), completeness(entries, rules));
-                let Outline { counts, paused } = window.map(|window| window.outline).unwrap_or_default();
-                let [done, blocked] = [counts.done, counts.blocked].map(|count| count.try_into().unwrap_or(i64::MAX));
-                // The checkpoint may be newer than the end offset.
-                let backlog = (lag - done).max(lag.min(1));
-                partitions.push(PartitionReport {
-                    topic,
-                    partition: index as i32,
-                    status,
-                    undecided: status == Status::Ok
-                        && offset.is_some()
-                        && complete < rules.minimum_complete
-                        && (is_new || lag > rules.allowed_lag),
-                    complete,
-                    entries,
-                    lag,
-                    backlog,
-                    blocked: if counts.blocks_all { backlog } else { blocked.min(backlog) },
-                    paused,
-                    held_back_by: if done > 0 { offset } else { None },
-                    owner: window.and_then(|window| window.owner.as_deref()),
-                    ends,
-                });
-            }
+        for (topic, windows) in group.topics.iter().filter(|(topic, _)| is_wanted(topic)) {
+            let report = |index| self.report_partition(group, (topic, index), windows.get(index), now_ms);
+            partitions.extend((0..self.topics[topic].len()).map(report));
         }
-        Some(GroupReport { group: name, summary: Summary::of(&partitions), partitions })
+        (!partitions.is_empty()).then(|| GroupReport { group: name, summary: Summary::of(&partitions), partitions })
+    }
+
+    fn report_partition<'a>(
+        &'a self,
+        group: &Group,
+        (topic, index): (&'a Arc<str>, usize),
+        window: Option<&'a Window>,
+        now_ms: i64,
+    ) -> PartitionReport<'a> {
+        let (rules, ends) = (&self.rules, &self.topics[topic][index]);
+        let entries = window.map_or(&NO_ENTRIES, |window| &window.entries);
+        let offset = entries.back().map(|entry| entry.offset);
+        let lag = ends.newest().zip(offset).map_or(0, |(end, offset)| (end - offset).max(0));
+
+        let as_of_ms = group.backlogs.taken_ms.max(group.since_ms).min(ends.taken_ms);
+        let is_late = now_ms - as_of_ms > 2 * millis(rules.offset_refresh) + LATE_MS;
+        let is_old = offset.is_some() && (group.has_failed || is_late);
+        // A commit is not stored without its end, so such a partition may have any lag.
+        let lacks_end = ends.newest().is_none();
+        let lowest_end = ends.points.iter().map(|&(_, end)| end).min().unwrap_or(0);
+        // That we hear of no commits does not show that the group has ceased to make them.
+        let status = judge(entries, lowest_end, lag, if is_old { as_of_ms } else { now_ms }, rules);
+        let complete = completeness(entries, rules);
+        let time_to_fill = millis(rules.offset_refresh.max(rules.min_distance)) * (rules.intervals as i64 - 1);
+        let lacks_samples =
+            complete < rules.minimum_complete && (now_ms - group.since_ms < time_to_fill || lag > rules.allowed_lag);
+
+        let Outline { counts, paused } = window.map(|window| window.outline).unwrap_or_default();
+        let [done, blocked] = [counts.done, counts.blocked].map(|count| count.try_into().unwrap_or(i64::MAX));
+        // The checkpoint may be newer than the end offset.
+        let backlog = (lag - done).max(lag.min(1));
+        let mut report = PartitionReport {
+            topic,
+            partition: index as i32,
+            status,
+            undecided: status == Status::Ok && (is_old || lacks_end || offset.is_some() && lacks_samples),
+            old_for: is_old.then(|| Duration::from_millis((now_ms - as_of_ms).max(0) as u64)),
+            delay: Delay::NONE,
+            complete,
+            entries,
+            lag,
+            backlog,
+            blocked: if counts.blocks_all { backlog } else { blocked.min(backlog) },
+            paused,
+            held_back_by: if done > 0 { offset } else { None },
+            owner: window.and_then(|window| window.owner.as_deref()),
+            ends,
+            as_of_ms,
+        };
+        if let Some(window) = window.filter(|_| lag > rules.allowed_lag) {
+            report.delay = report.estimate_delay(window, now_ms);
+        } else if is_old || lacks_end {
+            report.delay = Delay::default();
+        }
+        report
     }
 }
 
@@ -101,22 +146,19 @@ impl Summary {
         Self {
             status,
             undecided: status == Status::Ok && count(|p| p.undecided) > 0,
+            old_for: partitions.iter().filter_map(|p| p.old_for).max(),
+            delay: Delay::worst(partitions.iter().map(|p| p.delay)),
             complete: count(|p| p.complete >= 1.0) as f64 / partitions.len().max(1) as f64,
             partitions: partitions.len(),
-            troubled: count(|p| p.status != Status::Ok),
             lag: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.lag)),
             backlog: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.backlog)),
             blocked: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.blocked)),
+            paused: partitions.iter().filter(|p| p.paused).fold(0, |sum, p| sum.saturating_add(p.backlog - p.blocked)),
         }
     }
 }
 
 impl<'a> GroupReport<'a> {
-    pub fn retain_topics(&mut self, keep: impl Fn(&str) -> bool) {
-        self.partitions.retain(|partition| keep(partition.topic));
-        self.summary = Summary::of(&self.partitions);
-    }
-
     /// Of equals, the first.
     pub fn furthest_behind(&self) -> Option<&PartitionReport<'a>> {
         self.partitions.iter().rev().max_by_key(|partition| partition.lag)
@@ -138,18 +180,43 @@ impl PartitionReport<'_> {
         self.ends.newest()
     }
 
+    /// None for old figures, as is `done_rate`.
     pub fn produce_rate(&self) -> Option<f64> {
-        rate(self.ends.0.front().copied(), self.ends.0.back().copied())
+        rate(self.ends.points.front().copied(), self.ends.points.back().copied()).filter(|_| self.old_for.is_none())
     }
 
-    /// Up to now, so that it falls when commits cease.
-    pub fn commit_rate(&self, now_ms: i64) -> Option<f64> {
-        let first = if self.entries.len() > 1 { self.entries.front() } else { None };
-        rate(first.map(|entry| (entry.time_ms, entry.offset)), self.committed().map(|offset| (now_ms, offset)))
+    /// Since the offset last went back. It counts up to the last sample, so that it falls when commits cease.
+    pub fn done_rate(&self) -> Option<f64> {
+        let newest = self.entries.back().filter(|_| self.old_for.is_none())?;
+        let mut first = newest;
+        // Of a commit from before we looked, `observed_ms` does not tell when it was made.
+        for entry in self.entries.iter().rev().take_while(|entry| entry.lag.is_some()) {
+            if entry.offset > first.offset {
+                break;
+            }
+            first = entry;
+        }
+        let progress = |entry: &Entry| entry.offset.saturating_add(entry.done);
+        let last = (self.as_of_ms.max(newest.observed_ms), progress(newest));
+        rate(Some((first.observed_ms, progress(first))).filter(|_| !std::ptr::eq(first, newest)), Some(last))
+    }
+
+    fn estimate_delay(&self, window: &Window, now_ms: i64) -> Delay {
+        let age_ms = window.written.and_then(|written| {
+            if Some(written.offset) == self.committed() {
+                Some(self.as_of_ms.max(written.found_ms) - written.at_ms?)
+            } else {
+                Some(written.found_ms - written.at_ms?).filter(|_| now_ms - written.found_ms < AGE_LASTS_MS)
+            }
+        });
+        let rates = self.produce_rate().zip(self.done_rate()).map(|(written, done)| Rates { written, done });
+        let is_stuck = self.paused || self.blocked > 0 || matches!(self.status, Status::Stop | Status::Stall);
+        Delay::estimate(age_ms.map(|ms| Duration::from_millis(ms.max(1) as u64)), self.backlog, rates, is_stuck)
     }
 
     pub fn explanation(&self) -> String {
         match (self.status, self.held_back_by) {
+            _ if let Some(time) = self.old_for => format!("these figures are {} old", rough(time)),
             (Status::Stall | Status::Ok, _) if self.paused => "an operator has paused it".into(),
             (Status::Stall, Some(offset)) => {
                 format!("held back by one record, at offset {offset}; the true backlog is {}", self.backlog)
@@ -159,7 +226,9 @@ impl PartitionReport<'_> {
             (Status::Stop, _) => "behind, and nothing commits".into(),
             (Status::Rewind, _) => "its offset went back".into(),
             (Status::Warn, _) => "moving, but losing ground".into(),
+            _ if self.end().is_none() => "no broker tells where it ends".into(),
             _ if self.entries.is_empty() => "no committed offset".into(),
+            _ if self.blocked > 0 => "records have failed or are parked, and others may wait behind them".into(),
             _ if self.undecided => "no verdict yet".into(),
             _ => String::new(),
         }

@@ -3,13 +3,17 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Entry, Rules, millis,
-    window::{Ends, Order, Outline, Window},
+    Entry, Rules,
+    ages::Written,
+    millis,
+    window::{Order, Outline, Samples, Window},
 };
 use crate::model::{GroupMember, TopicPartition};
 
 /// Commits that wait for their topic to be looked up. Past it they are dropped.
 const MAX_DEFERRED: usize = 50_000;
+/// Of a group's backlog, for its chart. By default they span ten minutes.
+const BACKLOG_SAMPLES: usize = 60;
 
 #[derive(Clone, Debug)]
 pub struct Commit {
@@ -47,12 +51,16 @@ pub struct Group {
     newest_ms: i64,
     /// When it was first seen.
     pub since_ms: i64,
+    /// One for each time that its offsets and members were all read.
+    pub backlogs: Samples,
+    /// The last try to read them has failed.
+    pub has_failed: bool,
 }
 
 pub struct Store {
     pub rules: Rules,
-    /// By partition.
-    pub(super) topics: BTreeMap<Arc<str>, Vec<Ends>>,
+    /// The high watermarks, by partition.
+    pub(super) topics: BTreeMap<Arc<str>, Vec<Samples>>,
     pub(super) groups: BTreeMap<Arc<str>, Group>,
     deferred: Vec<Commit>,
     pub dropped: BTreeMap<Dropped, u64>,
@@ -64,7 +72,7 @@ impl Store {
     }
 
     pub fn set_partitions(&mut self, topic: &Arc<str>, count: usize) {
-        self.topics.entry(topic.clone()).or_default().resize_with(count, Ends::default);
+        self.topics.entry(topic.clone()).or_default().resize_with(count, Samples::default);
     }
 
     /// The others leave all groups too.
@@ -78,7 +86,7 @@ impl Store {
 
     pub fn add_end(&mut self, name: &TopicPartition, offset: i64, now_ms: i64) {
         if let Some(ends) = self.topics.get_mut(&name.topic).and_then(|all| all.get_mut(name.partition as usize)) {
-            ends.add(offset, now_ms, &self.rules);
+            ends.add(offset, now_ms, self.rules.intervals, &self.rules);
         }
     }
 
@@ -128,11 +136,9 @@ impl Store {
         windows.resize_with(ends.len(), Window::default);
         let window = &mut windows[name.partition as usize];
         let lag = (!commit.is_history).then(|| (end - offset).max(0));
-        if !window.add(
-            Entry { offset: *offset, time_ms: *time_ms, observed_ms: now_ms, lag },
-            commit.order,
-            &self.rules,
-        ) {
+        let done = commit.outline.counts.done.try_into().unwrap_or(i64::MAX);
+        let entry = Entry { offset: *offset, done, time_ms: *time_ms, observed_ms: now_ms, lag };
+        if !window.add(entry, commit.order, &self.rules) {
             return Err(Dropped::OutOfOrder);
         }
         // ZooKeeper's copy of a commit has no checkpoint.
@@ -159,17 +165,50 @@ impl Store {
         self.groups(now_ms).filter(move |group| self.groups[*group].topics.contains_key(topic))
     }
 
+    /// Times and backlogs, oldest first.
+    pub fn backlogs(&self, group: &str) -> Vec<(i64, i64)> {
+        self.groups.get(group).map(|group| group.backlogs.points.iter().copied().collect()).unwrap_or_default()
+    }
+
     pub fn topics(&self) -> impl Iterator<Item = &Arc<str>> {
         self.topics.keys()
     }
 
     /// By partition.
     pub fn ends(&self, topic: &str) -> Option<Vec<Option<i64>>> {
-        Some(self.topics.get(topic)?.iter().map(Ends::newest).collect())
+        Some(self.topics.get(topic)?.iter().map(Samples::newest).collect())
     }
 
     pub(super) fn window(&self, group: &str, name: &TopicPartition) -> Option<&Window> {
         self.groups.get(group)?.topics.get(&name.topic)?.get(name.partition as usize)
+    }
+
+    pub(super) fn set_written(&mut self, group: &str, name: &TopicPartition, written: Written) {
+        let windows = self.groups.get_mut(group).and_then(|group| group.topics.get_mut(&name.topic));
+        if let Some(window) = windows.and_then(|windows| windows.get_mut(name.partition as usize)) {
+            window.written = Some(written);
+        }
+    }
+
+    /// Some of its offsets are known only from there.
+    pub(super) fn is_in_zookeeper(&self, group: &str) -> bool {
+        let mut windows = self.groups.get(group).into_iter().flat_map(|group| group.topics.values().flatten());
+        windows.any(|window| !window.entries.is_empty() && window.is_from_zookeeper_alone())
+    }
+
+    /// The group's offsets and members are current.
+    pub fn note_sampled(&mut self, group: &str, now_ms: i64) {
+        let backlog = self.report(group, now_ms).map(|report| report.summary.backlog);
+        if let Some((group, backlog)) = self.groups.get_mut(group).zip(backlog) {
+            group.backlogs.add(backlog, now_ms, BACKLOG_SAMPLES, &self.rules);
+            group.has_failed = false;
+        }
+    }
+
+    pub fn note_failed(&mut self, group: &str) {
+        if let Some(group) = self.groups.get_mut(group) {
+            group.has_failed = true;
+        }
     }
 
     pub fn set_members(&mut self, group: &str, members: &[GroupMember]) {

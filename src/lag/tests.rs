@@ -29,7 +29,7 @@ fn rules() -> Rules {
 
 /// With entries 10 s apart, from time 0.
 fn verdict(rules: &Rules, offsets: &[i64], lags: &[Option<i64>], ends: &[i64], now: i64) -> Status {
-    let entry = |(index, (&offset, &lag))| Entry { offset, time_ms: index * 10_000, observed_ms: 0, lag };
+    let entry = |(index, (&offset, &lag))| Entry { offset, done: 0, time_ms: index * 10_000, observed_ms: 0, lag };
     let entries = (0i64..).zip(offsets.iter().zip(lags)).map(entry).collect();
     let lag = (ends[ends.len() - 1] - offsets[offsets.len() - 1]).max(0);
     verdict::judge(&entries, ends[0], lag, now * 1000, rules)
@@ -129,8 +129,8 @@ fn a_report_covers_partitions_added_later_and_names_the_first_that_is_furthest_b
     store.set_partitions(&"orders".into(), 4);
 
     let report = store.report("g", 30_000).unwrap();
-    let Summary { status, complete, partitions, troubled, lag, backlog, .. } = report.summary;
-    assert_eq!((status, complete, partitions, troubled, lag, backlog), (Status::Err, 0.25, 4, 1, 80, 41));
+    let Summary { status, complete, partitions, lag, backlog, .. } = report.summary;
+    assert_eq!((status, complete, partitions, lag, backlog), (Status::Err, 0.25, 4, 80, 41));
     assert!(
         report
             .furthest_behind()
@@ -168,4 +168,60 @@ fn every_version_of_an_offset_record_is_read() {
     let read = offsets_topic::key(b"\0\x01\0\x01g\0\x01t\0\0\0\x03");
     assert_eq!(read, Ok(Some((Arc::from("g"), TopicPartition::new("t", 3)))));
     assert_eq!([b"\0\x02\0\x01g", b"\0\x63..."].map(|key| offsets_topic::key(&key[..])), [Ok(None), Ok(None)]);
+}
+
+/// The age that a search finds for `offset`, in a log with these ages, and how many questions it asks.
+fn search(ages_ms: &[i64], offset: i64) -> (Option<i64>, usize) {
+    let now = 1000 * DAY_MS;
+    let (mut search, mut questions) = (ages::Search::new(offset, None, now), 0);
+    while let Some(time) = search.question() {
+        search.learn(time, (0..).zip(ages_ms.iter().map(|age| now - age)).find(|(_, written)| *written >= time));
+        questions += 1;
+    }
+    (search.result().at_ms.map(|written| now - written), questions)
+}
+
+#[test]
+fn search_finds_any_age_closely_with_few_questions() {
+    let mut rng = fastrand::Rng::with_seed(7);
+    for _ in 0..2000 {
+        let span = 10i64.pow(rng.u32(2..11));
+        let mut ages: Vec<_> = (0..rng.usize(1..200)).map(|_| rng.i64(0..span)).collect();
+        ages.sort_by_key(|age| -age);
+        let offset = rng.usize(..ages.len());
+
+        let (found, questions) = search(&ages, offset as i64);
+
+        let (found, age) = (found.unwrap(), ages[offset]);
+        assert!(
+            found >= age && found - age <= 1000.max(found / 50) && questions <= 14,
+            "{found} for {age} in {questions}"
+        );
+    }
+}
+
+#[test]
+fn search_gives_no_age_behind_a_wrong_clock_or_without_timestamps() {
+    assert_eq!(search(&[9000, -DAY_MS, 7000], 2).0, None);
+    assert_eq!(search(&[1000 * DAY_MS + 1; 3], 1).0, None);
+    // The log has lost the offset.
+    assert_eq!(search(&[9000, 7000], -5).0, Some(9000));
+}
+
+#[test]
+fn time_to_catch_up_follows_from_the_rates() {
+    let seconds = Duration::from_secs;
+    let estimate = |age, backlog, (written, done), is_stuck| {
+        Delay::estimate(Some(seconds(age)), backlog, Some(delay::Rates { written, done }), is_stuck).catch_up
+    };
+
+    assert_eq!(estimate(2400, 240_000, (100.0, 500.0), false), CatchUp::In(seconds(600)));
+    assert_eq!(estimate(2400, 240_000, (100.0, 100.0), false), CatchUp::Never);
+    assert_eq!(estimate(2400, 240_000, (100.0, 500.0), true), CatchUp::Never);
+    assert_eq!(estimate(5, 500, (100.0, 99.0), false), CatchUp::In(Duration::ZERO));
+    assert_eq!(estimate(5, 1_000_000, (0.0, 10.0), false), CatchUp::In(seconds(100_000)));
+    assert_eq!(estimate(1, 1, (0.1, 0.0), false), CatchUp::Unknown);
+    let old = Delay { oldest_age: Some(seconds(60)), catch_up: CatchUp::Never };
+    assert_eq!(Delay::worst([Delay::NONE, Delay::default()]), Delay::default());
+    assert_eq!(Delay::worst([Delay::default(), old, Delay::NONE]), old);
 }

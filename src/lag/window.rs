@@ -2,13 +2,15 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Rules, millis};
+use super::{Rules, ages::Written, millis};
 use crate::{checkpoint::Counts, model::GroupMember};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     /// The next offset to read.
     pub offset: i64,
+    /// How many offsets above it its checkpoint counts as done.
+    pub done: i64,
     pub time_ms: i64,
     pub observed_ms: i64,
     /// None for a commit that was made before we looked.
@@ -40,6 +42,8 @@ pub struct Window {
     in_kafka: bool,
     /// Of the last commit.
     pub outline: Outline,
+    /// When the record at a recent commit's offset was written.
+    pub written: Option<Written>,
     /// Without its partitions.
     pub owner: Option<Arc<GroupMember>>,
 }
@@ -80,21 +84,27 @@ impl Window {
     }
 }
 
-/// Times and high watermarks, oldest first.
+/// A figure as it was at each of the last samples.
 #[derive(Clone, Default)]
-pub struct Ends(pub VecDeque<(i64, i64)>);
+pub struct Samples {
+    /// Times and values, oldest first.
+    pub points: VecDeque<(i64, i64)>,
+    /// When the last was taken. Its point may bear an earlier time.
+    pub taken_ms: i64,
+}
 
-impl Ends {
-    pub fn add(&mut self, offset: i64, now_ms: i64, rules: &Rules) {
+impl Samples {
+    pub fn add(&mut self, value: i64, now_ms: i64, capacity: usize, rules: &Rules) {
+        self.taken_ms = now_ms;
         // Or someone who asks often would erase the history.
-        match self.0.back_mut() {
-            Some((then, end)) if now_ms - *then < millis(rules.offset_refresh) / 2 => *end = offset,
-            _ => push(&mut self.0, (now_ms, offset), rules.intervals),
+        match self.points.back_mut() {
+            Some((then, last)) if now_ms - *then < millis(rules.offset_refresh) / 2 => *last = value,
+            _ => push(&mut self.points, (now_ms, value), capacity),
         }
     }
 
     pub fn newest(&self) -> Option<i64> {
-        self.0.back().map(|&(_, end)| end)
+        self.points.back().map(|&(_, value)| value)
     }
 }
 

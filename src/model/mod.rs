@@ -25,7 +25,7 @@ pub use record::{Batch, Header, Record, Tries};
 pub use rendering::{Decoded, Rendering, Shown};
 pub use selection::{BadPattern, Selection, is_internal};
 pub use tally::Tally;
-pub use text::{is_unprintable, printable, quoted};
+pub use text::{is_unprintable, printable, quoted, rough};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicPartition {
@@ -113,9 +113,16 @@ pub type PartitionCounts = BTreeMap<Arc<str>, i32>;
 pub struct GroupMember {
     pub id: String,
     pub client_id: String,
-    /// Empty if it is not known.
+    /// Empty if it is not known. Brokers write it as Java does, with a slash before the address.
     pub host: String,
     pub partitions: Vec<TopicPartition>,
+}
+
+impl GroupMember {
+    /// Its host, for people.
+    pub fn address(&self) -> &str {
+        self.host.rsplit('/').next().unwrap_or_default()
+    }
 }
 
 /// Names one assignment of a partition to this member. It is never reused, so whatever still carries the id of an

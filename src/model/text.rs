@@ -1,4 +1,6 @@
-//! Keeps other people's text from acting on a terminal or a shell.
+//! Text for people. What comes from others is kept from acting on a terminal or a shell.
+
+use std::time::Duration;
 
 /// A control character, or one that reorders text.
 pub fn is_unprintable(c: char) -> bool {
@@ -12,11 +14,22 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// As one word of a shell.
+/// As one word of a shell. What a terminal or a browser would not show or copy as it is becomes an escape.
 pub fn quoted(word: &str) -> String {
+    let needs_escape = |c: char| is_unprintable(c) || c.is_whitespace() && c != ' ';
     if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c)) {
         word.into()
+    } else if word.contains(needs_escape) {
+        let escape =
+            |byte: u8| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\{byte:03o}") };
+        format!("$'{}'", word.bytes().map(escape).collect::<String>())
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
     }
+}
+
+/// In its two largest units, such as `40m 12s` or `2days 3h`.
+pub fn rough(duration: Duration) -> String {
+    let whole = humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string();
+    whole.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use axum::{
     Json, Router,
     extract::{FromRequestParts, Path, Query, State},
-    http::{StatusCode, header::HOST, request::Parts},
+    http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
     routing::{delete, get},
 };
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::level_filters::LevelFilter;
@@ -17,6 +18,8 @@ use super::{Cluster, Clusters, gauges, shapes};
 use crate::{http::page, lag::now_ms};
 
 type Shared = Arc<Clusters>;
+
+const NO_CLUSTER: &str = "cluster not found";
 
 pub fn routes(clusters: Clusters) -> Router {
     const CLUSTER: &str = "/v3/kafka/{cluster}";
@@ -35,10 +38,7 @@ pub fn routes(clusters: Clusters) -> Router {
             "/v3/kafka",
             get(async |call: Call| call.answer("cluster list", "clusters", call.clusters.keys().cloned().collect())),
         )
-        .route(
-            "/v3/config/cluster",
-            get(async |call: Call| call.answer("module list", "modules", call.clusters.keys().cloned().collect())),
-        )
+        .route("/v3/config/cluster", get(modules))
         .route("/v3/config/cluster/{cluster}", get(cluster))
         .route(CLUSTER, get(cluster))
         .route(&format!("{CLUSTER}/topic"), get(topics))
@@ -49,7 +49,10 @@ pub fn routes(clusters: Clusters) -> Router {
         .route(&format!("{CLUSTER}/consumer/{{group}}/topic/{{topic}}"), delete(forget))
         .route(&format!("{CLUSTER}/consumer/{{group}}/status"), get(async |call: Call| status(&call, false)))
         .route(&format!("{CLUSTER}/consumer/{{group}}/lag"), get(async |call: Call| status(&call, true)))
-        .fallback(async |call: Call| call.refuse("invalid request type"))
+        .fallback((
+            StatusCode::NOT_FOUND,
+            Json(json!({"error": true, "message": "invalid request type", "result": {}})),
+        ))
         .with_state(Arc::new(clusters))
 }
 
@@ -64,7 +67,7 @@ struct Names {
 struct Call {
     clusters: Shared,
     names: Names,
-    /// What every answer repeats of its request.
+    /// What every answer repeats of its request, with the name of the monitor's host.
     echo: Value,
 }
 
@@ -73,8 +76,8 @@ impl FromRequestParts<Shared> for Call {
 
     async fn from_request_parts(parts: &mut Parts, clusters: &Shared) -> Result<Self, Response> {
         let names = Path::from_request_parts(parts, clusters).await.map(|Path(names)| names).unwrap_or_default();
-        let echo =
-            json!({"url": parts.uri.path(), "host": parts.headers.get(HOST).and_then(|host| host.to_str().ok())});
+        let (url, system) = (percent_decode_str(parts.uri.path()).decode_utf8_lossy(), rustix::system::uname());
+        let echo = json!({"url": url, "host": system.nodename().to_string_lossy()});
         Ok(Self { clusters: clusters.clone(), names, echo })
     }
 }
@@ -96,8 +99,16 @@ impl Call {
         (StatusCode::NOT_FOUND, Json(self.envelope(true, message)))
     }
 
-    fn cluster(&self) -> Result<&Cluster, Answer> {
-        self.clusters.get(&self.names.cluster).map(|cluster| &**cluster).ok_or_else(|| self.refuse("cluster not found"))
+    /// Until a cluster has been read, nobody can say that it lacks a group.
+    fn refuse_if_unread(&self) -> Option<Answer> {
+        let is_unread = !self.clusters.get(&self.names.cluster)?.watch.is_ready();
+        let body = self.envelope(true, "the monitor has not read this cluster yet");
+        is_unread.then_some((StatusCode::SERVICE_UNAVAILABLE, Json(body)))
+    }
+
+    /// `missing` is Burrow's message, which differs from route to route.
+    fn cluster(&self, missing: &str) -> Result<&Cluster, Answer> {
+        self.clusters.get(&self.names.cluster).map(|cluster| &**cluster).ok_or_else(|| self.refuse(missing))
     }
 }
 
@@ -110,8 +121,14 @@ async fn readiness(State(clusters): State<Shared>) -> (StatusCode, &'static str)
     if ready { (StatusCode::OK, "READY") } else { (StatusCode::SERVICE_UNAVAILABLE, "STARTING") }
 }
 
+async fn modules(call: Call) -> Answer {
+    let (status, mut body) = call.answer("module list", "modules", call.clusters.keys().cloned().collect());
+    body["coordinator"] = "cluster".into();
+    (status, body)
+}
+
 async fn cluster(call: Call) -> Result<Answer, Answer> {
-    let watch = &call.cluster()?.watch;
+    let watch = &call.cluster("cluster module not found")?.watch;
     let module = json!({
         "class-name": "kafka",
         "servers": watch.observer.cluster.brokers.split(',').collect::<Value>(),
@@ -123,42 +140,48 @@ async fn cluster(call: Call) -> Result<Answer, Answer> {
 }
 
 async fn topics(call: Call) -> Result<Answer, Answer> {
-    Ok(call.answer("topic list", "topics", list(call.cluster()?.watch.observer.store().topics())))
+    Ok(call.answer("topic list", "topics", list(call.cluster(NO_CLUSTER)?.watch.observer.store().topics())))
 }
 
 async fn topic(call: Call) -> Result<Answer, Answer> {
+    const MISSING: &str = "cluster or topic not found";
     let ends =
-        call.cluster()?.watch.observer.store().ends(&call.names.topic).ok_or_else(|| call.refuse("topic not found"))?;
+        call.cluster(MISSING)?.watch.observer.store().ends(&call.names.topic).ok_or_else(|| call.refuse(MISSING))?;
     Ok(call.answer("topic offsets", "offsets", ends.into_iter().map(|end| end.unwrap_or(-1)).collect()))
 }
 
 async fn topic_consumers(call: Call) -> Result<Answer, Answer> {
-    let store = call.cluster()?.watch.observer.store();
-    store.ends(&call.names.topic).ok_or_else(|| call.refuse("topic not found"))?;
+    let store = call.cluster(NO_CLUSTER)?.watch.observer.store();
     Ok(call.answer("consumers of topic", "consumers", list(store.consumers_of(&call.names.topic, now_ms()))))
 }
 
 async fn consumers(call: Call) -> Result<Answer, Answer> {
-    Ok(call.answer("consumer list", "consumers", list(call.cluster()?.groups().iter())))
+    Ok(call.answer("consumer list", "consumers", list(call.cluster(NO_CLUSTER)?.groups().iter())))
 }
 
 async fn consumer(call: Call) -> Result<Answer, Answer> {
-    let store = call.cluster()?.watch.observer.store();
-    let report = store.report(&call.names.group, now_ms()).ok_or_else(|| call.refuse("consumer group not found"))?;
+    const MISSING: &str = "cluster or consumer not found";
+    let store = call.cluster(MISSING)?.watch.observer.store();
+    let report = store.report(&call.names.group, now_ms());
+    let report = report.ok_or_else(|| call.refuse_if_unread().unwrap_or_else(|| call.refuse(MISSING)))?;
     Ok(call.answer("consumer detail", "topics", shapes::windows(&report, store.rules.intervals)))
 }
 
-fn status(call: &Call, all: bool) -> Result<Answer, Answer> {
-    let (store, Names { cluster, group, .. }) = (call.cluster()?.watch.observer.store(), &call.names);
-    let report = store.report(group, now_ms());
+fn status(call: &Call, all: bool) -> Answer {
+    let Names { cluster, group, .. } = &call.names;
+    let store = call.clusters.get(cluster).map(|cluster| cluster.watch.observer.store());
+    let report = store.as_ref().and_then(|store| store.report(group, now_ms()));
+    if let Some(refusal) = call.refuse_if_unread().filter(|_| report.is_none()) {
+        return refusal;
+    }
     let (found, body) =
         call.answer("consumer status", "status", shapes::group_status(cluster, group, report.as_ref(), all));
-    Ok((if report.is_some() { found } else { StatusCode::NOT_FOUND }, body))
+    (if report.is_some() { found } else { StatusCode::NOT_FOUND }, body)
 }
 
 /// It forgets only our history. The group's next commit brings it back.
 async fn forget(call: Call) -> Json<Value> {
-    if let Ok(cluster) = call.cluster() {
+    if let Some(cluster) = call.clusters.get(&call.names.cluster) {
         let Names { group, topic, .. } = &call.names;
         cluster.watch.observer.store().forget(group, |other, _, _| topic.is_empty() || other == topic);
     }

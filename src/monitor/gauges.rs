@@ -1,6 +1,10 @@
 //! Burrow's gauges, and ours. They are written a group at a time, since for a large cluster they are tens of megabytes.
 
-use std::{convert::Infallible, fmt::Write, sync::Arc};
+use std::{
+    convert::Infallible,
+    fmt::{Display, Write},
+    sync::Arc,
+};
 
 use axum::{body::Body, http::header::CONTENT_TYPE, response::IntoResponse};
 use futures_util::{StreamExt, stream};
@@ -12,7 +16,7 @@ use crate::{
 };
 
 enum Family {
-    OfGroups(fn(&Summary) -> i64),
+    OfGroups(fn(&Summary) -> Option<f64>),
     OfPartitions(fn(&PartitionReport<'_>) -> Option<i64>),
     Ends,
     Dropped,
@@ -20,11 +24,11 @@ enum Family {
 }
 
 const FAMILIES: &[(&str, &str, Family)] = &[
-    ("burrow_kafka_consumer_lag_total", "The sum of a group's lags", Family::OfGroups(|group| group.lag)),
+    ("burrow_kafka_consumer_lag_total", "The sum of a group's lags", Family::OfGroups(|group| Some(group.lag as f64))),
     (
         "burrow_kafka_consumer_status",
         "A group's verdict: 1 OK, 2 WARN, 3 ERR",
-        Family::OfGroups(|group| group.status as i64),
+        Family::OfGroups(|group| Some((group.status as u8).into())),
     ),
     (
         "burrow_kafka_consumer_partition_lag",
@@ -45,12 +49,32 @@ const FAMILIES: &[(&str, &str, Family)] = &[
     (
         "outrigger_monitor_backlog_records",
         "A group's lag, less what checkpoints count as done",
-        Family::OfGroups(|group| group.backlog),
+        Family::OfGroups(|group| Some(group.backlog as f64)),
     ),
     (
         "outrigger_monitor_blocked_records",
         "The part of that which has failed or is parked, or waits behind such a record",
-        Family::OfGroups(|group| group.blocked),
+        Family::OfGroups(|group| Some(group.blocked as f64)),
+    ),
+    (
+        "outrigger_monitor_paused_records",
+        "The part of the backlog that is paused, and not blocked",
+        Family::OfGroups(|group| Some(group.paused as f64)),
+    ),
+    (
+        "outrigger_monitor_oldest_age_seconds",
+        "The age of a group's oldest record that is not done",
+        Family::OfGroups(|group| Some(group.delay.oldest_age?.as_secs() as f64)),
+    ),
+    (
+        "outrigger_monitor_catch_up_seconds",
+        "Until a group will have caught up",
+        Family::OfGroups(|group| group.delay.catch_up.seconds()),
+    ),
+    (
+        "outrigger_monitor_figures_old_seconds",
+        "0 while a group's figures are current, or else their age",
+        Family::OfGroups(|group| Some(group.old_for.map_or(0, |time| time.as_secs().max(1)) as f64)),
     ),
     ("outrigger_monitor_dropped_commits_total", "Commits that were not stored, by reason", Family::Dropped),
     ("outrigger_monitor_up", "1 while the figures of a cluster are current", Family::Up),
@@ -91,36 +115,36 @@ fn label(value: &str) -> String {
 /// The lines of one family for one group or topic.
 fn series(name: &str, family: &Family, Cluster { watch, .. }: &Cluster, subject: &str) -> String {
     let (store, escaped, mut text) = (watch.observer.store(), label(subject), String::new());
-    let mut line = |labels: std::fmt::Arguments<'_>, value: i64| {
+    let mut line = |labels: std::fmt::Arguments<'_>, value: &dyn Display| {
         writeln!(text, r#"{name}{{cluster="{}"{labels}}} {value}"#, watch.name)
             .expect("writing to a string cannot fail");
     };
     match family {
-        Family::OfGroups(read) => {
-            store
-                .report(subject, now_ms())
-                .inspect(|report| line(format_args!(r#",consumer_group="{escaped}""#), read(&report.summary)));
-        }
+        Family::OfGroups(read) => match store.report(subject, now_ms()).and_then(|report| read(&report.summary)) {
+            Some(f64::INFINITY) => line(format_args!(r#",consumer_group="{escaped}""#), &"+Inf"),
+            Some(value) => line(format_args!(r#",consumer_group="{escaped}""#), &value),
+            None => {}
+        },
         Family::OfPartitions(read) => {
             for found in store.report(subject, now_ms()).iter().flat_map(|report| &report.partitions) {
                 let PartitionReport { topic, partition, .. } = found;
-                read(found).inspect(|&value| {
+                read(found).inspect(|value| {
                     line(format_args!(r#",consumer_group="{escaped}",partition="{partition}",topic="{topic}""#), value)
                 });
             }
         }
         Family::Ends => {
             for (partition, end) in store.ends(subject).into_iter().flatten().enumerate() {
-                end.inspect(|&end| line(format_args!(r#",partition="{partition}",topic="{escaped}""#), end));
+                end.inspect(|end| line(format_args!(r#",partition="{partition}",topic="{escaped}""#), end));
             }
         }
         Family::Dropped => {
             store
                 .dropped
                 .iter()
-                .for_each(|(reason, count)| line(format_args!(r#",reason="{}""#, reason.as_str()), *count as i64));
+                .for_each(|(reason, count)| line(format_args!(r#",reason="{}""#, reason.as_str()), count));
         }
-        Family::Up => line(format_args!(""), (watch.is_ready() && watch.troubles().is_empty()).into()),
+        Family::Up => line(format_args!(""), &u8::from(watch.is_ready() && watch.troubles().is_empty())),
     }
     text
 }

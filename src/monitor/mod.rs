@@ -2,8 +2,8 @@
 
 mod api;
 mod gauges;
+mod posts;
 mod shapes;
-mod webhook;
 
 use std::{
     collections::BTreeMap,
@@ -12,11 +12,12 @@ use std::{
 };
 
 pub use api::routes;
+pub use posts::check_template;
 use tokio::{task::yield_now, time::sleep};
 
 use crate::{
     lag::{Summary, Watch, now_ms},
-    secret::Secret,
+    webhook::Webhook,
 };
 
 /// A round over 100,000 partitions takes some milliseconds.
@@ -33,13 +34,13 @@ pub struct Cluster {
 pub type Clusters = BTreeMap<String, Arc<Cluster>>;
 
 /// Call it on a runtime.
-pub fn start(watches: Vec<Watch>, webhook: Option<Secret>) -> Clusters {
+pub fn start(watches: Vec<Watch>, webhook: Option<Arc<Webhook>>) -> Clusters {
     let start = |watch: Watch| {
         watch.observer.cluster.keep_logged_in();
         let cluster = Arc::new(Cluster { watch, summaries: Mutex::default() });
         let (running, webhook) = (cluster.clone(), webhook.clone());
         tokio::spawn(async move {
-            tokio::join!(running.watch.run(), running.keep_judging(), webhook::keep_posting(&running, webhook))
+            tokio::join!(running.watch.run(), running.keep_judging(), posts::keep_posting(&running, webhook))
         });
         (cluster.watch.name.clone(), cluster)
     };

@@ -1,8 +1,10 @@
-//! Burrow's JSON documents. `backlog`, `blocked`, `paused` and `held_back_by` are ours.
+//! Burrow's JSON documents. The fields from `backlog` on are ours.
+
+use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use crate::lag::{Entry, GroupReport, PartitionReport, Status};
+use crate::lag::{CatchUp, Delay, Entry, GroupReport, PartitionReport, Status};
 
 fn entry(entry: &Entry) -> Value {
     json!({"offset": entry.offset, "timestamp": entry.time_ms, "observedAt": entry.observed_ms, "lag": entry.lag})
@@ -15,7 +17,7 @@ fn owner<'a>(partition: &PartitionReport<'a>) -> (&'a str, &'a str) {
 
 fn partition(partition: &PartitionReport<'_>) -> Value {
     let (owner, client_id) = owner(partition);
-    json!({
+    let document = json!({
         "topic": **partition.topic,
         "partition": partition.partition,
         "owner": owner,
@@ -29,14 +31,26 @@ fn partition(partition: &PartitionReport<'_>) -> Value {
         "blocked": partition.blocked,
         "paused": partition.paused,
         "held_back_by": partition.held_back_by,
-    })
+    });
+    with_times(document, partition.delay, partition.undecided, partition.old_for)
+}
+
+/// Burrow has no status for "not known", so its `OK` must be read together with `undecided`.
+pub fn with_times(mut document: Value, delay: Delay, undecided: bool, old_for: Option<Duration>) -> Value {
+    document["undecided"] = undecided.into();
+    document["figures_old_seconds"] = old_for.map_or(0, |time| time.as_secs().max(1)).into();
+    document["oldest_age_seconds"] = delay.oldest_age.map(|age| age.as_secs()).into();
+    document["catch_up_seconds"] =
+        if let CatchUp::In(time) = delay.catch_up { time.as_secs().into() } else { Value::Null };
+    document["not_catching_up"] = (delay.catch_up == CatchUp::Never).into();
+    document
 }
 
 /// Without `all`, it lists only the partitions that are not OK.
 pub fn group_status(cluster: &str, group: &str, report: Option<&GroupReport<'_>>, all: bool) -> Value {
     let summary = report.map(|report| report.summary);
     let listed = report.iter().flat_map(|report| &report.partitions).filter(|found| all || found.status != Status::Ok);
-    json!({
+    let document = json!({
         "cluster": cluster,
         "group": group,
         "status": summary.map_or(Status::NotFound, |summary| summary.status).as_str(),
@@ -47,7 +61,9 @@ pub fn group_status(cluster: &str, group: &str, report: Option<&GroupReport<'_>>
         "totallag": summary.map_or(0, |summary| summary.lag),
         "backlog": summary.map_or(0, |summary| summary.backlog),
         "blocked": summary.map_or(0, |summary| summary.blocked),
-    })
+    });
+    let (delay, old_for) = summary.map(|summary| (summary.delay, summary.old_for)).unwrap_or_default();
+    with_times(document, delay, summary.is_some_and(|summary| summary.undecided), old_for)
 }
 
 /// Each topic's windows, by partition.

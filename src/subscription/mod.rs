@@ -24,13 +24,13 @@ use std::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 pub use attachment::{AttachRequest, Attachment, Request, Running};
 pub use batch::{BatchId, BatchName, BatchSettlement, Token};
 pub use clients::outbox::{Event, Inbox, Item};
-pub use snapshot::{PartitionSnapshot, PartitionState, Snapshot, age};
+pub use snapshot::{Idle, PartitionSnapshot, PartitionState, Snapshot, age};
 pub use spec::{Given, Spec, StartAt};
 pub use task::{
     operator::{Confirmation, Move},
@@ -55,6 +55,10 @@ use crate::{
 const MAX_SUBSCRIPTIONS: usize = 100;
 /// Streams and waiting Pulls.
 const MAX_CLIENTS: usize = 1000;
+/// Of the subscriptions that have ended and have no name, the latest are still shown and sampled for a time. Throwaway
+/// groups must not pile up.
+const MAX_IDLE: usize = 20;
+const IDLE_SHOWN_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// What becomes of a partition whose position is not in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +100,24 @@ struct Tasks {
     running: BTreeMap<spec::Key, Running>,
     /// What ended tasks have left for the next: their attempt counts and pauses.
     ended: BTreeMap<spec::Key, History>,
+    /// Oldest first.
+    idle: Vec<Idle>,
+}
+
+impl Tasks {
+    fn note_idle(&mut self, ended: Idle) {
+        let key = ended.spec.key();
+        let mut named = self.idle.iter_mut().filter(|idle| idle.spec.key() == key).peekable();
+        if named.peek().is_some() {
+            named.for_each(|idle| idle.since = ended.since);
+            return;
+        }
+        self.idle.push(ended);
+        let unnamed = || self.idle.iter().enumerate().filter(|(_, idle)| idle.spec.name.is_none());
+        if let Some((oldest, _)) = unnamed().next().filter(|_| unnamed().count() > MAX_IDLE) {
+            self.idle.remove(oldest);
+        }
+    }
 }
 
 pub struct Subscriptions {
@@ -108,10 +130,12 @@ pub struct Subscriptions {
 }
 
 impl Subscriptions {
-    pub fn new(settings: Settings, counters: Counters) -> Self {
+    /// The `named` ones are shown as idle until their first client comes.
+    pub fn new(settings: Settings, counters: Counters, named: impl Iterator<Item = Spec>) -> Self {
+        let idle = named.map(|spec| Idle { spec, since: SystemTime::now() }).collect();
         Self {
             shared: Arc::new(Shared::new(settings, counters)),
-            tasks: Arc::default(),
+            tasks: Arc::new(Mutex::new(Tasks { idle, ..Tasks::default() })),
             clients: Arc::new(Semaphore::new(MAX_CLIENTS)),
             last_client: AtomicU64::new(0),
             shutdown: CancellationToken::new(),
@@ -172,6 +196,8 @@ impl Subscriptions {
             self.shared.counters.retain_groups(is_kept);
         }
         let running = self.start(spec, history);
+        // A group that has changed its topics does not miss the old ones.
+        tasks.idle.retain(|idle| idle.spec.group != spec.group || idle.spec.name.is_some());
         tasks.running.insert(key, running.clone());
         Ok(running)
     }
@@ -187,6 +213,7 @@ impl Subscriptions {
             // The inbox closes only after this, so a client whose request it drops does not find this task again.
             let mut tasks = tasks.lock().expect("a panic ends the process");
             tasks.running.remove(&key);
+            tasks.note_idle(task.idle());
             tasks.ended.insert(key, task.into_history());
         });
         running
@@ -240,6 +267,17 @@ impl Subscriptions {
             }
         }
         all
+    }
+
+    pub fn idle(&self) -> Vec<Idle> {
+        let Tasks { idle, running, .. } = &mut *self.tasks();
+        idle.retain(|idle| idle.spec.name.is_some() || idle.since.elapsed().unwrap_or_default() < IDLE_SHOWN_FOR);
+        idle.iter().filter(|idle| !running.contains_key(&idle.spec.key())).cloned().collect()
+    }
+
+    /// For a group that has no offsets. Its named subscriptions stay.
+    pub fn forget_idle(&self, group: &str) {
+        self.tasks().idle.retain(|idle| *idle.spec.group != *group || idle.spec.name.is_some());
     }
 
     pub fn settings(&self) -> &Settings {

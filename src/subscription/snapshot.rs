@@ -20,17 +20,29 @@ pub enum PartitionState {
     Draining,
     Stopped,
     Stalled,
+    Blocked,
 }
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub spec: Spec,
     pub paused: bool,
+    /// It is leaving its group, and no client wants it to come back.
+    pub is_leaving: bool,
     pub gate: GateReport,
     pub clients: Vec<ClientSnapshot>,
+    /// A script that pulls counts as a client between its calls too.
+    pub no_client_since: Option<SystemTime>,
     pub partitions: Vec<PartitionSnapshot>,
     pub conditions: Vec<Notice>,
     pub recent: Vec<(SystemTime, Notice)>,
+}
+
+/// A subscription that has no task: its clients have gone, or it is named and has had none.
+#[derive(Clone, Debug)]
+pub struct Idle {
+    pub spec: Spec,
+    pub since: SystemTime,
 }
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 mod output;
 mod read;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -20,8 +20,6 @@ use crate::{
 
 /// A tail costs connections, and its responses are outside the memory budget.
 const MAX_TAILS: usize = 32;
-/// A tail that does not follow gives up when the brokers or the schema registry have not answered for this long.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug)]
 pub enum From {
@@ -36,6 +34,7 @@ pub struct Spec {
     /// An empty list means all partitions.
     pub partitions: Vec<i32>,
     pub from: From,
+    pub key: Option<String>,
     pub formats: Formats,
     pub follow: bool,
     pub max_records: u64,

@@ -2,17 +2,23 @@
 //!
 //! Both the caller and the schema registry can make it wait. Each method is lent the reader, which rests meanwhile.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::mpsc;
 
-use super::{Item, PATIENCE, Spec};
+use super::{Item, Spec};
 use crate::{
-    decode::{Decoder, Raw, Source},
+    decode::{Decoder, Format, Raw, Source},
     error::Error,
     fetch::Reader,
     model::{Batch, Chunk, Notice, TopicPartition, Tries},
 };
+
+/// A tail that does not follow gives up when the schema registry has not answered for this long.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Output<'a> {
     spec: &'a Spec,
@@ -44,6 +50,9 @@ impl<'a> Output<'a> {
         chunk: Chunk,
         end: i64,
     ) -> Result<(), Error> {
+        // A key that needs no decoding spares the other records theirs.
+        let chunk = if self.spec.formats.key == Format::Bytes { self.with_key(chunk) } else { Some(chunk) };
+        let Some(chunk) = chunk else { return Ok(()) };
         if self.spec.formats.are_bytes() {
             return self.send_batches(reader, name, Arc::new(chunk), end).await;
         }
@@ -62,7 +71,9 @@ impl<'a> Output<'a> {
                 Ok(decoded) => {
                     outage_since = None;
                     raw.pass(&decoded);
-                    self.send_batches(reader, name, Arc::new(decoded), end).await?;
+                    if let Some(wanted) = self.with_key(decoded) {
+                        self.send_batches(reader, name, Arc::new(wanted), end).await?;
+                    }
                 }
                 Err(outage) => match outage_since {
                     None => {
@@ -77,6 +88,19 @@ impl<'a> Output<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A record that could not be decoded may have the key, so it stays and gives its notice.
+    fn with_key(&self, chunk: Chunk) -> Option<Chunk> {
+        let Some(key) = &self.spec.key else { return Some(chunk) };
+        let as_json = serde_json::Value::from(&**key).to_string();
+        chunk.filter(|index| {
+            let record = chunk.get(index);
+            let decoded = record.shown().key.filter(|shown| Some(*shown) != record.key);
+            record.key == Some(key.as_bytes())
+                || decoded.is_some_and(|decoded| decoded == key.as_bytes() || decoded == as_json.as_bytes())
+                || record.key.is_some() && record.undecodable().is_some()
+        })
     }
 
     /// A record that cannot be decoded, or that fits in no response, is replaced by a notice.

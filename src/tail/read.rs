@@ -5,9 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::time::sleep;
+use tokio::{task::yield_now, time::sleep};
 
-use super::{From, PATIENCE, Spec, output::Output};
+use super::{From, Spec, output::Output};
 use crate::{
     error::Error,
     fetch::{Problem, Read, Reader, throttled},
@@ -19,6 +19,9 @@ use crate::{
 /// How often a tail that follows a whole topic looks for added partitions.
 const RECOUNT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
+/// A tail that does not follow gives up on brokers that are connected and silent. Java's consumer waits as long, since a
+/// busy broker, or one that reads from tiered storage, can take many seconds.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The offsets of one partition that the caller asked for, as far as they exist now.
 struct Span {
@@ -63,6 +66,8 @@ impl<'a> Tail<'a> {
             }
             if let Some((name, read)) = self.reader.next(RETRY).await {
                 self.pass_on(&name, read).await?;
+                // A search for a key may send nothing for a long time, and subscriptions share this thread.
+                yield_now().await;
                 continue;
             }
             if let Some(broker) = self.reader.throttling() {

@@ -1,19 +1,15 @@
 //! Copies a stopped group's offsets between ZooKeeper and Kafka.
 
-use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
-
-use tokio::sync::Notify;
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use super::Error;
 use crate::{
     group::zookeeper::{Directory, Ensemble, StoredOffset},
     kafka,
-    kafka::{Client, Cluster, ErrorCode, Handle},
+    kafka::{Client, Cluster, ErrorCode},
     model::{Committed, GroupMember, Notice, PartitionCounts, Position, TopicPartition},
 };
 
-/// A commit is one batch in `__consumer_offsets`, by default of at most 1 MiB.
-const PARTITIONS_PER_COMMIT: usize = 1000;
 /// An objection names this many of the live members.
 const NAMED_MEMBERS: usize = 5;
 
@@ -59,8 +55,7 @@ pub struct Migration {
     members: Vec<GroupMember>,
     brokers: String,
     directory: Directory,
-    handle: Handle,
-    wake: Arc<Notify>,
+    client: Client,
 }
 
 impl Migration {
@@ -71,16 +66,15 @@ impl Migration {
         direction: Direction,
     ) -> Result<Self, Error> {
         let directory = Directory::open(ensemble).await?;
-        let wake = Arc::new(Notify::new());
-        let handle = Handle::open(cluster, cluster.outsider(&group), wake.clone())?;
+        let client = Client::new(cluster);
         // The members are read before the offsets, since one that leaves in between commits as it goes.
         let mut members = directory.members(&group).await?;
-        let in_kafka = ask_kafka(cluster, &group).await?;
+        let in_kafka = ask_kafka(cluster, &client, &group).await?;
         let (in_zookeeper, unreadable) = directory.offsets(&group).await?;
         let rows = compare(direction, &in_zookeeper, &in_kafka);
         members.extend(in_kafka.members);
         let brokers = cluster.brokers.clone();
-        Ok(Self { rows, unreadable, group, direction, members, brokers, directory, handle, wake })
+        Ok(Self { rows, unreadable, group, direction, members, brokers, directory, client })
     }
 
     pub fn count(&self, action: Action) -> usize {
@@ -150,19 +144,15 @@ impl Migration {
         let entry =
             |row: &Row| (row.name.clone(), Committed { position: Position::at(row.offset), metadata: Vec::new() });
         let entries: Vec<_> = self.changes().map(entry).collect();
-        let mut written = 0;
-        for commit in entries.chunks(PARTITIONS_PER_COMMIT) {
-            if let Err(error) = self.handle.commit_and_wait(commit, &self.wake).await {
-                let hint = match error.code {
-                    ErrorCode::UnknownMemberId => "; it takes no offsets from outside while it runs the group",
-                    _ => "",
-                };
-                on_failure(format!("Kafka did not confirm the commit: {error}{hint}"));
-                break;
-            }
-            written += commit.len();
+        let results = self.client.commit(&self.group, &entries).await;
+        if let Some(error) = results.iter().find_map(|result| result.as_ref().err()) {
+            let hint = match error.code {
+                ErrorCode::UnknownMemberId => "; it takes no offsets from outside while it runs the group",
+                _ => "",
+            };
+            on_failure(format!("Kafka did not confirm the commit: {error}{hint}"));
         }
-        written
+        results.iter().flatten().count()
     }
 
     async fn write_to_zookeeper(&self, on_failure: impl Fn(String)) -> usize {
@@ -177,8 +167,7 @@ impl Migration {
     }
 }
 
-async fn ask_kafka(cluster: &Cluster, group: &str) -> Result<InKafka, Error> {
-    let client = Client::new(cluster);
+async fn ask_kafka(cluster: &Cluster, client: &Client, group: &str) -> Result<InKafka, Error> {
     let failed =
         |error: kafka::Error| Error(format!("cannot ask {} about the group: {}", cluster.brokers, error.with_advice()));
     Ok(InKafka {

@@ -188,3 +188,17 @@ fn demo_has_an_avro_topic_whose_payments_match_its_orders() {
     assert!(["CARD", "TRANSFER", "VOUCHER"].contains(&payment["method"].as_str().unwrap()));
     humantime::parse_rfc3339(payment["paid_at"].as_str().unwrap()).unwrap();
 }
+
+#[test]
+fn tail_finds_a_key_as_it_is_decoded() {
+    let (stub, topic) = (StubRegistry::start().knowing([1]), Topic::new(1));
+    let key = |number| numbered(1, number).value.unwrap();
+    topic.write([7, 42, 8, 42].map(|number| Entry::of("order").key(key(number))));
+    let sidecar = Sidecar::asking(&stub.url());
+    let all = TailRequest { key_format: Format::Registry.into(), ..topic.tail() };
+    let decoded = records(&sidecar.client().tail(all.clone()).unwrap().batches)[1].key.clone().unwrap();
+
+    let found = sidecar.client().tail(TailRequest { key: String::from_utf8(decoded.into()).ok(), ..all }).unwrap();
+
+    assert_eq!(offsets(&found.batches), [1, 3]);
+}

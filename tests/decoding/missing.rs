@@ -50,7 +50,8 @@ fn flood_of_one_unknown_id_waits_until_an_operator_gives_it_up() {
         |event: &Event| matches!(event, Event::Notice(it) if it.code == NO_SCHEMA && it.offset == Some(at + 1));
     stream.await_that("a wait at the next record", |stream| stream.events.iter().any(is_next));
     topic.await_committed(&[at + 1]);
-    reject_at(&sidecar, &topic, &["--offset", &(at + 1).to_string(), "--same-schema"]);
+    let runbook = Runbook::of("When decoding fails").on(&topic).with("payments", &topic.name);
+    runbook.with("3", 0).with("1207", at + 1).call([&sidecar]).run("reject");
 
     assert_eq!(numbers(&stream.consume(1)), [200]);
     assert_eq!(dead.dead_offsets(), range(1..200));

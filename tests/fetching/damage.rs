@@ -103,8 +103,7 @@ fn stops_its_partition_until_it_is_skipped_or_mended(flip: Flip) -> Notice {
     topic.await_committed(&[damaged, 1]);
     skipping_topic.await_committed(&[damaged, 1]);
 
-    let mut skip = outrigger(&["skip", "--address", sidecar.address(), "--group", &skipping_topic.group]);
-    Process::run(skip.args(["--partition", "0", "--offset", &damaged.to_string()]), 0);
+    Runbook::of("A damaged batch").on(&skipping_topic).with("3", 0).with("1207", damaged).call([&sidecar]).run("skip");
     assert_eq!(skipping.await_notice_about("RECORD_SKIPPED", &topic.name, 0).offset, Some(damaged));
     assert_intact(&skipping.consume((END - after) as usize), after..END);
     skipping_topic.await_committed(&[END, 1]);

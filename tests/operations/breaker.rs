@@ -60,12 +60,13 @@ fn operator_turns_the_breaker_off_to_clear_a_flood_of_poison() {
     let mut stream = sidecar.attach(subscribe);
     fail_until_open(&mut stream);
 
-    assert_mentions(&operator.run("breaker off --for 20m"), &["OFF for another"]);
+    let mut runbook = Runbook::of("Clearing a flood of bad records").on(&topic);
+    assert_mentions(&runbook.call([&sidecar]).run("breaker off"), &["OFF for another"]);
     stream.await_notice("BREAKER_OFF");
     serve(&mut stream, retry, |_| topic.committed() == [10, 10]);
 
     sidecar.await_metric("outrigger_dead_letters_total", &[("group", &topic.group)], 20.0);
-    assert_includes(&operator.answer("breaker on"), json!({"breakers": [{"state": "BREAKER_STATE_CLOSED"}]}));
+    assert_mentions(&runbook.run("breaker on"), &["closed"]);
     operator.await_status(json!({"conditions": []}));
     assert_mentions(&operator.fail("breaker off --for 2d", 2), &["24h"]);
 }

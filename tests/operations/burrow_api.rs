@@ -10,11 +10,13 @@ use super::{
 };
 use crate::support::{http::escaped, *};
 
-/// Burrow's fields, beside which there may be the two that come from a checkpoint.
+/// Burrow's fields, beside which there may be ours.
 #[track_caller]
 fn assert_fields(object: &Value, names: &str) {
     let mut fields: Vec<_> = object.as_object().unwrap().keys().map(String::as_str).collect();
-    fields.retain(|name| !["backlog", "blocked", "paused", "held_back_by"].contains(name));
+    const OURS: &str = "backlog blocked paused held_back_by undecided figures_old_seconds oldest_age_seconds \
+                        catch_up_seconds not_catching_up";
+    fields.retain(|name| !OURS.split(' ').any(|ours| ours == *name));
     fields.sort();
     assert_eq!(fields.join(" "), names);
 }
@@ -89,6 +91,7 @@ fn routes_list_clusters_topics_groups_and_windows() {
         ),
         (format!("/local/topic/{name}"), json!({"offsets": [10, 10]})),
         (format!("/local/topic/{name}/consumers"), json!({"consumers": [group]})),
+        ("/local/topic/no-such-topic/consumers".into(), json!({"consumers": []})),
         ("/local/consumer".into(), json!({"consumers": [group]})),
         (format!("/local/consumer/{group}"), json!({"topics": {name: [seen, {"offsets": [], "current-lag": 0}]}})),
     ] {
@@ -101,14 +104,28 @@ fn routes_list_clusters_topics_groups_and_windows() {
     assert!(monitor.json("/local/topic")["topics"].as_array().unwrap().contains(&json!(name)));
     assert_eq!(monitor.get("/burrow/admin"), (200, "GOOD".to_owned()));
 
-    for path in ["/other", "/other/topic", "/other/consumer", "/local/topic/no-such-topic", "/local/consumer/nobody"] {
+    for (path, message) in [
+        ("/other", "cluster module not found"),
+        ("/other/topic", "cluster not found"),
+        ("/other/topic/orders", "cluster or topic not found"),
+        ("/other/topic/orders/consumers", "cluster not found"),
+        ("/other/consumer", "cluster not found"),
+        ("/other/consumer/billing", "cluster or consumer not found"),
+        ("/local/topic/no-such-topic", "cluster or topic not found"),
+        ("/local/consumer/nobody", "cluster or consumer not found"),
+        ("/local/nothing", "invalid request type"),
+    ] {
         let (status, answer) = monitor.call("GET", path);
-        assert_eq!((status, &answer["error"]), (404, &json!(true)), "{path}");
+        assert_eq!((status, &answer["error"], &answer["message"]), (404, &json!(true), &json!(message)), "{path}");
     }
-    for route in ["status", "lag"] {
-        let (status, answer) = monitor.call("GET", &format!("/local/consumer/nobody/{route}"));
+    for (cluster, route) in [("local", "status"), ("local", "lag"), ("other", "status"), ("other", "lag")] {
+        let (status, answer) = monitor.call("GET", &format!("/{cluster}/consumer/no%20body/{route}"));
         assert_eq!(status, 404);
-        assert_includes(&answer, json!({"error": false, "status": {"status": "NOTFOUND", "complete": 1}}));
+        let absent =
+            json!({"cluster": cluster, "group": "no body", "status": "NOTFOUND", "complete": 1, "partitions": []});
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let request = json!({"url": format!("/v3/kafka/{cluster}/consumer/no body/{route}"), "host": host});
+        assert_includes(&answer, json!({"error": false, "status": absent, "request": request}));
     }
     monitor.process.signal(Signal::TERM);
     assert!(monitor.process.wait().success());

@@ -1,9 +1,13 @@
 //! A running `outrigger monitor`.
 
+use std::sync::LazyLock;
+
 use serde_json::Value;
 
 use super::{await_json, quickly};
-use crate::support::{http::escaped, *};
+use crate::support::{http::escaped, kafka::Scratch, *};
+
+static STATE_HOME: LazyLock<Scratch> = LazyLock::new(Scratch::new);
 
 pub struct Monitor {
     pub process: Process,
@@ -22,7 +26,8 @@ impl Monitor {
 
     /// Returns once the port is bound.
     pub fn launch(flags: &[&str]) -> Self {
-        let mut process = Process::spawn(outrigger(&["monitor", "--http-listen", "127.0.0.1:0"]).args(quickly(flags)));
+        let mut command = outrigger(&["monitor", "--http-listen", "127.0.0.1:0"]);
+        let mut process = Process::spawn(command.args(quickly(flags)).env("XDG_STATE_HOME", STATE_HOME.path()));
         let address = eventually("the monitor to listen", || {
             assert!(process.is_running(), "the monitor exited at its start");
             Some(process.stderr().split_once("listening http=")?.1.split_whitespace().next()?.to_owned())

@@ -17,12 +17,6 @@ impl Operator {
         Self { addresses: sidecars.iter().map(|it| it.address().to_owned()).collect(), group: group.to_owned() }
     }
 
-    /// Also calls this address, before the others.
-    pub fn also_calling(mut self, address: String) -> Self {
-        self.addresses.insert(0, address);
-        self
-    }
-
     /// `line` is a command and its flags, with spaces between them.
     fn command(&self, line: &str) -> Command {
         let mut command = outrigger(&line.split(' ').collect::<Vec<_>>());

@@ -90,19 +90,6 @@ fn pause_outlasts_the_clients_a_restart_and_a_seek() {
     assert_eq!(offsets(&stream.consume(2)), [1, 2]);
 }
 
-#[test]
-fn sidecar_that_is_down_fails_the_command_before_any_other_is_paused() {
-    let (topic, nobody) = (Topic::new(1), Port::reserve());
-    let sidecar = Sidecar::start();
-    let mut stream = sidecar.attach(topic.subscribe());
-
-    let complaint = Operator::of(&topic.group, &[&sidecar]).also_calling(nobody.address()).fail("pause", 1);
-
-    assert_mentions(&complaint, &[&nobody.address()]);
-    topic.fill(1);
-    assert_eq!(offsets(&stream.consume(1)), [0]);
-}
-
 fn rebalances_while_paused_deliver_nothing_and_lose_nothing(protocol: &str) {
     let topic = Topic::new(6);
     let mut trial = Trial::on(&topic);

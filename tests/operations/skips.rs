@@ -175,7 +175,9 @@ fn partition_of_another_sidecar_is_refused_with_its_owner_and_found_among_severa
         assert_mentions(&operator.fail(&format!("{command} --partition {partition}"), 1), &[member, "127.0.0.1"]);
     }
     let elsewhere = json!([{"partition": partition, "member": member}]);
-    assert_includes(&operator.answer("seek --to latest --dry-run"), json!({"moves": [{}], "elsewhere": elsewhere}));
+    let mut trial = outrigger(&["seek", "--to", "latest", "--dry-run", "--json", "--group", &topic.group]);
+    let answer = Process::run(trial.args(["--address", here.address()]), 1).stdout().parse().unwrap();
+    assert_includes(&answer, json!({"moves": [{}], "elsewhere": elsewhere}));
 
     Operator::of(&topic.group, &[&here, &there]).run(&format!("skip --partition {partition} --offset 0"));
     assert_eq!(topic.committed()[partition as usize], 1);
@@ -193,7 +195,9 @@ fn demo_has_an_order_to_see_and_to_skip() {
     assert_mentions(&demo.get("/").1, &["shipping", record["key"].as_str().unwrap()]);
     assert!(operator.answer("lag")["lag"].as_u64() > Some(0));
 
-    operator.run(&format!("skip --partition {partition} --offset {}", record["offset"]));
+    let mut runbook = Runbook::of("Operations").with("2", partition).with("3", &record["offset"]);
+    assert_mentions(&runbook.call([&demo]).run("status"), &["Blocking:", "(parked)"]);
+    runbook.run("skip");
 
     demo.await_metric("outrigger_parked_records", &[("group", "shipping")], 0.0);
     let after = operator.answer(&format!("status --partition {partition}"))["subscriptions"][0]["partitions"][0].take();
@@ -222,6 +226,6 @@ fn demo_refuses_a_time_since_its_broker_would_answer_with_the_end() {
     let mut tail = outrigger(&["tail", "--address", demo.address(), "--topic", "orders", "--time", "15m"]);
 
     for complaint in [Operator::of("shipping", &[&demo]).fail("seek --to 2h", 1), Process::run(&mut tail, 1).stderr()] {
-        assert_mentions(&complaint, &["the demo's broker cannot look up a time"]);
+        assert_mentions(&complaint, &["the embedded broker cannot look up a time"]);
     }
 }

@@ -95,12 +95,10 @@ fn runbooks_commands_work_as_written() {
     stream.settle([hung(&held[0], 0), hung(&held[1], 0)]);
     sidecar.await_metric("outrigger_stalled_records", &[], 2.0);
 
-    for line in
-        include_str!("../../docs/slow-work.md").lines().filter_map(|line| line.trim().strip_prefix("outrigger "))
-    {
-        let line = line.replace("billing", &topic.group).replace("orders", &topic.name);
-        Process::run(outrigger(&line.split(' ').collect::<Vec<_>>()).env("OUTRIGGER_ADDRESS", sidecar.address()), 0);
-    }
+    let mut runbook = Runbook::of("A handler that hangs").on(&topic);
+    assert_mentions(&runbook.call([&sidecar]).run("status"), &["Stalled:"]);
+    runbook.run("reject");
+    runbook.run("skip");
 
     topic.await_committed(&[1, 1]);
     assert_eq!(dead.dead_offsets(), [0]);

@@ -93,7 +93,7 @@ fn status_answers_when_no_broker_does() {
 }
 
 #[test]
-fn gauges_of_a_group_go_with_its_subscription() {
+fn gauges_of_a_group_outlast_its_client_and_go_with_its_offsets() {
     let topic = Topic::filled(1, 1);
     let sidecar = Sidecar::with(&super::quickly(&["--linger", "100ms"]));
     let mut stream = sidecar.attach(topic.subscribe());
@@ -101,10 +101,18 @@ fn gauges_of_a_group_go_with_its_subscription() {
     sidecar.await_metric("outrigger_group_status", &[], 1.0);
 
     stream.finish().unwrap();
+    topic.fill(2);
 
+    sidecar.await_metric("outrigger_subscriptions", &[], 0.0);
+    sidecar.await_metric("outrigger_clients", &[("group", &topic.group)], 0.0);
+    sidecar.await_metric("outrigger_group_backlog_records", &[], 2.0);
+    topic.delete_group().unwrap();
     eventually_eq("the group's gauges", Vec::new(), || {
         let of_group = http::scrape(&sidecar.http_address).into_iter().filter(|it| it.labels.contains_key("group"));
-        of_group.map(|series| series.name).filter(|name| !name.ends_with("_total")).collect()
+        of_group
+            .map(|series| series.name)
+            .filter(|name| !name.ends_with("_total") && !name.starts_with("outrigger_record_"))
+            .collect()
     });
 }
 

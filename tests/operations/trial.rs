@@ -71,7 +71,8 @@ impl<'a> Trial<'a> {
     /// There is nothing to pause before a client has subscribed, so that one keeps its window shut until then.
     pub fn join_paused(&mut self, sidecar: &Sidecar) {
         let stream = sidecar.attach(self.topic.subscribe().batches_of(100).holding(0));
-        Operator::of(&self.topic.group, &[sidecar]).run("pause");
+        let (client, selector) = (sidecar.client(), Selector { group: self.topic.group.clone(), ..Default::default() });
+        client.wait(client.admin().pause(PauseRequest { selector: Some(selector) })).unwrap();
         stream.set_window(Window { max_records: Some(1000), ..Window::default() });
         self.add(stream);
     }

@@ -6,11 +6,19 @@ use std::sync::{
     mpsc::{self, Receiver},
 };
 
-use axum::{Json, Router, http::StatusCode, routing::post};
+use axum::{
+    Json, Router,
+    http::{HeaderMap, StatusCode},
+    routing::post,
+};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, runtime::Runtime};
 
-use super::{assert_includes, monitor::Monitor, stock::commit};
+use super::{
+    assert_includes, assert_mentions,
+    monitor::Monitor,
+    stock::{commit, commit_as},
+};
 use crate::support::*;
 
 struct Hook {
@@ -25,7 +33,8 @@ impl Hook {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/hook", listener.local_addr().unwrap());
         let ((sender, posts), failing) = (mpsc::channel(), Arc::new(AtomicBool::new(fails_once)));
-        let receive = move |Json(body): Json<Value>| async move {
+        let receive = move |headers: HeaderMap, Json(mut body): Json<Value>| async move {
+            body["authorization"] = headers.get("authorization").map(|value| value.to_str().unwrap()).into();
             sender.send(body).unwrap();
             if failing.swap(false, SeqCst) { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::NO_CONTENT }
         };
@@ -92,4 +101,90 @@ fn group_that_is_fine_from_the_start_is_not_posted() {
 
     monitor.await_lag(&topic.group, json!({"status": "OK", "complete": 1}));
     hook.assert_quiet();
+}
+
+#[test]
+fn recovery_while_the_monitor_is_away_is_posted_once() {
+    let (topic, hook) = (rewound_group(), Hook::start(false));
+    let first = Monitor::of(&topic, &["--webhook", &hook.url]);
+    assert_includes(&hook.next(), json!({"status": "ERR"}));
+
+    drop(first);
+    commit(&topic, &[10]);
+    let second = Monitor::of(&topic, &["--webhook", &hook.url]);
+
+    assert_includes(&hook.next(), json!({"group": topic.group, "status": "OK", "previous": "ERR"}));
+    hook.assert_quiet();
+    drop(second);
+    let _third = Monitor::of(&topic, &["--webhook", &hook.url]);
+    hook.assert_quiet();
+}
+
+#[test]
+fn monitor_that_can_keep_no_state_posts_each_first_verdict() {
+    let (topic, hook) = (Topic::filled(1, 10), Hook::start(false));
+    (0..4).for_each(|_| commit(&topic, &[10]));
+
+    let monitor = Monitor::of(&topic, &["--webhook", &hook.url, "--state-dir", "/dev/null/state"]);
+
+    assert_includes(&hook.next(), json!({"status": "OK", "previous": null}));
+    monitor.process.await_stderr("give --state-dir");
+}
+
+#[test]
+fn ok_for_want_of_samples_is_no_recovery() {
+    let (topic, hook) = (rewound_group(), Hook::start(false));
+    let monitor = Monitor::of(&topic, &["--webhook", &hook.url]);
+    hook.next();
+    drop(monitor);
+
+    (0..10).for_each(|_| commit(&topic, &[9]));
+    let monitor = Monitor::of(&topic, &["--webhook", &hook.url, "--intervals", "100"]);
+
+    monitor.await_lag(&topic.group, json!({"status": "OK", "undecided": true}));
+    hook.assert_quiet();
+}
+
+#[test]
+fn templates_for_slack_and_pagerduty_take_any_name_and_headers_come_from_a_file() {
+    let (topic, hook, headers) = (Topic::filled(1, 10), Hook::start(false), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&headers, "\u{feff}# For the receiver\r\nAuthorization: Token secret\r\n").unwrap();
+    let group = format!("{} \"\\<!channel>", topic.group);
+    let start = |receiver: &str| {
+        let template = format!("{}/deploy/webhooks/{receiver}.json", env!("CARGO_MANIFEST_DIR"));
+        let files = ["--webhook-template", &template, "--webhook-headers-file", headers.path().to_str().unwrap()];
+        Monitor::of(&topic, &[&["--webhook", &hook.url], &files[..]].concat())
+    };
+    [6, 7, 8, 2].into_iter().for_each(|offset| commit_as(&group, &topic, &[offset]));
+
+    let slack = start("slack");
+    let message = hook.next();
+    assert_eq!(message["authorization"], "Token secret");
+    assert_mentions(message["text"].as_str().unwrap(), &["\"\\&lt;!channel&gt;", "ERR", "REWIND"]);
+    drop(slack);
+
+    let _pagerduty = start("pagerduty");
+    let trigger = hook.next();
+    assert_includes(&trigger, json!({"event_action": "trigger", "payload": {"severity": "critical"}}));
+    commit_as(&group, &topic, &[10]);
+    assert_includes(&hook.next(), json!({"event_action": "resolve", "dedup_key": trigger["dedup_key"]}));
+}
+
+#[test]
+fn wrong_template_or_header_is_refused_at_the_start_and_not_repeated() {
+    for (flag, text, cause) in [
+        ("--webhook-template", r#"{"key": "secret", "text": "{{ gruop }}"}"#, "undefined"),
+        ("--webhook-template", r#"{"key": "secret", "text": {{ group }}}"#, "not JSON"),
+        ("--webhook-template", r#"{"key": "secret", "text": "{% if %}"}"#, "syntax error"),
+        ("--webhook-headers-file", "Authorization secret", "Name: value"),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let nobody = Port::reserve().address();
+        let mut command = outrigger(&["monitor", "--brokers", &nobody, "--webhook", &format!("http://{nobody}/")]);
+
+        let complaint = Process::run(command.arg(flag).arg(file.path()), 2).stderr();
+
+        assert!(complaint.contains(flag) && complaint.contains(cause) && !complaint.contains("secret"), "{complaint}");
+    }
 }

@@ -132,3 +132,24 @@ fn completions_know_the_commands_and_their_flags() {
         assert_says(&script, &["redrive", "progress-group", "allow-publish"]);
     }
 }
+
+#[test]
+fn check_looks_for_the_topics_of_named_subscriptions() {
+    let (topic, dead) = (Topic::new(1), Topic::new(1));
+    let section = |name: &str, topic: &str, dead: &str| {
+        format!("[subscriptions.{name}]\ngroup = 'g'\ntopics = [{topic:?}]\ndead-letter-topic = {dead:?}\n")
+    };
+    let [misspelt, misspelt_dead] = [&topic, &dead].map(|it| format!("{}s", it.name));
+    let text = section("good", &topic.name, &dead.name)
+        + &section("misspelt", &misspelt, &misspelt_dead)
+        + "[subscriptions.pattern]\ngroup = 'g'\ntopic-pattern = 'no-such-.*'";
+    let mount = Mount::of(&[("toml", &text)]);
+
+    let mut command =
+        outrigger(&["serve", "--check", "--brokers", &broker().address(), "--config", &mount.path("toml")]);
+    let report = Process::run(&mut command, 1).stdout();
+
+    let hint = format!("the topic {misspelt} does not exist, or an ACL hides it (there is one named {})", topic.name);
+    let dead = format!("the dead-letter topic {misspelt_dead} does not exist");
+    assert_says(&report, &["subscription good: ok", &hint, &dead, "subscription pattern: FAILED"]);
+}

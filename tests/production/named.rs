@@ -185,3 +185,35 @@ fn mistakes_in_named_subscriptions_are_reported_together() {
     assert_says(&refused_start(&["--config", &mount.path("toml")]), &["max-attempts", "random", "topicless"]);
     assert_says(&refused_start(&["--only-named"]), &["[subscriptions.NAME]"]);
 }
+
+#[test]
+fn missing_dead_letter_topic_has_a_notice_before_any_record_needs_it() {
+    let (topic, dead) = (Topic::new(1), Topic::planned(broker(), 1));
+    let sidecar = sidecar_naming(&topic, &format!("dead-letter-topic = {:?}", dead.name), &[]);
+    let condition = [("code", "DEAD_LETTER_TOPIC_MISSING")];
+
+    let mut stream = sidecar.attach(by_name("orders"));
+
+    assert_eq!(stream.await_notice("DEAD_LETTER_TOPIC_MISSING").topic, dead.name);
+    sidecar.await_metric("outrigger_condition", &condition, 1.0);
+    let _dead = dead.create(broker(), &[]);
+    eventually_eq("the condition", None, || sidecar.metric("outrigger_condition", &condition));
+}
+
+#[test]
+fn only_named_lets_its_own_dead_letters_be_tailed_and_lists_nothing_else() {
+    let (topic, dead, other) = (Topic::new(1), Topic::filled(1, 1), Topic::filled(1, 1));
+    let sidecar = sidecar_naming(&topic, &format!("dead-letter-topic = {:?}", dead.name), &["--only-named"]);
+    let stranger = Sidecar::start();
+    stranger.attach(other.subscribe()).consume_to(&other, 1);
+    sidecar.attach(by_name("orders")).await_assigned();
+    let names = |command| {
+        let table = Process::run(&mut outrigger(&[command, "--address", sidecar.address()]), 0).stdout();
+        Vec::from_iter(table.lines().skip(1).map(|line| line.split(' ').next().unwrap().to_owned()))
+    };
+
+    assert_eq!(offsets(&sidecar.client().tail(dead.tail()).unwrap().batches), [0]);
+
+    assert_refused(sidecar.client().tail(other.tail()), Code::PermissionDenied, "--only-named");
+    assert_eq!((names("topics").len(), names("groups")), (2, vec![topic.group.clone()]));
+}

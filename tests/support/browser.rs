@@ -44,6 +44,8 @@ pub struct Browser {
     calls: u64,
     /// Every URL that the tab has asked for.
     pub requested: Vec<String>,
+    /// What the console has shown as errors.
+    pub errors: Vec<String>,
 }
 
 impl Browser {
@@ -64,13 +66,58 @@ impl Browser {
             let mut parsed = answers.split(0).map_while(|bytes| serde_json::from_slice(&bytes.ok()?).ok());
             parsed.try_for_each(|message| sender.send(message))
         });
-        let mut browser =
-            Self { _process: process, _dir: dir, commands, messages, session: None, calls: 0, requested: Vec::new() };
+        let mut browser = Self {
+            _process: process,
+            _dir: dir,
+            commands,
+            messages,
+            session: None,
+            calls: 0,
+            requested: Vec::new(),
+            errors: Vec::new(),
+        };
         let mut tab = browser.call("Target.createTarget", json!({"url": "about:blank"}));
         tab["flatten"] = true.into();
         browser.session = Some(browser.call("Target.attachToTarget", tab)["sessionId"].take());
-        browser.call("Network.enable", json!({}));
+        for domain in ["Network", "Log", "Runtime"] {
+            browser.call(&format!("{domain}.enable"), json!({}));
+        }
         browser
+    }
+
+    /// Runs `check` with the window of a desktop, and then with that of a phone.
+    pub fn at_each_size(&mut self, mut check: impl FnMut(&mut Self)) {
+        for (width, height, mobile) in [(1280, 800, false), (375, 667, true)] {
+            let metrics = json!({"width": width, "height": height, "screenWidth": width, "screenHeight": height, "deviceScaleFactor": 1, "mobile": mobile});
+            assert!(self.call("Emulation.setDeviceMetricsOverride", metrics).is_object());
+            check(self);
+        }
+    }
+
+    /// Returns once the page has fetched itself twice, so that one answer at least has been put in place.
+    pub fn await_refresh(&mut self) {
+        self.evaluate("true");
+        let before = self.requested.len();
+        eventually("a refresh", || self.evaluate("true").as_bool().filter(|_| self.requested.len() >= before + 2));
+    }
+
+    /// Whether some element's own text has `text`, and all of that element is on the screen and not covered.
+    pub fn shows(&mut self, text: &str) -> bool {
+        let script = format!(
+            "[...document.querySelectorAll('body *')].some((it) => {{
+               if (![...it.childNodes].some((node) => node.data?.includes({}))) return false;
+               const [box, first] = [it.getBoundingClientRect(), it.getClientRects()[0]];
+               const isWithin = box.top >= 0 && box.left >= 0 && box.bottom <= innerHeight && box.right <= screen.width;
+               return !!first && isWithin && it.contains(document.elementFromPoint(first.left + 2, (first.top + first.bottom) / 2));
+             }})",
+            json!(text)
+        );
+        self.evaluate(&script) == true
+    }
+
+    #[track_caller]
+    pub fn await_shown(&mut self, text: &str) {
+        eventually(&format!("{text:?} on the screen"), || self.shows(text).then_some(()));
     }
 
     /// The result, which is null for a call that failed, as one may while the page reloads.
@@ -86,6 +133,9 @@ impl Browser {
             let mut message = self.messages.recv_timeout(PATIENCE).expect(NO_BROWSER);
             if message["id"] == self.calls {
                 return message["result"].take();
+            }
+            if message["params"]["entry"]["level"] == "error" || message["method"] == "Runtime.exceptionThrown" {
+                self.errors.push(message["params"].to_string());
             }
             if message["method"] == "Network.requestWillBeSent" {
                 self.requested.push(message["params"]["request"]["url"].as_str().unwrap().to_owned());

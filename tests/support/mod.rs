@@ -15,6 +15,7 @@ pub mod process;
 pub mod raw;
 pub mod reader;
 pub mod requests;
+pub mod runbook;
 pub mod sidecar;
 pub mod stock;
 pub mod stream;
@@ -38,6 +39,7 @@ pub use self::{
     proto::{event::Event, *},
     reader::Stored,
     requests::*,
+    runbook::Runbook,
     sidecar::{Sidecar, outrigger},
     stream::Stream,
     topic::{Entry, Topic},

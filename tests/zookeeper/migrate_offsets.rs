@@ -44,7 +44,11 @@ fn group_goes_on_under_the_brokers_from_the_offsets_that_were_copied() {
     group.store(&[4, 7]);
     group.nodes.put(&group.node(&format!("offsets/{}/0", other.name)), "2");
 
-    group.migrate(TO_KAFKA, 0);
+    let runbook = Runbook::of("Runbook: off ZooKeeper").with("billing", &group.group);
+    let mut runbook = runbook.with("zk1:2181/kafka", &group.hosts).with("kafka:9092", broker().address());
+    runbook.run("migrate-offsets");
+    assert_eq!(other.committed(), [-1]);
+    runbook.run("migrate-offsets");
     // A second run finds nothing to do.
     group.migrate(TO_KAFKA, 0);
 

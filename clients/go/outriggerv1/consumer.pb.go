@@ -2154,6 +2154,8 @@ type Notice struct {
 	//	RECORD_TOO_LARGE     A record exceeds max_message_bytes. It waits; a Tail passes over it.
 	//	RECORD_PARKED        A record was rejected, and there is no dead-letter topic.
 	//	DEAD_LETTER_FAILED   The dead-letter topic did not take a record. It stays, and the sidecar keeps trying.
+	//	DEAD_LETTER_TOPIC_MISSING
+	//	                     The dead-letter topic does not exist, or an ACL denies it. A rejected record would wait.
 	//	BUDGET_FULL          So many records are parked or wait for a retry that they alone fill the partition's share of
 	//	                     the memory budget. The partition is read only as they are freed.
 	//	CHECKPOINT_FULL      A commit had no room for some acks, attempts or waits. A restart or a rebalance forgets them.
@@ -2406,7 +2408,7 @@ type TailRequest struct {
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// At most 10,000. Default: all.
 	Partitions []int32 `protobuf:"varint,2,rep,packed,name=partitions,proto3" json:"partitions,omitempty"`
-	// Default: the last 10 records of each partition.
+	// Default: the last 10 records of each partition, or with `key` the beginning.
 	//
 	// Types that are valid to be assigned to Position:
 	//
@@ -2425,8 +2427,11 @@ type TailRequest struct {
 	MaxMessageBytes uint32 `protobuf:"varint,11,opt,name=max_message_bytes,json=maxMessageBytes,proto3" json:"max_message_bytes,omitempty"`
 	Text            bool   `protobuf:"varint,12,opt,name=text,proto3" json:"text,omitempty"`
 	// As in Subscription.
-	KeySchema     *Schema `protobuf:"bytes,13,opt,name=key_schema,json=keySchema,proto3" json:"key_schema,omitempty"`
-	ValueSchema   *Schema `protobuf:"bytes,14,opt,name=value_schema,json=valueSchema,proto3" json:"value_schema,omitempty"`
+	KeySchema   *Schema `protobuf:"bytes,13,opt,name=key_schema,json=keySchema,proto3" json:"key_schema,omitempty"`
+	ValueSchema *Schema `protobuf:"bytes,14,opt,name=value_schema,json=valueSchema,proto3" json:"value_schema,omitempty"`
+	// Only the records that have this key, as it was written or as `key_format` decodes it. The others are still read, and
+	// `last` counts them.
+	Key           *string `protobuf:"bytes,15,opt,name=key,proto3,oneof" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2572,6 +2577,13 @@ func (x *TailRequest) GetValueSchema() *Schema {
 		return x.ValueSchema
 	}
 	return nil
+}
+
+func (x *TailRequest) GetKey() string {
+	if x != nil && x.Key != nil {
+		return *x.Key
+	}
+	return ""
 }
 
 type isTailRequest_Position interface {
@@ -2841,7 +2853,7 @@ const file_outrigger_v1_consumer_proto_rawDesc = "" +
 	"\x04text\x18\x06 \x01(\bR\x04text\"j\n" +
 	"\fPullResponse\x12-\n" +
 	"\abatches\x18\x01 \x03(\v2\x13.outrigger.v1.BatchR\abatches\x12+\n" +
-	"\x06events\x18\x02 \x03(\v2\x13.outrigger.v1.EventR\x06events\"\xa6\x04\n" +
+	"\x06events\x18\x02 \x03(\v2\x13.outrigger.v1.EventR\x06events\"\xc5\x04\n" +
 	"\vTailRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1e\n" +
 	"\n" +
@@ -2862,9 +2874,11 @@ const file_outrigger_v1_consumer_proto_rawDesc = "" +
 	"\x04text\x18\f \x01(\bR\x04text\x123\n" +
 	"\n" +
 	"key_schema\x18\r \x01(\v2\x14.outrigger.v1.SchemaR\tkeySchema\x127\n" +
-	"\fvalue_schema\x18\x0e \x01(\v2\x14.outrigger.v1.SchemaR\vvalueSchemaB\n" +
+	"\fvalue_schema\x18\x0e \x01(\v2\x14.outrigger.v1.SchemaR\vvalueSchema\x12\x15\n" +
+	"\x03key\x18\x0f \x01(\tH\x01R\x03key\x88\x01\x01B\n" +
 	"\n" +
-	"\bposition\"j\n" +
+	"\bpositionB\x06\n" +
+	"\x04_key\"j\n" +
 	"\fTailResponse\x12-\n" +
 	"\abatches\x18\x01 \x03(\v2\x13.outrigger.v1.BatchR\abatches\x12+\n" +
 	"\x06events\x18\x02 \x03(\v2\x13.outrigger.v1.EventR\x06events*U\n" +

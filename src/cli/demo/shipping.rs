@@ -37,7 +37,7 @@ pub async fn run(address: String) -> Result<(), Failure> {
     let (requests, outgoing) = mpsc::channel(16);
     let wrap = |request| proto::ConsumeRequest { request: Some(request) };
     requests.send(wrap(Request::Subscribe(subscribe))).await?;
-    let mut client = ConsumerServiceClient::new(Credentials::default().connect(&address).await?);
+    let mut client = ConsumerServiceClient::new(Credentials::default().connect(&address, None).await?);
     let mut responses = client.consume(ReceiverStream::new(outgoing)).await.map_err(refused)?.into_inner();
     while let Some(response) = responses.message().await.map_err(refused)? {
         let records =

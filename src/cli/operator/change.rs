@@ -1,16 +1,23 @@
 //! The commands that pause, resume and move partitions.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    io::{self, IsTerminal},
+    time::SystemTime,
+};
 
-use tonic::{Code, Response, Status};
-
-use super::{Client, Sidecars, conclude, patiently};
+use super::{
+    Sidecars,
+    fleet::{Client, Fleet, Outcome, Selection},
+    show,
+};
 use crate::{
     cli::{
         Failure,
         table::{or_dash, print_table, say, warn},
         time,
     },
+    jobs::blocking,
     proto,
     proto::seek_request::To,
 };
@@ -60,128 +67,156 @@ fn position(text: &str) -> Result<To, String> {
     }
 }
 
-/// Calls each sidecar for each partition, and returns the answers and the failures. It changes nothing unless it can
-/// reach them all. A refusal for which `is_elsewhere` holds is no failure if another sidecar has answered.
-pub(super) async fn call<'a, T>(
-    sidecars: &'a Sidecars,
-    (group, topic, partitions): (&str, Option<&str>, &[i32]),
-    is_elsewhere: impl Fn(&Status) -> bool,
-    rpc: impl AsyncFn(&mut Client, Option<proto::Selector>) -> Result<Response<T>, Status>,
-) -> Result<(Vec<(&'a str, T)>, Vec<Failure>), Failure> {
-    let mut clients = Vec::new();
-    for address in sidecars.addresses() {
-        clients.push((address, sidecars.connect(address).await?));
+impl Partitions {
+    fn selection(&self) -> Selection<'_> {
+        Selection { group: &self.group, topic: self.topic.as_deref(), partitions: &self.partition }
     }
-    let (mut answers, mut failures) = (Vec::new(), Vec::new());
-    for partition in partitions.iter().copied().map(Some).chain(partitions.is_empty().then_some(None)) {
-        let selector = proto::Selector { group: group.into(), topic: topic.unwrap_or_default().into(), partition };
-        let (before, mut refusals) = (answers.len(), Vec::new());
-        for (address, client) in &mut clients {
-            match patiently(rpc(client, Some(selector.clone()))).await {
-                Ok(answer) => answers.push((*address, answer.into_inner())),
-                Err(status) => refusals.push((*address, status)),
-            }
-        }
-        // Only one of them can have the partition.
-        let is_anothers = |status: &Status| matches!(status.code(), Code::FailedPrecondition | Code::NotFound);
-        refusals.retain(|(_, status)| {
-            answers.len() == before || !(partition.is_some() && is_anothers(status) || is_elsewhere(status))
-        });
-        failures.extend(refusals.into_iter().map(|(address, status)| sidecars.refusal(address, status)));
-    }
-    Ok((answers, failures))
 }
 
-impl Partitions {
-    fn selection(&self) -> (&str, Option<&str>, &[i32]) {
-        (&self.group, self.topic.as_deref(), &self.partition)
+/// Each answer has an address, whether the group is stopped, and the partitions.
+fn say_changed<'a>(verb: &str, answers: impl Iterator<Item = (&'a str, bool, &'a [proto::TopicPartition])>) {
+    let (mut places, mut names) = (Vec::new(), Vec::new());
+    for (address, stopped, partitions) in answers {
+        let place = if stopped { "in the stopped group".into() } else { format!("at {address}") };
+        places.extend((!places.contains(&place)).then_some(place));
+        names.extend_from_slice(partitions);
     }
-
-    fn say(&self, verb: &str, address: &str, partitions: &[proto::TopicPartition]) {
-        let names: Vec<_> = partitions.iter().map(|name| format!("{}[{}]", name.topic, name.partition())).collect();
-        let names = if names.is_empty() { "it has no such partitions now".into() } else { names.join(" ") };
-        say(format!("{verb} at {address}: {names}"));
-    }
+    let names = if names.is_empty() { "there are no such partitions now".into() } else { show::partitions(&names) };
+    say(format!("{verb} {}: {names}", places.join(", ")));
 }
 
 pub async fn pause(wanted: Partitions) -> Result<(), Failure> {
-    let rpc = async |client: &mut Client, selector| client.pause(proto::PauseRequest { selector }).await;
-    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), |_| false, rpc).await?;
-    for (address, answer) in answers {
-        wanted
-            .sidecars
-            .print(address, "PauseResponse", &answer, |answer| wanted.say("Paused", address, &answer.partitions));
-        for name in &answer.not_stored {
+    let fleet = wanted.sidecars.connect().await?;
+    let rpc = async |mut client: Client, selector| client.pause(proto::PauseRequest { selector }).await;
+    let mut outcome = fleet.change(wanted.selection(), rpc).await;
+    wanted.sidecars.print("PauseResponse", &outcome.answers, || {
+        say_changed("Paused", outcome.answers.iter().map(|(address, it)| (*address, it.stopped, &*it.partitions)))
+    });
+    let not_stored: Vec<_> = outcome.answers.iter().flat_map(|(_, it)| it.not_stored.clone()).collect();
+    if !not_stored.is_empty() {
+        let names = show::partitions(&not_stored);
+        if outcome.answers.iter().any(|(_, answer)| answer.stopped) {
+            outcome.failures.push(format!("{names} cannot be paused, for want of an offset; `seek` gives one"));
+        } else {
             warn(format!(
-                "warning: the pause of {}[{}] cannot be stored, and ends with a restart or a rebalance; see `outrigger status`",
-                name.topic,
-                name.partition()
+                "warning: the pause of {names} cannot be stored, and ends with a restart or a rebalance; see `outrigger status`"
             ));
         }
     }
-    conclude(failures)
+    fleet.conclude(wanted.selection(), outcome).await
 }
 
 pub async fn resume(wanted: Partitions) -> Result<(), Failure> {
-    let rpc = async |client: &mut Client, selector| client.resume(proto::ResumeRequest { selector }).await;
-    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), |_| false, rpc).await?;
-    for (address, answer) in answers {
-        wanted
-            .sidecars
-            .print(address, "ResumeResponse", &answer, |answer| wanted.say("Resumed", address, &answer.partitions));
-    }
-    conclude(failures)
+    let fleet = wanted.sidecars.connect().await?;
+    let rpc = async |mut client: Client, selector| client.resume(proto::ResumeRequest { selector }).await;
+    let outcome = fleet.change(wanted.selection(), rpc).await;
+    wanted.sidecars.print("ResumeResponse", &outcome.answers, || {
+        say_changed("Resumed", outcome.answers.iter().map(|(address, it)| (*address, it.stopped, &*it.partitions)))
+    });
+    fleet.conclude(wanted.selection(), outcome).await
 }
+
+type Answers<'a> = [(&'a str, proto::SeekResponse)];
 
 pub async fn seek(Seek { partitions: wanted, to, dry_run }: Seek) -> Result<(), Failure> {
     let rpc = |dry_run| {
-        async move |client: &mut Client, selector| {
+        async move |mut client: Client, selector| {
             client.seek(proto::SeekRequest { selector, to: Some(to), dry_run }).await
         }
     };
+    let (fleet, selection) = (wanted.sidecars.connect().await?, wanted.selection());
     // A trial first, so that what one sidecar refuses is not done by the others.
-    let (mut answers, mut failures) = call(&wanted.sidecars, wanted.selection(), |_| false, rpc(true)).await?;
-    if !dry_run {
-        conclude(failures)?;
-        (answers, failures) = call(&wanted.sidecars, wanted.selection(), |_| false, rpc(false)).await?;
+    let Outcome { answers: mut trial, mut failures, .. } = fleet.change(selection, rpc(true)).await;
+    // Every sidecar can move a stopped group, and one is enough.
+    let stopped_at = trial.iter().find(|(_, answer)| answer.stopped).map(|(address, _)| *address);
+    let is_used = |address: &str| stopped_at.is_none_or(|only| only == address);
+    trial.retain(|(address, _)| is_used(address));
+
+    let left = not_moving(&trial);
+    let lacks_a_sidecar = !left.is_empty() && !fleet.unreached.is_empty();
+    if dry_run {
+        wanted
+            .sidecars
+            .print("SeekResponse", &trial, || say(format!("Dry run: {} partitions would move.", print_moves(&trial))));
+        return fleet.end([failures, left].concat(), true);
     }
-    let mut left = BTreeMap::new();
-    let mut rows = BTreeMap::new();
-    for (address, answer) in &answers {
-        wanted.sidecars.print(address, "SeekResponse", answer, |_| {});
-        left.extend(answer.elsewhere.iter().map(|owner| ((&owner.topic, owner.partition()), owner)));
-        rows.extend(answer.moves.iter().map(|moved| ((&moved.topic, moved.partition()), (address, moved))));
+    if lacks_a_sidecar || !failures.is_empty() {
+        failures.extend(left);
+        failures.extend((!trial.is_empty()).then(|| "nothing has moved".into()));
+        return fleet.end(failures, true);
     }
-    if !wanted.sidecars.json && !answers.is_empty() {
-        let row = |(address, moved): &(&&str, &proto::Move)| {
-            let effect = match moved.from.map(|from| moved.to() - from) {
-                Some(0) | None => String::new(),
-                Some(back @ ..0) => format!("repeats {}", -back),
-                Some(forward) => format!("passes over {forward}"),
-            };
-            [
-                moved.topic.clone(),
-                moved.partition().to_string(),
-                or_dash(moved.from),
-                moved.to().to_string(),
-                effect,
-                address.to_string(),
-            ]
+    let is_shown_first = stopped_at.is_some() && !wanted.sidecars.json;
+    if is_shown_first {
+        say(format!("The group is stopped. These {} partitions will move.", print_moves(&trial)));
+        confirm().await?;
+    }
+
+    let clients = fleet.clients.iter().filter(|(address, _)| is_used(address)).cloned().collect();
+    let used = Fleet { clients, unreached: fleet.unreached.clone() };
+    let Outcome { answers, failures, .. } = used.change(selection, rpc(false)).await;
+    wanted.sidecars.print("SeekResponse", &answers, || {
+        let is_as_shown = is_shown_first && answers == trial;
+        let count = if is_as_shown { moves(&answers).len() } else { print_moves(&answers) };
+        say(format!("Moved and committed {count} partitions."));
+    });
+    fleet.end([failures, not_moving(&answers)].concat(), true)
+}
+
+/// Only a person at a terminal is asked.
+async fn confirm() -> Result<(), Failure> {
+    if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
+        return Ok(());
+    }
+    say("Go on? [y/N]");
+    let answer = blocking(|| io::stdin().lines().next()).await.transpose()?.unwrap_or_default();
+    if matches!(&*answer.trim().to_lowercase(), "y" | "yes") {
+        Ok(())
+    } else {
+        Err(Failure::Other("nothing has moved".into()))
+    }
+}
+
+fn moves<'a>(answers: &'a Answers<'_>) -> BTreeMap<(&'a str, i32), (&'a str, &'a proto::Move)> {
+    let each = answers.iter().flat_map(|(address, answer)| answer.moves.iter().map(move |moved| (*address, moved)));
+    each.map(|(address, moved)| ((&*moved.topic, moved.partition()), (address, moved))).collect()
+}
+
+/// Returns how many there are.
+fn print_moves(answers: &Answers<'_>) -> usize {
+    let row = |&(address, moved): &(&str, &proto::Move)| {
+        let effect = match moved.from.map(|from| moved.to() - from) {
+            Some(0) | None => "-".into(),
+            Some(back @ ..0) => format!("repeats {}", -back),
+            Some(forward) => format!("passes over {forward}"),
         };
-        print_table(["TOPIC", "PARTITION", "FROM", "TO", "EFFECT", "SIDECAR"], rows.values().map(row));
-        let count = rows.len();
-        say(if dry_run {
-            format!("Dry run: {count} partitions would move.")
-        } else {
-            format!("Moved and committed {count} partitions.")
-        });
+        let [partition, to] = [moved.partition().into(), moved.to()].map(|number| number.to_string());
+        [moved.topic.clone(), partition, or_dash(moved.from), to, effect, address.into()]
+    };
+    let moves = moves(answers);
+    print_table(["TOPIC", "PARTITION", "FROM", "TO", "EFFECT", "SIDECAR"], moves.values().map(row));
+    moves.len()
+}
+
+/// A sentence for each owner of selected partitions that is none of these sidecars.
+fn not_moving(answers: &Answers<'_>) -> Vec<String> {
+    let (moves, mut left) = (moves(answers), BTreeMap::new());
+    for owner in answers.iter().flat_map(|(_, answer)| &answer.elsewhere) {
+        let name = (&*owner.topic, owner.partition());
+        left.extend((!moves.contains_key(&name)).then_some((name, owner)));
     }
-    for ((topic, partition), owner) in left.into_iter().filter(|(name, _)| !rows.contains_key(name)) {
-        let whose = match &*owner.member {
-            "" => "none of these sidecars has it".into(),
-            member => format!("the member {member:?} on the host {:?} has it", owner.host),
+    let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+    for proto::Owner { topic, partition, member, host } in left.into_values() {
+        by_owner
+            .entry((member, host))
+            .or_default()
+            .push(proto::TopicPartition { topic: topic.clone(), partition: *partition });
+    }
+    let sentence = |((member, host), names): ((&String, &String), Vec<_>)| {
+        let whose = match &**member {
+            "" => "none of these sidecars is the owner; call again if the group was rebalancing".into(),
+            _ => format!("the owner is the member {member:?} on the host {host:?}; give its sidecar's --address too"),
         };
-        warn(format!("warning: {topic}[{partition}] does not move: {whose}"));
-    }
-    conclude(failures)
+        format!("this does not move {}: {whose}", show::partitions(&names))
+    };
+    by_owner.into_iter().map(sentence).collect()
 }

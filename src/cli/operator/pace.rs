@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Client, Sidecars, change::call, conclude, show};
+use super::{
+    Sidecars,
+    fleet::{Client, Selection},
+    show,
+};
 use crate::{
     cli::{Failure, table::say},
     config, proto,
@@ -73,8 +77,8 @@ fn off_time(text: &str) -> Result<prost_types::Duration, String> {
 }
 
 impl Subscriptions {
-    fn selection(&self) -> (&str, Option<&str>, &[i32]) {
-        (&self.group, self.topic.as_deref(), &[])
+    fn selection(&self) -> Selection<'_> {
+        Selection { group: &self.group, topic: self.topic.as_deref(), partitions: &[] }
     }
 }
 
@@ -85,19 +89,18 @@ pub async fn limit(wanted: Limit) -> Result<(), Failure> {
         Some(RateScope::Sidecar) => proto::RateScope::Sidecar,
         Some(RateScope::Group) => proto::RateScope::Group,
     };
-    let rpc = async |client: &mut Client, selector| {
+    let rpc = async |mut client: Client, selector| {
         let rate_scope = rate_scope.into();
         client.limit(proto::LimitRequest { selector, max_rate, max_rate_per_key, rate_scope, reset }).await
     };
-    let (answers, failures) = call(&subscriptions.sidecars, subscriptions.selection(), |_| false, rpc).await?;
-    for (address, answer) in answers {
-        subscriptions.sidecars.print(address, "LimitResponse", &answer, |answer| {
-            for limits in &answer.limits {
-                say(format!("Rate limit at {address}: {}", show::limits(limits)));
-            }
-        });
-    }
-    conclude(failures)
+    let fleet = subscriptions.sidecars.connect().await?;
+    let outcome = fleet.change(subscriptions.selection(), rpc).await;
+    subscriptions.sidecars.print("LimitResponse", &outcome.answers, || {
+        for (address, answer) in &outcome.answers {
+            answer.limits.iter().for_each(|it| say(format!("Rate limit at {address}: {}", show::limits(it))));
+        }
+    });
+    fleet.conclude(subscriptions.selection(), outcome).await
 }
 
 pub async fn breaker(Breaker { position, subscriptions, time }: Breaker) -> Result<(), Failure> {
@@ -105,14 +108,13 @@ pub async fn breaker(Breaker { position, subscriptions, time }: Breaker) -> Resu
         Position::On => Switch::On(true),
         Position::Off => Switch::OffFor(time),
     });
-    let rpc = async |client: &mut Client, selector| client.breaker(proto::BreakerRequest { selector, switch }).await;
-    let (answers, failures) = call(&subscriptions.sidecars, subscriptions.selection(), |_| false, rpc).await?;
-    for (address, answer) in answers {
-        subscriptions.sidecars.print(address, "BreakerResponse", &answer, |answer| {
-            for breaker in &answer.breakers {
-                say(format!("Breaker at {address}: {}", show::breaker(breaker)));
-            }
-        });
-    }
-    conclude(failures)
+    let rpc = async |mut client: Client, selector| client.breaker(proto::BreakerRequest { selector, switch }).await;
+    let fleet = subscriptions.sidecars.connect().await?;
+    let outcome = fleet.change(subscriptions.selection(), rpc).await;
+    subscriptions.sidecars.print("BreakerResponse", &outcome.answers, || {
+        for (address, answer) in &outcome.answers {
+            answer.breakers.iter().for_each(|it| say(format!("Breaker at {address}: {}", show::breaker(it))));
+        }
+    });
+    fleet.conclude(subscriptions.selection(), outcome).await
 }

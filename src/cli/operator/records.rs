@@ -1,10 +1,17 @@
 //! The commands that free records: retry, skip and reject.
 
-use tonic::{Code, Response, Status};
+use tonic::{Response, Status};
 
-use super::{Client, Sidecars, change::call, conclude, show};
+use super::{
+    Sidecars,
+    fleet::{Client, Selection},
+    show,
+};
 use crate::{
-    cli::{Failure, table::say},
+    cli::{
+        Failure,
+        table::{say, warn},
+    },
     proto,
 };
 
@@ -83,8 +90,12 @@ pub struct Skip {
 }
 
 impl Record {
-    fn selection(&self) -> (&str, Option<&str>, &[i32]) {
-        (&self.group, self.topic.as_deref(), std::slice::from_ref(&self.partition))
+    fn selection(&self) -> Selection<'_> {
+        Selection {
+            group: &self.group,
+            topic: self.topic.as_deref(),
+            partitions: std::slice::from_ref(&self.partition),
+        }
     }
 }
 
@@ -93,29 +104,38 @@ impl Records {
     async fn free(
         &self,
         (verb, message): (&str, &str),
-        rpc: impl AsyncFn(&mut Client, Option<proto::Selector>) -> Result<Response<proto::RetryResponse>, Status>,
+        rpc: impl AsyncFn(Client, Option<proto::Selector>) -> Result<Response<proto::RetryResponse>, Status>,
     ) -> Result<(), Failure> {
-        let selection = (&*self.group, self.topic.as_deref(), self.partition.as_slice());
-        let is_elsewhere = |status: &Status| self.key.is_some() && status.code() == Code::NotFound;
-        let (answers, failures) = call(&self.sidecars, selection, is_elsewhere, rpc).await?;
-        for (address, answer) in answers {
-            self.sidecars.print(address, message, &answer, |answer| {
-                for found in &answer.records {
-                    let record = found.record.as_ref().map(show::record).unwrap_or_default();
-                    say(format!("{verb} {}[{}] {record}", found.topic, found.partition()));
-                }
-                if self.all {
-                    say(format!("{verb} {} records in all at {address}", answer.count));
-                }
-            });
+        let (group, topic) = (&*self.group, self.topic.as_deref());
+        let selection = Selection { group, topic, partitions: self.partition.as_slice() };
+        let fleet = self.sidecars.connect().await?;
+        let mut outcome = fleet.change(selection, rpc).await;
+        self.sidecars.print(message, &outcome.answers, || {
+            for found in outcome.answers.iter().flat_map(|(_, answer)| &answer.records) {
+                let record = found.record.as_ref().map(show::record).unwrap_or_default();
+                say(format!("{verb} {}[{}] {record}", found.topic, found.partition()));
+            }
+            if self.all {
+                say(format!("{verb} {} records in all", outcome.answers.iter().map(|(_, it)| it.count).sum::<u64>()));
+            }
+        });
+        if self.key.is_none() || self.partition.is_some() {
+            return fleet.conclude(selection, outcome).await;
         }
-        conclude(failures)
+        // A key is usually in one partition. If it was found, a failure would invite a second call and a second skip.
+        let rest = fleet.find_the_rest(&outcome.reached, &[group], topic).await.unwrap_or_else(|doubt| vec![doubt]);
+        if outcome.answers.is_empty() {
+            outcome.failures.extend(rest);
+        } else {
+            rest.iter().for_each(|sentence| warn(format!("warning: {sentence}")));
+        }
+        fleet.end(outcome.failures, true)
     }
 }
 
 pub async fn retry(wanted: Records) -> Result<(), Failure> {
     let Records { offset, take_back, all, ref key, .. } = wanted;
-    let rpc = async |client: &mut Client, selector| {
+    let rpc = async |mut client: Client, selector| {
         client.retry(proto::RetryRequest { selector, offset, take_back, key: key.clone(), all }).await
     };
     wanted.free(("Trying again", "RetryResponse"), rpc).await
@@ -123,7 +143,7 @@ pub async fn retry(wanted: Records) -> Result<(), Failure> {
 
 pub async fn skip(Skip { records: wanted, dry_run }: Skip) -> Result<(), Failure> {
     let Records { offset, take_back, all, ref key, .. } = wanted;
-    let rpc = async |client: &mut Client, selector| {
+    let rpc = async |mut client: Client, selector| {
         let answer =
             client.skip(proto::SkipRequest { selector, offset, dry_run, take_back, key: key.clone(), all }).await?;
         // The two answers have the same fields.
@@ -139,15 +159,16 @@ pub async fn skip(Skip { records: wanted, dry_run }: Skip) -> Result<(), Failure
 
 pub async fn reject(Reject { record: wanted, reason, same_schema }: Reject) -> Result<(), Failure> {
     let (offset, take_back, reason) = (Some(wanted.offset), wanted.take_back, reason.unwrap_or_default());
-    let rpc = async |client: &mut Client, selector| {
+    let rpc = async |mut client: Client, selector| {
         client.reject(proto::RejectRequest { selector, offset, take_back, reason: reason.clone(), same_schema }).await
     };
-    let (answers, failures) = call(&wanted.sidecars, wanted.selection(), |_| false, rpc).await?;
-    for (address, answer) in answers {
-        wanted.sidecars.print(address, "RejectResponse", &answer, |answer| {
+    let fleet = wanted.sidecars.connect().await?;
+    let outcome = fleet.change(wanted.selection(), rpc).await;
+    wanted.sidecars.print("RejectResponse", &outcome.answers, || {
+        for (_, answer) in &outcome.answers {
             let record = answer.record.as_ref().map(show::record).unwrap_or_default();
             say(format!("Rejected {}[{}] {record}", answer.topic, wanted.partition));
-        });
-    }
-    conclude(failures)
+        }
+    });
+    fleet.conclude(wanted.selection(), outcome).await
 }

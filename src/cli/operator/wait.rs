@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Sidecars, patiently, show};
-use crate::{cli::Failure, config, proto};
+use super::{Sidecars, fleet::fail, show};
+use crate::{
+    cli::{Failure, table::warn},
+    config, proto,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -20,23 +23,21 @@ pub struct Wait {
 }
 
 pub async fn run(Wait { sidecars, group, timeout }: Wait) -> Result<(), Failure> {
-    let (started, mut clients) = (Instant::now(), Vec::new());
-    for address in sidecars.addresses() {
-        clients.push((address, sidecars.connect(address).await?));
-    }
+    let (started, fleet) = (Instant::now(), sidecars.connect().await?);
+    let request = proto::StatusRequest { group: group.clone(), ..Default::default() };
+    fail(&fleet.unreached)?;
     loop {
-        let (mut subscriptions, mut ends_are_old) = (Vec::new(), false);
-        for (address, client) in &mut clients {
-            let request = proto::StatusRequest { group: group.clone(), ..Default::default() };
-            let status = patiently(client.status(request)).await.map_err(|status| sidecars.refusal(address, status))?;
-            ends_are_old |= status.get_ref().ends_are_old;
-            subscriptions.extend(status.into_inner().subscriptions);
-        }
+        let outcome = fleet.ask(async |mut client| client.status(request.clone()).await).await;
+        fail(&outcome.failures)?;
+        let ends_are_old = outcome.answers.iter().any(|(_, status)| status.ends_are_old);
+        let subscriptions: Vec<_> = outcome.answers.into_iter().flat_map(|(_, status)| status.subscriptions).collect();
         let mut left = what_is_left(&subscriptions);
         if ends_are_old {
             left.push("the brokers do not tell where its partitions end".into());
         }
         if left.is_empty() {
+            let rest = fleet.find_the_rest(&outcome.reached, &[&group], None).await.unwrap_or_else(|doubt| vec![doubt]);
+            rest.iter().for_each(|sentence| warn(format!("warning: {sentence}")));
             return Ok(());
         }
         // Only an operator frees a parked record, so there is no point in waiting for it.

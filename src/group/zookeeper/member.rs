@@ -42,6 +42,7 @@ struct Commit {
 }
 
 pub struct ZookeeperMember {
+    id: String,
     settings: Arc<ZookeeperSettings>,
     /// Unbounded, since there is one commit and one read at a time, and the rest answers reports or changes of topics.
     commands: mpsc::UnboundedSender<Command>,
@@ -79,14 +80,11 @@ impl ZookeeperMember {
             _ => Some(Handle::open(cluster, cluster.outsider(group), wake.clone())?),
         };
         let ((commands, inbox), (outbox, reports)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let member = MemberState::new(
-            settings.clone(),
-            group,
-            member_id(group, cluster.instance_id.as_deref()),
-            Outlet(outbox, wake),
-        );
+        let id = member_id(group, cluster.instance_id.as_deref());
+        let member = MemberState::new(settings.clone(), group, id.clone(), Outlet(outbox, wake));
         let session = tokio::spawn(member.run(inbox).instrument(info_span!("subscription", group)));
         Ok(Self {
+            id,
             settings: settings.clone(),
             commands,
             reports,
@@ -186,6 +184,10 @@ fn explain(error: kafka::Error) -> (CommitFailure, String) {
 }
 
 impl Member for ZookeeperMember {
+    fn id(&self) -> Option<String> {
+        Some(self.id.clone())
+    }
+
     fn subscribe(&mut self, selection: &Selection, topics: &Topics, all: Option<&PartitionCounts>) {
         let mut partition_counts = all.cloned().unwrap_or_default();
         let mut readable = Vec::new();

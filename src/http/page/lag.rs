@@ -1,38 +1,32 @@
-//! Verdicts, and the table of a group's partitions.
+//! A group's figures: its row in a list of groups, its chart, and the table of its partitions.
+
+use std::{cmp::Reverse, time::Duration};
 
 use maud::{Markup, html};
 
-use super::{count, foreign};
-use crate::lag::{GroupReport, PartitionReport, Status, now_ms};
+use super::{MAX_ROWS, count, foreign, standing::Standing, table};
+use crate::{
+    lag::{Delay, GroupReport, PartitionReport, Summary},
+    model::rough,
+};
 
-/// Past it the page shows those that are worst off.
-const MAX_ROWS: usize = 500;
 const CHART: (f64, f64) = (120.0, 24.0);
 
-/// A sign and a word, so that it reads without colour.
-pub fn verdict(status: Status, undecided: bool) -> Markup {
-    let (class, sign) = match status {
-        _ if undecided => return html! { span .verdict .faint { "… no verdict yet" } },
-        Status::Ok => ("good", "✓"),
-        Status::Warn => ("warn", "▲"),
-        _ => ("bad", "✕"),
+/// The points are times and values. It goes from zero to the highest value.
+fn chart(points: &[(i64, i64)]) -> Markup {
+    let (Some(&(from_ms, first)), Some(&(to_ms, last))) = (points.first(), points.last()) else { return html! {} };
+    let (highest, (width, height)) = (points.iter().map(|&(_, value)| value).max().unwrap_or(0), CHART);
+    let y = |value: i64| height - 1.0 - (height - 2.0) * value as f64 / highest.max(1) as f64;
+    let x = |time_ms: i64| {
+        if to_ms > from_ms { width * (time_ms - from_ms) as f64 / (to_ms - from_ms) as f64 } else { width }
     };
-    html! { span .verdict .(class) { (sign) " " (status.as_str()) } }
-}
-
-/// The lag at each commit of the window, and now, from zero to its highest.
-fn chart(partition: &PartitionReport<'_>) -> Markup {
-    let lags: Vec<_> = partition.entries.iter().filter_map(|entry| entry.lag).chain([partition.lag]).collect();
-    let (highest, (width, height)) = (lags.iter().copied().max().unwrap_or(0), CHART);
-    let point = |(index, lag): (usize, &i64)| {
-        let x = width * index as f64 / (lags.len() - 1).max(1) as f64;
-        format!("{x:.0},{:.1} ", height - 1.0 - (height - 2.0) * *lag as f64 / highest.max(1) as f64)
-    };
+    let line: String = points.iter().map(|&(time_ms, value)| format!(" {:.0},{:.1}", x(time_ms), y(value))).collect();
+    let span = rough(Duration::from_millis((to_ms - from_ms).max(0) as u64));
     html! {
         svg width=(width) height=(height) role="img" {
-            title { "Lag from " (lags[0]) " to " (partition.lag) ", at most " (highest) }
+            title { "The backlog over the last " (span) ": from " (count(first)) " to " (count(last)) ", at most " (count(highest)) }
             line x1="0" y1=(height - 1.0) x2=(width) y2=(height - 1.0) {}
-            polyline points=(lags.iter().enumerate().map(point).collect::<String>()) {}
+            polyline points={ "0," (format!("{:.1}", y(first))) (line) } {}
         }
     }
 }
@@ -44,37 +38,87 @@ fn rate(rate: Option<f64>) -> String {
     }
 }
 
-pub fn table(report: &GroupReport<'_>) -> Markup {
-    let mut rows: Vec<_> = report.partitions.iter().collect();
-    if rows.len() > MAX_ROWS {
-        rows.sort_by_key(|row| std::cmp::Reverse((row.status, row.lag)));
-    }
+pub fn delay_head() -> Markup {
+    html! { th .n { "Oldest" } th { "Caught up" } }
+}
+
+pub fn delay_cells(delay: Delay) -> Markup {
+    html! { td .n { (delay.oldest_age.map_or("–".into(), rough)) } td { (delay.catch_up.to_string().replace('-', "–")) } }
+}
+
+/// For sorting, so that the worst comes first.
+pub fn rank(standing: &Standing, delay: Delay, backlog: i64) -> impl Ord + use<> {
+    // Below what keeping up explains, rows would only swap places at every refresh.
+    Reverse((standing.tone(), delay.behind_by().map(|age| age.as_secs() / 60), backlog.checked_ilog10()))
+}
+
+pub fn groups_head() -> Markup {
+    html! { th { "Group" } th { "Verdict" } th .n { "Not done" } (delay_head()) th { "Recent backlog" } th .n { "Blocked" } th .n { "Lag" } }
+}
+
+pub fn group_row(
+    group: &str,
+    link: &str,
+    standing: &Standing,
+    summary: Option<&Summary>,
+    backlogs: &[(i64, i64)],
+) -> Markup {
     html! {
-        table {
-            tr {
-                th { "Partition" } th { "Verdict" } th { "Recent lag" } th .n { "Lag" } th .n { "Not done" } th .n { "Blocked" }
-                th .n { "Written/s" } th .n { "Committed/s" } th { "Owner" } th { "Why" }
-            }
-            @for row in rows.iter().take(MAX_ROWS) {
-                tr {
-                    td { (foreign(&format!("{}[{}]", row.topic, row.partition))) }
-                    td { (verdict(row.status, row.undecided)) }
-                    td { (chart(row)) }
-                    td .n { (count(row.committed().and(Some(row.lag)))) }
-                    td .n { (count(row.committed().and(Some(row.backlog)))) }
-                    td .n { (count(row.committed().and(Some(row.blocked)))) }
-                    td .n { (rate(row.produce_rate())) }
-                    td .n { (rate(row.commit_rate(now_ms()))) }
-                    td {
-                        @match row.owner {
-                            Some(owner) => (foreign(if owner.host.is_empty() { &owner.id } else { &owner.host })),
-                            None => "none",
-                        }
-                    }
-                    td { @if !row.undecided { (row.explanation()) } }
+        tr data-key=(link) {
+            td { a .wrap href=(link) { (foreign(group)) } }
+            td { span .wrap { (standing) } }
+            td .n { (count(summary.map(|summary| summary.backlog))) }
+            (delay_cells(summary.map(|summary| summary.delay).unwrap_or_default()))
+            td { (chart(backlogs)) }
+            td .n { (count(summary.map(|summary| summary.blocked))) }
+            td .n { (count(summary.map(|summary| summary.lag))) }
+        }
+    }
+}
+
+/// The group's backlog in words, and its chart.
+pub fn overview(summary: &Summary, backlogs: &[(i64, i64)]) -> Markup {
+    html! {
+        @if let Some(time) = summary.old_for {
+            p .callout data-key="old" { strong { "These figures are old." } " No newer ones have come for " (rough(time)) "." }
+        }
+        header data-key="overview" {
+            p { strong { "The backlog is " (count(summary.backlog)) "." } " " (summary.delay) }
+            (chart(backlogs))
+        }
+    }
+}
+
+pub fn partitions(report: &GroupReport<'_>) -> Markup {
+    let mut rows: Vec<_> = report.partitions.iter().map(|row| (Standing::of_partition(row), row)).collect();
+    rows.sort_by_cached_key(|(standing, row)| rank(standing, row.delay, row.backlog));
+    let head = html! {
+        th { "Partition" } th { "Verdict" } th .n { "Not done" } (delay_head()) th .n { "Blocked" } th .n { "Lag" }
+        th .n { "Written/s" } th .n { "Done/s" } th { "Owner" } th { "Why" }
+    };
+    table("whole group", &head, rows.iter().map(|(standing, row)| partition(standing, row)), MAX_ROWS)
+}
+
+fn partition(standing: &Standing, row: &PartitionReport<'_>) -> Markup {
+    let (name, known) =
+        (format!("{}[{}]", row.topic, row.partition), |figure| count(row.committed().and(Some(figure))));
+    html! {
+        tr data-key=(name) {
+            td { span .wrap { (foreign(&name)) } }
+            td { span .wrap { (standing) } }
+            td .n { (known(row.backlog)) }
+            (delay_cells(row.committed().map(|_| row.delay).unwrap_or_default()))
+            td .n { (known(row.blocked)) }
+            td .n { (known(row.lag)) }
+            td .n { (rate(row.produce_rate())) }
+            td .n { (rate(row.done_rate())) }
+            td {
+                @match row.owner {
+                    Some(owner) => span .wrap { (foreign(if owner.host.is_empty() { &owner.id } else { owner.address() })) },
+                    None => "none",
                 }
             }
+            td { span .wrap .wide { (row.explanation().trim_start_matches("no verdict yet")) } }
         }
-        @if rows.len() > MAX_ROWS { p .faint { "These are the " (MAX_ROWS) " worst of " (rows.len()) " partitions." } }
     }
 }

@@ -6,9 +6,13 @@ use axum::response::Response;
 use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{count, document, foreign, lag};
+use super::{
+    MAX_ROWS, document, foreign, lag,
+    standing::{Badge, Standing, Tone, headline},
+    table,
+};
 use crate::{
-    lag::{OffsetSource, Status, Summary, Watch, now_ms},
+    lag::{OffsetSource, Summary, Watch, now_ms},
     model::printable,
 };
 
@@ -16,64 +20,91 @@ const TITLE: &str = "Outrigger monitor";
 /// Of the groups that are not OK, this many are shown with their partitions.
 const MAX_DETAILED: usize = 3;
 
+struct Row<'a> {
+    watch: &'a Watch,
+    group: &'a str,
+    summary: &'a Summary,
+    standing: Standing,
+}
+
 fn troubles(watch: &Watch) -> Markup {
     html! {
-        @for (job, trouble) in watch.troubles().iter() { p .callout { strong { "Not current: " (job) ". " } (printable(trouble)) } }
+        @for (job, trouble) in watch.troubles().iter() {
+            p .callout data-key={ (watch.name) " " (job) } { strong { "Not current on " (watch.name) ": " (job) ". " } (printable(trouble)) }
+        }
     }
 }
 
-fn detail(watch: &Watch, group: &str) -> Markup {
-    html! {
-        section {
-            @if let Some(report) = watch.observer.store().report(group, now_ms()) {
-                header {
-                    h2 { (foreign(group)) }
-                    (lag::verdict(report.summary.status, false))
-                    span .faint { "on " (watch.name) ", with a lag of " (count(report.summary.lag)) }
-                }
-                (lag::table(&report))
-            } @else {
-                p { "There is no group " (foreign(group)) " on " (watch.name) "." }
-            }
-        }
+/// Says so if the monitor cannot vouch for what it shows of a cluster.
+fn doubt(watch: &Watch) -> Option<Badge> {
+    if watch.troubles().is_empty() {
+        (!watch.is_ready()).then(|| Badge(Tone::Unknown, format!("Still reading {}", watch.name)))
+    } else {
+        Some(Badge(Tone::Bad, format!("Not current on {}", watch.name)))
     }
+}
+
+fn detail(watch: &Watch, group: &str) -> Option<(Standing, Markup)> {
+    let store = watch.observer.store();
+    let report = store.report(group, now_ms())?;
+    let standing = Standing::of_group(Some(&report.summary));
+    let section = html! {
+        section data-key={ (watch.name) " " (group) } {
+            header { h2 { (foreign(group)) } span { (standing) } span .faint { "on " (watch.name) } }
+            (lag::overview(&report.summary, &store.backlogs(group)))
+            (lag::partitions(&report))
+        }
+    };
+    Some((standing, section))
 }
 
 pub fn group(watch: &Watch, group: &str) -> Response {
-    document(TITLE, html! { a href="?" { "All groups" } }, html! { (troubles(watch)) (detail(watch, group)) })
+    let (headline, section) = match (detail(watch, group), doubt(watch)) {
+        (Some((standing, section)), doubt) => (doubt.unwrap_or_else(|| standing.worst()), section),
+        (None, Some(doubt)) => (
+            doubt,
+            html! { section { "The monitor cannot tell yet whether " (watch.name) " has a group " (foreign(group)) "." } },
+        ),
+        (None, None) => {
+            let section = html! { section { "There is no group " (foreign(group)) " on " (watch.name) "." } };
+            (Badge(Tone::Warn, "No such group".into()), section)
+        }
+    };
+    document(TITLE, &headline, html! { a href="?" { "All groups" } }, html! { (troubles(watch)) (section) })
 }
 
 pub fn groups<'a>(clusters: impl Iterator<Item = (&'a Watch, Arc<BTreeMap<Arc<str>, Summary>>)>) -> Response {
-    document(TITLE, html! {}, html! { @for (watch, summaries) in clusters { (cluster(watch, &summaries)) } })
+    let (clusters, mut rows) = (clusters.collect::<Vec<_>>(), Vec::new());
+    for (watch, summaries) in &clusters {
+        let each = summaries.iter().map(|(group, summary)| (group, summary, Standing::of_group(Some(summary))));
+        rows.extend(each.map(|(group, summary, standing)| Row { watch, group, summary, standing }));
+    }
+    rows.sort_by_cached_key(|row| lag::rank(&row.standing, row.summary.delay, row.summary.backlog));
+    let summary = headline(rows.iter().map(|row| &row.standing));
+    let headline =
+        clusters.iter().filter_map(|(watch, _)| doubt(watch)).chain([summary]).rev().max_by_key(|badge| badge.0);
+
+    let facts = html! { @for (watch, summaries) in &clusters { span .faint { (source(watch, summaries.len())) } } };
+    let row = |(index, Row { watch, group, summary, standing }): (usize, &Row<'_>)| {
+        let link = format!("?cluster={}&group={}", watch.name, utf8_percent_encode(group, NON_ALPHANUMERIC));
+        let name = if clusters.len() > 1 { format!("{group} on {}", watch.name) } else { group.to_string() };
+        // Charts for thousands of groups would make the page megabytes long.
+        let backlogs = if index < MAX_ROWS { watch.observer.store().backlogs(group) } else { Vec::new() };
+        lag::group_row(&name, &link, standing, Some(summary), &backlogs)
+    };
+    let worst = rows.iter().take(MAX_DETAILED).filter(|row| row.standing.tone() >= Tone::Warn);
+    let content = html! {
+        @for (watch, _) in &clusters { (troubles(watch)) }
+        @if !rows.is_empty() { section { (table("groups", &lag::groups_head(), rows.iter().enumerate().map(row), usize::MAX)) } }
+        @for (_, section) in worst.filter_map(|row| detail(row.watch, row.group)) { (section) }
+    };
+    document(TITLE, &headline.expect("it has the summary"), facts, content)
 }
 
-fn cluster(watch: &Watch, summaries: &BTreeMap<Arc<str>, Summary>) -> Markup {
-    let mut groups: Vec<_> = summaries.iter().collect();
-    groups.sort_by_key(|(_, summary)| std::cmp::Reverse((summary.status, summary.lag)));
-    let source = match watch.source() {
-        OffsetSource::Unknown | OffsetSource::History => "starting",
-        OffsetSource::Log => "from __consumer_offsets",
-        OffsetSource::Polling => "by polling",
-    };
-    html! {
-        section {
-            header { h2 { (watch.name) } span .faint { (groups.len()) " groups, " (source) } }
-            (troubles(watch))
-            table {
-                tr { th { "Group" } th { "Verdict" } th .n { "Lag" } th .n { "Not done" } th .n { "Blocked" } th .n { "Partitions" } th .n { "Not OK" } }
-                @for (group, summary) in &groups {
-                    tr {
-                        td { a href={ "?cluster=" (watch.name) "&group=" (utf8_percent_encode(group, NON_ALPHANUMERIC)) } { (foreign(group)) } }
-                        td { (lag::verdict(summary.status, false)) }
-                        td .n { (count(summary.lag)) }
-                        td .n { (count(summary.backlog)) }
-                        td .n { (count(summary.blocked)) }
-                        td .n { (summary.partitions) }
-                        td .n { (summary.troubled) }
-                    }
-                }
-            }
-        }
-        @for (group, _) in groups.iter().filter(|(_, summary)| summary.status != Status::Ok).take(MAX_DETAILED) { (detail(watch, group)) }
+fn source(watch: &Watch, groups: usize) -> String {
+    match watch.source() {
+        _ if !watch.is_ready() => format!("{}: not read yet", watch.name),
+        OffsetSource::Polling => format!("{}: {groups} groups, by polling", watch.name),
+        _ => format!("{}: {groups} groups, from __consumer_offsets", watch.name),
     }
 }

@@ -1,113 +1,170 @@
-//! A sidecar's page.
+//! A sidecar's page: a summary of its groups, and then each of them, the worst first.
 
-use std::time::Duration;
+use std::time::SystemTime;
 
 use axum::response::Response;
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use super::{count, document, foreign, lag};
+use super::{
+    MAX_ROWS, Viewer, count, document, foreign, lag, records,
+    standing::{Badge, Standing, Tone, headline},
+    table,
+};
 use crate::{
     admin::Status,
-    delivery::{BreakerReport, GateReport, RecordReport, RecordState},
-    lag::{Store, now_ms},
-    model::{Notice, printable, quoted},
-    subscription::{PartitionSnapshot, Snapshot, age},
+    delivery::{BreakerReport, GateReport},
+    lag::{Delay, GroupReport, Store, now_ms},
+    model::{Code, Notice, printable, rough},
+    subscription::{PartitionSnapshot, PartitionState, Snapshot, Spec},
 };
 
-/// A record that is held for longer is worth pointing at.
-const LONG_HELD: Duration = Duration::from_secs(10);
-const MAX_CALLOUTS: usize = 5;
-const MAX_BLOCKED_ROWS: usize = 20;
-
-/// Without `private`, it shows no key and no client's reason.
-pub fn sidecar(status: &Status, lags: &Store, private: bool) -> Response {
-    let facts = html! {
-        span {
-            "Brokers " (foreign(&status.brokers)) " "
-            @match status.brokers_reachable {
-                Some(true) => span .verdict .good { "✓ reachable" },
-                Some(false) => span .verdict .bad { "✕ unreachable" },
-                None => {},
-            }
-        }
-        span { (ByteSize(status.buffered_bytes as u64)) " of " (ByteSize(status.memory_budget as u64)) " buffered" }
-    };
-    let content = html! {
-        @for snapshot in &status.subscriptions { (subscription(snapshot, lags, private)) }
-        @if status.subscriptions.is_empty() { section { "No subscription runs. One starts when a client attaches." } }
-        @if !private { p .faint { "Keys and reasons are left out, since this port is open beyond this host. " code { "outrigger status" } " has them." } }
-    };
-    document("Outrigger", facts, content)
+/// A subscription, running or idle.
+struct Section<'a> {
+    spec: &'a Spec,
+    running: Option<&'a Snapshot>,
+    no_client_since: Option<SystemTime>,
+    report: Option<GroupReport<'a>>,
+    backlogs: Vec<(i64, i64)>,
+    standing: Standing,
 }
 
-fn subscription(snapshot: &Snapshot, lags: &Store, private: bool) -> Markup {
-    let (group, report) = (&snapshot.spec.group, lags.report(&snapshot.spec.group, now_ms()));
-    let stuck = snapshot.partitions.iter().filter_map(|partition| Some((partition, blocking(partition)?)));
-    // In an outage every partition has a record that fails, and skipping it would be the wrong advice.
-    let in_outage = matches!(snapshot.gate.breaker, BreakerReport::Open { .. });
-    let stuck = stuck.filter(|(_, record)| match record.state {
-        RecordState::Retrying { .. } | RecordState::Waiting if in_outage => false,
-        RecordState::PutOff { .. } | RecordState::Limited { .. } => false,
-        RecordState::Held { since, .. } if since > LONG_HELD => true,
-        RecordState::Held { .. } | RecordState::Waiting => record.attempts > 0,
-        _ => true,
+pub fn sidecar(status: &Status, lags: &Store, viewer: &Viewer) -> Response {
+    let running =
+        status.subscriptions.iter().map(|it| Section::new(&it.spec, Some(it), it.no_client_since, status, lags));
+    let idle = status.idle.iter().map(|it| Section::new(&it.spec, None, Some(it.since), status, lags));
+    let mut sections: Vec<_> = running.chain(idle).collect();
+    sections.sort_by_cached_key(|section| {
+        let (delay, backlog) =
+            section.report.as_ref().map(|it| (it.summary.delay, it.summary.backlog)).unwrap_or_default();
+        (lag::rank(&section.standing, delay, backlog), &section.spec.group)
     });
-    let stalled = snapshot.partitions.iter().flat_map(|it| stalled(it).iter().map(move |record| (it, record)));
-    let stuck = stalled.clone().chain(stuck.filter(|(partition, record)| !is_stalled(partition, record)));
-    html! {
-        section {
-            header {
-                h2 { (foreign(group)) }
-                @match &report {
-                    Some(report) => (lag::verdict(report.summary.status, report.summary.undecided)),
-                    None => (lag::verdict(crate::lag::Status::Ok, true)),
+    let headline = match status.brokers_reachable {
+        Some(false) => Badge(Tone::Bad, "Brokers unreachable".into()),
+        _ => headline(sections.iter().map(|section| &section.standing)),
+    };
+    let facts = html! {
+        span { "Brokers " (foreign(&status.brokers)) }
+        span { (ByteSize(status.buffered_bytes as u64)) " of " (ByteSize(status.memory_budget as u64)) " buffered" }
+    };
+    let row = |it: &Section<'_>| {
+        let summary = it.report.as_ref().map(|report| &report.summary);
+        lag::group_row(&it.spec.group, &format!("#{}", it.id()), &it.standing, summary, &it.backlogs)
+    };
+    let content = html! {
+        @if sections.len() > 1 { section { (table("groups", &lag::groups_head(), sections.iter().map(row), MAX_ROWS)) } }
+        @for section in &sections { (section.render(status, viewer)) }
+        @if sections.is_empty() { section { "No subscription runs. One starts when a client attaches." } }
+        @if !viewer.private { p .faint { "Keys and reasons are left out, since this port is open beyond this host. " code { "outrigger status" } " has them." } }
+    };
+    document("Outrigger", &headline, facts, content)
+}
+
+impl<'a> Section<'a> {
+    fn new(
+        spec: &'a Spec,
+        running: Option<&'a Snapshot>,
+        no_client_since: Option<SystemTime>,
+        status: &Status,
+        lags: &'a Store,
+    ) -> Self {
+        let report = lags.report_on(&spec.group, |topic| spec.topics.includes(topic), now_ms());
+        // Other pods may well serve a subscription that this one has no client for.
+        let mut owners = report.iter().flat_map(|report| &report.partitions).map(|partition| partition.owner);
+        let runs_elsewhere = running.is_none() && report.is_some() && owners.all(|owner| owner.is_some());
+        let mut standing = Standing::default()
+            .with(status.brokers_reachable == Some(false), Tone::Bad, "BROKERS UNREACHABLE")
+            .with(no_client_since.is_some(), if runs_elsewhere { Tone::Warn } else { Tone::Bad }, "NO CLIENT")
+            .and(Standing::of_group(report.as_ref().map(|report| &report.summary)));
+        if let Some(snapshot) = running {
+            standing = standing.and(own_standing(snapshot));
+        }
+        Self { spec, running, no_client_since, report, backlogs: lags.backlogs(&spec.group), standing }
+    }
+
+    fn id(&self) -> String {
+        format!("{:08x}", crc32fast::hash(format!("{} {}", self.spec.group, self.spec.topics).as_bytes()))
+    }
+
+    fn render(&self, status: &Status, viewer: &Viewer) -> Markup {
+        let group = &self.spec.group;
+        html! {
+            section id=(self.id()) data-key=(self.id()) {
+                header {
+                    h2 { (foreign(group)) }
+                    span { (self.standing) }
+                    span .faint { "reads " (foreign(&self.spec.topics.to_string())) }
                 }
-                @if snapshot.paused { span .verdict .warn { "‖ PAUSED" } }
-                @if stalled.count() > 0 { span .verdict .bad { "✕ STALLED" } }
-                @if in_outage { span .verdict .bad { "✕ BREAKER OPEN" } }
-                span .faint { "reads " (foreign(&snapshot.spec.topics.to_string())) }
-            }
-            (gate(group, &snapshot.gate, private))
-            @for (partition, record) in stuck.take(MAX_CALLOUTS) { (callout(group, partition, record, private)) }
-            (blocked(group, &snapshot.partitions, private))
-            @if let Some(report) = &report { h3 { "The whole group" } (lag::table(report)) }
-            h3 { "In this sidecar" }
-            (partitions(&snapshot.partitions))
-            h3 { "Clients" }
-            ul {
-                @for client in &snapshot.clients {
-                    li { (foreign(&client.name)) " holds " (count(client.held as i64)) @if !client.attached { ", and is not attached" } }
-                }
-                @if snapshot.clients.is_empty() { li { "None is attached." } }
-            }
-            @if !snapshot.conditions.is_empty() {
-                h3 { "Conditions" }
-                ul { @for found in &snapshot.conditions { li { (notice(found, private)) } } }
-            }
-            @if !snapshot.recent.is_empty() {
-                h3 { "Recent notices" }
-                ul {
-                    @for (time, found) in snapshot.recent.iter().rev() {
-                        li { span .faint { (humantime::format_rfc3339_seconds(*time)) } " " (notice(found, private)) }
+                @if let Some(since) = self.no_client_since {
+                    p .callout data-key="no client" {
+                        strong { "No client since " (humantime::format_rfc3339_seconds(since)) }
+                        ", which is " (rough(since.elapsed().unwrap_or_default())) " ago. This sidecar delivers nothing until one attaches."
                     }
+                }
+                @if let Some(report) = &self.report { (lag::overview(&report.summary, &self.backlogs)) }
+                @if let Some(snapshot) = self.running {
+                    (gate(group, &snapshot.gate, viewer))
+                    (records::callouts(group, &snapshot.partitions, is_in_outage(snapshot), viewer))
+                    (notices("Conditions", snapshot.conditions.iter().map(|notice| (None, notice)), viewer))
+                    (records::blocked(group, &snapshot.partitions, viewer))
+                }
+                @if let Some(report) = &self.report { div data-key="group" { h3 { "The whole group" } (lag::partitions(report)) } }
+                @if let Some(snapshot) = self.running {
+                    h3 { "In this sidecar" }
+                    (partitions(snapshot, status))
+                    h3 { "Clients" }
+                    ul {
+                        @for client in &snapshot.clients {
+                            li { (foreign(&client.name)) " holds " (count(client.held as i64)) @if !client.attached { ", and is not attached" } }
+                        }
+                        @if snapshot.clients.is_empty() { li { "None is attached." } }
+                    }
+                    (notices("Recent notices", snapshot.recent.iter().rev().map(|(time, notice)| (Some(*time), notice)), viewer))
                 }
             }
         }
     }
 }
 
-fn gate(group: &str, GateReport { breaker, limits, put_off }: &GateReport, private: bool) -> Markup {
-    let shown = |reason: &str| (private && !reason.is_empty()).then(|| foreign(reason));
+fn is_in_outage(snapshot: &Snapshot) -> bool {
+    matches!(snapshot.gate.breaker, BreakerReport::Open { .. })
+}
+
+/// What the subscription knows, and its commits do not show.
+fn own_standing(snapshot: &Snapshot) -> Standing {
+    let is_any = |state| snapshot.partitions.iter().any(|partition| partition.state == state);
+    let mut standing = Standing::default().with(is_any(PartitionState::Stalled), Tone::Bad, "STALLED");
+    for notice in &snapshot.conditions {
+        let tone = match notice.code {
+            Code::NoPartitions | Code::Limited => continue,
+            Code::Joining => Tone::Unknown,
+            Code::Paused
+            | Code::PutOff
+            | Code::BreakerOff
+            | Code::Throttled
+            | Code::Suspended
+            | Code::SlowRebalance => Tone::Warn,
+            Code::DeadLetterTopicMissing | Code::NoCheckpoint | Code::CheckpointFull | Code::FrequentRebalances => {
+                Tone::Warn
+            }
+            _ => Tone::Bad,
+        };
+        standing = standing.with(true, tone, &notice.code.as_str().replace('_', " "));
+    }
+    standing.with(snapshot.paused, Tone::Warn, "PAUSED").with(is_in_outage(snapshot), Tone::Bad, "BREAKER OPEN")
+}
+
+fn gate(group: &str, GateReport { breaker, limits, put_off }: &GateReport, viewer: &Viewer) -> Markup {
+    let shown = |reason: &str| (viewer.private && !reason.is_empty()).then(|| foreign(reason));
     html! {
         @match breaker {
-            BreakerReport::Open { since, reason } => div .callout {
+            BreakerReport::Open { since, reason } => div .callout data-key="breaker" {
                 p {
                     strong { "Nearly all records have been failing for " (rough(*since)) ", which looks like an outage." }
                     " No attempts are counted, and only probes are sent. It goes on by itself when one succeeds."
                 }
                 @if let Some(reason) = shown(reason) { p { "Commonest reason: " (reason) } }
-                p { "If it is the records that are bad: " (foreign(&format!("outrigger breaker off --group={}", quoted(group)))) }
+                p data-key="command" { "If it is the records that are bad: " (viewer.command("breaker off", group, "")) }
             },
             BreakerReport::Recovering => p { "An outage has just ended, and the rate is rising." },
             BreakerReport::Closed | BreakerReport::Off { .. } => {},
@@ -122,120 +179,60 @@ fn gate(group: &str, GateReport { breaker, limits, put_off }: &GateReport, priva
     }
 }
 
-fn blocking(partition: &PartitionSnapshot) -> Option<&RecordReport> {
-    partition.report.as_ref()?.blocking.as_ref()
+fn partitions(snapshot: &Snapshot, status: &Status) -> Markup {
+    let mut rows: Vec<_> = snapshot.partitions.iter().map(|it| (it, status.delay(&snapshot.spec.group, it))).collect();
+    rows.sort_by_cached_key(|(partition, delay)| {
+        let standing = Standing::default().with(partition.state != PartitionState::Flowing, Tone::Warn, "");
+        lag::rank(&standing, *delay, partition.backlog().unwrap_or(0) as i64)
+    });
+    let head = html! {
+        th { "Partition" } th { "State" } th .n { "Not done" } (lag::delay_head()) th .n { "Committed" } th .n { "End" }
+        th .n { "Held" } th .n { "Waiting" } th .n { "Parked" } th .n { "Shelved" } th { "First not done" }
+    };
+    table("own", &head, rows.into_iter().map(partition), MAX_ROWS)
 }
 
-fn stalled(partition: &PartitionSnapshot) -> &[RecordReport] {
-    partition.report.as_ref().map_or(&[], |report| &report.oldest_stalled)
-}
-
-fn is_stalled(partition: &PartitionSnapshot, record: &RecordReport) -> bool {
-    stalled(partition).iter().any(|stalled| stalled.offset == record.offset)
-}
-
-fn rough(duration: Duration) -> humantime::FormattedDuration {
-    humantime::format_duration(Duration::from_secs(duration.as_secs()))
-}
-
-fn state(partition: &PartitionSnapshot, record: &RecordReport) -> Markup {
+fn partition((partition, delay): (&PartitionSnapshot, Delay)) -> Markup {
+    let report = partition.report.as_ref();
     html! {
-        @match record.state {
-            RecordState::Waiting => "waiting for a client",
-            RecordState::Held { since, .. } => { "held by " (foreign(partition.holders.get(&record.offset).map_or("", String::as_str))) " for " (rough(since)) },
-            RecordState::Retrying { due_in } => { "to be tried again in " (rough(due_in)) },
-            RecordState::PutOff { due_in } => { "put off for another " (rough(due_in)) },
-            RecordState::Limited { .. } => "waiting for its key's rate limit",
-            RecordState::Undecoded => "waiting for its schema",
-            RecordState::Damaged => "in a damaged batch",
-            RecordState::TooLarge => "too large for any client",
-            RecordState::Parked => "parked",
-            RecordState::DeadLettering => "waiting for its dead letter",
-        }
-    }
-}
-
-fn callout(group: &str, partition: &PartitionSnapshot, record: &RecordReport, private: bool) -> Markup {
-    let (name, offset) = (&partition.name, record.offset);
-    let is_stalled = is_stalled(partition, record);
-    let take_back = if is_stalled { " --take-back" } else { "" };
-    html! {
-        div .callout {
-            p {
-                strong { (foreign(&name.to_string())) " is held back by offset " (offset) ", which is " (state(partition, record)) "." }
-                " Failed attempts: " (record.attempts) "."
-                @if let Some(age) = age(record) { " Age: " (rough(age)) "." }
-                @if let Some(key) = record.key.as_ref().filter(|_| private) { " Key: " (foreign(key)) }
+        tr data-key=(partition.name) {
+            td { span .wrap { (foreign(&partition.name.to_string())) } }
+            td { (format!("{:?}", partition.state).to_lowercase()) }
+            td .n { (count(partition.backlog().map(|backlog| backlog as i64))) }
+            (lag::delay_cells(delay))
+            td .n { (count(report.and_then(|report| report.committed))) }
+            td .n { (count(partition.end)) }
+            @for records in [report.map(|r| r.held), report.map(|r| r.waiting), report.map(|r| r.rejected), report.map(|r| r.shelved)] {
+                td .n { (count(records.map(|records| records as i64))) }
             }
-            @if let Some(reason) = record.reason.as_ref().filter(|reason| private && !reason.is_empty()) { p { "Last reason: " (foreign(reason)) } }
-            @if is_stalled || !matches!(record.state, RecordState::Held { .. } | RecordState::Undecoded) {
-                p {
-                    "To give it up: "
-                    (foreign(&format!("outrigger skip --group={} --topic={} --partition={} --offset={offset}{take_back}", quoted(group), name.topic, name.partition)))
+            td {
+                @if let Some(record) = records::blocking(partition) {
+                    span .wrap .wide { "offset " (record.offset) ", " (records::state(partition, record)) }
                 }
             }
         }
     }
 }
 
-/// The blocked keys that have the most records waiting.
-fn blocked(group: &str, partitions: &[PartitionSnapshot], private: bool) -> Markup {
-    let reports = || partitions.iter().filter_map(|partition| Some((partition, partition.report.as_ref()?)));
-    let keys: usize = reports().map(|(_, report)| report.blocked_lanes).sum();
-    let mut rows: Vec<_> =
-        reports().flat_map(|(it, report)| report.oldest_blocked.iter().map(move |record| (it, record))).collect();
-    rows.sort_by_key(|(_, record)| std::cmp::Reverse(record.waiting_behind));
-    rows.truncate(MAX_BLOCKED_ROWS);
+fn notices<'a>(
+    title: &str,
+    notices: impl ExactSizeIterator<Item = (Option<SystemTime>, &'a Notice)>,
+    viewer: &Viewer,
+) -> Markup {
     html! {
-        @if keys > 0 {
-            h3 { "Blocked keys: " (count(keys as i64)) @if rows.len() < keys { ", of which " (rows.len()) " are shown" } }
-            table {
-                tr {
-                    th { "Partition" } th .n { "Offset" } @if private { th { "Key" } } th { "State" } th .n { "Failed attempts" }
-                    th .n { "Waiting behind" } @if private { th { "Last reason" } }
-                }
-                @for (partition, record) in rows {
-                    tr {
-                        td { (foreign(&partition.name.to_string())) }
-                        td .n { (record.offset) }
-                        @if private { td { @if let Some(key) = &record.key { (foreign(key)) } } }
-                        td { (state(partition, record)) }
-                        td .n { (record.attempts) }
-                        td .n { (count(record.waiting_behind as i64)) }
-                        @if private { td { @if let Some(reason) = &record.reason { (foreign(reason)) } } }
+        @if notices.len() > 0 {
+            div data-key=(title) {
+                h3 { (title) }
+                ul {
+                    @for (time, notice) in notices {
+                        @let time = time.map(|time| format!("{} ", humantime::format_rfc3339_seconds(time))).unwrap_or_default();
+                        li data-key={ (time) (notice.code.as_str()) } {
+                            span .faint { (time) } strong { (notice.code.as_str()) } " " (printable(&notice.message))
+                            @if viewer.private { (printable(&notice.private)) }
+                        }
                     }
                 }
             }
-            p { "To try them all again now: " (foreign(&format!("outrigger retry --group={} --all", quoted(group)))) }
         }
     }
-}
-
-fn partitions(partitions: &[PartitionSnapshot]) -> Markup {
-    html! {
-        table {
-            tr {
-                th { "Partition" } th { "State" } th .n { "Committed" } th .n { "End" } th .n { "Not done" } th .n { "Held" }
-                th .n { "Waiting" } th .n { "Parked" } th .n { "Shelved" } th { "Oldest not done" }
-            }
-            @for partition in partitions {
-                @let report = partition.report.as_ref();
-                tr {
-                    td { (foreign(&partition.name.to_string())) }
-                    td { (format!("{:?}", partition.state).to_lowercase()) }
-                    td .n { (count(report.and_then(|report| report.committed))) }
-                    td .n { (count(partition.end)) }
-                    td .n { (count(partition.backlog().map(|backlog| backlog as i64))) }
-                    @for records in [report.map(|r| r.held), report.map(|r| r.waiting), report.map(|r| r.rejected), report.map(|r| r.shelved)] {
-                        td .n { (count(records.map(|records| records as i64))) }
-                    }
-                    td { @if let Some(record) = blocking(partition) { "offset " (record.offset) ", " (state(partition, record)) } }
-                }
-            }
-        }
-    }
-}
-
-fn notice(notice: &Notice, private: bool) -> Markup {
-    html! { strong { (notice.code.as_str()) } " " (printable(&notice.message)) @if private { (printable(&notice.private)) } }
 }

@@ -1,14 +1,19 @@
-//! Questions about groups. librdkafka's own are not used, since it can free such a request twice while it looks for the
+//! Questions about groups, and commits from outside them. librdkafka's own are not used, since it can free such a request twice while it looks for the
 //! coordinator.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bytes::{Buf, Bytes};
 use futures_util::future::join_all;
 use kafka_protocol::{
     messages::{
         ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DescribeGroupsRequest, FindCoordinatorRequest,
-        GroupId, ListGroupsRequest, OffsetFetchRequest, offset_fetch_request::OffsetFetchRequestTopic,
+        GroupId, ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest,
+        offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
+        offset_fetch_request::OffsetFetchRequestTopic,
     },
     protocol::Decodable,
 };
@@ -26,6 +31,10 @@ use crate::{
 
 /// Beyond this many, all coordinators are looked up again, so that groups which have gone are forgotten.
 const MAX_COORDINATORS: usize = 50_000;
+/// A commit is one batch in `__consumer_offsets`, by default of at most 1 MiB, and a checkpoint takes up to 4 KiB.
+const COMMIT_BYTES: usize = 512 << 10;
+/// A new cluster makes `__consumer_offsets` only when the first group needs it.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(15);
 
 type Members = BTreeMap<String, Result<Vec<GroupMember>, Error>>;
 type Offsets = BTreeMap<TopicPartition, Result<Option<Committed>, Error>>;
@@ -169,6 +178,54 @@ impl Client {
             Ok([((), stored.collect())].into())
         };
         patiently(&[()], TIMEOUT, ask).await.remove(0)
+    }
+
+    /// Commits as no member, which the coordinator refuses with `UnknownMemberId` while the group has any. Answers in the
+    /// order given.
+    pub async fn commit(&self, group: &str, offsets: &[(TopicPartition, Committed)]) -> Vec<Result<(), Error>> {
+        let largest = offsets.iter().map(|(name, it)| name.topic.len() + it.metadata.len()).max().unwrap_or(0);
+        let mut results = Vec::new();
+        for some in offsets.chunks((COMMIT_BYTES / (largest + group.len() + 64)).max(1)) {
+            let names: Vec<_> = some.iter().map(|(name, _)| name.clone()).collect();
+            let commit = |open: BTreeSet<_>| {
+                self.commit_once(group, some.iter().filter(|(name, _)| open.contains(name)).collect())
+            };
+            results.extend(patiently(&names, COMMIT_PATIENCE, commit).await);
+        }
+        results
+    }
+
+    async fn commit_once(
+        &self,
+        group: &str,
+        offsets: Vec<&(TopicPartition, Committed)>,
+    ) -> Result<BTreeMap<TopicPartition, Result<(), Error>>, Error> {
+        let topic = |same: &[&(TopicPartition, Committed)]| {
+            let partitions = same.iter().map(|(name, Committed { position, metadata })| {
+                OffsetCommitRequestPartition::default()
+                    .with_partition_index(name.partition)
+                    .with_committed_offset(position.offset)
+                    .with_committed_leader_epoch(position.leader_epoch)
+                    .with_committed_metadata(Some(text(&String::from_utf8_lossy(metadata))))
+            });
+            OffsetCommitRequestTopic::default()
+                .with_name(topic_name(&same[0].0.topic))
+                .with_partitions(partitions.collect())
+        };
+        let topics = offsets.chunk_by(|(one, _), (other, _)| one.topic == other.topic).map(topic).collect();
+        let request = OffsetCommitRequest::default().with_group_id(GroupId(text(group))).with_topics(topics);
+        let answer = self.ask(&self.coordinator(group).await?, 2..=8, |_| request.clone()).await;
+        let mut results = BTreeMap::new();
+        for topic in answer.iter().flat_map(|answer| &answer.topics) {
+            for found in &topic.partitions {
+                let name = TopicPartition::new(topic.name.as_str(), found.partition_index);
+                results.insert(name, Error::check(found.error_code));
+            }
+        }
+        if answer.is_err() || results.values().any(Result::is_err) {
+            self.state().coordinators.remove(group);
+        }
+        answer.map(|_| results)
     }
 
     async fn fetch_offsets(&self, group: &str, only: Option<BTreeSet<TopicPartition>>) -> Result<Offsets, Error> {

@@ -45,7 +45,9 @@ pub enum Edge {
     Time(i64),
 }
 
-type Answers<T> = BTreeMap<TopicPartition, Result<T, Error>>;
+type Times = BTreeMap<TopicPartition, i64>;
+/// Offsets and timestamps.
+type Answers = BTreeMap<TopicPartition, Result<(i64, i64), Error>>;
 
 fn named(metadata: &MetadataResponse) -> impl Iterator<Item = (Arc<str>, &MetadataResponseTopic)> {
     metadata.topics.iter().filter_map(|topic| Some((topic.name.as_ref()?.as_str().into(), topic)))
@@ -131,7 +133,13 @@ impl Client {
     pub async fn offsets(&self, names: &[TopicPartition], edge: Edge) -> Vec<Result<i64, Error>> {
         const LATEST: i64 = -1;
         const EARLIEST: i64 = -2;
-        let at = |timestamp| patiently(names, LEADER_PATIENCE, move |names| self.list_offsets(names, timestamp));
+        let at = async |timestamp| {
+            let ask = async |names: BTreeSet<_>| {
+                self.list_offsets(&names.into_iter().map(|name| (name, timestamp)).collect()).await
+            };
+            let answers = patiently(names, LEADER_PATIENCE, ask).await;
+            answers.into_iter().map(|found| Ok(found?.0)).collect::<Vec<_>>()
+        };
         match edge {
             Edge::Earliest => at(EARLIEST).await,
             Edge::Latest => at(LATEST).await,
@@ -144,11 +152,18 @@ impl Client {
         }
     }
 
-    async fn list_offsets(&self, names: BTreeSet<TopicPartition>, timestamp: i64) -> Result<Answers<i64>, Error> {
-        let topics: Vec<Arc<str>> = by_topic(&names).into_keys().map(Into::into).collect();
+    /// The offset and timestamp of the first record at or after each partition's time, if there is one. It asks once,
+    /// and leaves out the partitions that do not answer.
+    pub async fn records_at(&self, times: &Times) -> BTreeMap<TopicPartition, Option<(i64, i64)>> {
+        let answers = self.list_offsets(times).await.into_iter().flatten();
+        answers.filter_map(|(name, found)| Some((name, Some(found.ok()?).filter(|(offset, _)| *offset >= 0)))).collect()
+    }
+
+    async fn list_offsets(&self, times: &Times) -> Result<Answers, Error> {
+        let topics: Vec<Arc<str>> = by_topic(times.keys()).into_keys().map(Into::into).collect();
         let metadata = self.metadata(Some(&topics)).await?;
-        let mut answers: Answers<i64> =
-            names.iter().map(|name| (name.clone(), Err(ErrorCode::UnknownTopicOrPartition.into()))).collect();
+        let mut answers: Answers =
+            times.keys().map(|name| (name.clone(), Err(ErrorCode::UnknownTopicOrPartition.into()))).collect();
         let mut by_leader = BTreeMap::<Server, Vec<TopicPartition>>::new();
         for (topic, described) in named(&metadata) {
             if let Err(error) = Error::check(described.error_code) {
@@ -163,7 +178,7 @@ impl Client {
                 }
             }
         }
-        let asking = by_leader.iter().map(|(leader, names)| self.list_offsets_at(leader, names, timestamp));
+        let asking = by_leader.iter().map(|(leader, names)| self.list_offsets_at(leader, names, times));
         for (names, found) in by_leader.values().zip(join_all(asking).await) {
             match found {
                 Ok(found) => answers.extend(found),
@@ -177,10 +192,13 @@ impl Client {
         &self,
         leader: &Server,
         names: &[TopicPartition],
-        timestamp: i64,
-    ) -> Result<Answers<i64>, Error> {
-        let partition = |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
+        times: &Times,
+    ) -> Result<Answers, Error> {
         let topics = by_topic(names).into_iter().map(|(topic, partitions)| {
+            let partition = |index| {
+                let time = times[&TopicPartition::new(topic, index)];
+                ListOffsetsPartition::default().with_partition_index(index).with_timestamp(time)
+            };
             ListOffsetsTopic::default()
                 .with_name(topic_name(topic))
                 .with_partitions(partitions.into_iter().map(partition).collect())
@@ -194,7 +212,7 @@ impl Client {
         for topic in self.ask(leader, 2..=7, |_| request.clone()).await?.topics {
             for found in topic.partitions {
                 let name = TopicPartition::new(topic.name.as_str(), found.partition_index);
-                answers.insert(name, Error::check(found.error_code).map(|()| found.offset));
+                answers.insert(name, Error::check(found.error_code).map(|()| (found.offset, found.timestamp)));
             }
         }
         Ok(answers)

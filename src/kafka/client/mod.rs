@@ -95,6 +95,11 @@ impl Client {
         self.state().idle.clear();
     }
 
+    /// False if no broker answered the last time that any would have done.
+    pub fn has_answered(&self) -> bool {
+        self.state().answering.is_some()
+    }
+
     /// As `Connection::call`, within the time for one question.
     pub async fn ask<R: Request>(
         &self,

@@ -74,7 +74,7 @@ pub fn has_events(consumer: &Consumer) -> bool {
     unsafe { c::rd_kafka_queue_length(main_queue(consumer).ptr()) > 0 }
 }
 
-/// The member's id, which is empty outside a classic group, and its generation or KIP-848 epoch.
+/// The member's id, and its generation or KIP-848 epoch.
 pub fn membership(consumer: &Consumer) -> Option<(String, i32)> {
     // SAFETY: the consumer is alive, and the metadata is ours until the end of the block.
     unsafe {

@@ -103,6 +103,18 @@ impl Watch {
             never = self.follow_ends() => never,
             never = self.follow_log() => never,
             never = self.follow_groups() => never,
+            never = self.follow_ages() => never,
+        }
+    }
+
+    async fn follow_ages(&self) -> ! {
+        let refresh = self.rules().offset_refresh;
+        loop {
+            if self.is_ready() {
+                tokio::join!(self.observer.find_ages(None, PATIENCE), sleep(refresh));
+            } else {
+                sleep(RETRY.min(refresh)).await;
+            }
         }
     }
 
@@ -220,9 +232,21 @@ impl Watch {
                         (offsets.kafka, offsets.cluster_id) = (kafka, cluster_id);
                     }
                     Err(LookupError::Forbidden(_)) => {}
-                    Err(trouble) => result = Err(trouble),
+                    Err(trouble) => {
+                        found.remove(&group);
+                        result = Err(trouble);
+                    }
                 }
             }
+        }
+        if result.is_err() {
+            let mut store = self.observer.store();
+            let missed: Vec<_> = store.groups(now_ms()).filter(|group| !found.contains_key(*group)).cloned().collect();
+            missed.iter().for_each(|group| store.note_failed(group));
+        }
+        if !complete {
+            // What is not recorded is soon marked as old.
+            found.retain(|group, _| !self.observer.store().is_in_zookeeper(group));
         }
         self.record(&found, source, complete && result.is_ok()).await;
         result

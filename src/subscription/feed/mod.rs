@@ -183,6 +183,7 @@ impl Feed {
         let report = RecordReport {
             offset: *offset,
             key: None,
+            key_is_cut: false,
             timestamp_ms: -1,
             state,
             attempts: 0,

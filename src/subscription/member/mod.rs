@@ -89,6 +89,10 @@ impl Membership {
         }
     }
 
+    pub fn member_id(&self) -> Option<String> {
+        self.member.id()
+    }
+
     pub fn commit_error(&self) -> Option<&str> {
         self.health.commit_error()
     }
@@ -222,6 +226,8 @@ impl Membership {
     ) -> Changes {
         self.baseline.get_or_insert_with(|| Arc::new(survey.topics.clone()));
         report_topics(&spec.topics, &survey.topics, notices);
+        let missing = survey.dead_letter_trouble.clone().into_iter().collect();
+        notices.replace(|notice| notice.code == Code::DeadLetterTopicMissing, missing);
         self.member.subscribe(&spec.topics, &survey.topics, survey.partition_counts.as_ref());
         self.has_topics = survey.topics.values().any(Result::is_ok);
         let all_topics_found = survey.topics.values().all(Result::is_ok);
@@ -275,6 +281,7 @@ impl Membership {
             (self.next_survey, self.survey_outdated) = (None, false);
             self.lookups.survey(SurveyRequest {
                 topics: spec.topics.clone(),
+                dead_letter_topic: spec.policy.retry.dead_letter_topic.clone(),
                 start: spec.start,
                 needs_all_topics: self.member.needs_all_topics(),
                 keeps_checkpoints: self.shared.settings.coordination.store_traits().keeps_checkpoints,

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::{
     checkpoint::{Checkpoint, LogIdentity, Reading},
     delivery::{Origin, Start},
-    kafka::{Edge, Error, ErrorCode, Topic, Topics, cannot_read},
+    kafka::{Edge, Error, ErrorCode, Topic, Topics, cannot_read, dead_letter_trouble},
     model::{AssignmentId, Committed, Notice, PartitionCounts, Position, Selection, TopicPartition},
     subscription::StartAt,
 };
@@ -24,6 +24,7 @@ pub trait Broker {
 
 pub struct SurveyRequest {
     pub topics: Selection,
+    pub dead_letter_topic: Option<Arc<str>>,
     pub start: StartAt,
     pub needs_all_topics: bool,
     pub keeps_checkpoints: bool,
@@ -52,6 +53,7 @@ pub struct Survey {
     pub topics: Topics,
     /// All of the cluster's topics, if the subscription or its member needs them.
     pub partition_counts: Option<PartitionCounts>,
+    pub dead_letter_trouble: Option<Notice>,
     pub answers: Vec<(Question, Result<Found, Notice>)>,
     /// Questions about partitions that are not among `topics`.
     pub absent: Vec<Question>,
@@ -62,7 +64,7 @@ pub async fn run(broker: &impl Broker, request: SurveyRequest) -> Result<Survey,
     let by_pattern = matches!(selection, Selection::Pattern { .. });
     let partition_counts =
         if request.needs_all_topics || by_pattern { Some(broker.partition_counts().await?) } else { None };
-    let names: Vec<_> = match selection {
+    let mut names: Vec<_> = match selection {
         Selection::Named(names) => names.iter().cloned().collect(),
         Selection::Pattern { .. } => partition_counts
             .iter()
@@ -71,14 +73,18 @@ pub async fn run(broker: &impl Broker, request: SurveyRequest) -> Result<Survey,
             .cloned()
             .collect(),
     };
-    let topics = broker.describe(&names).await?;
+    // A subscription never reads its own dead-letter topic.
+    names.extend(request.dead_letter_topic.clone());
+    let mut topics = broker.describe(&names).await?;
+    let dead_letter_trouble =
+        request.dead_letter_topic.as_ref().and_then(|topic| dead_letter_trouble(topic, topics.remove(topic)?.err()?));
     let exists = |name: &TopicPartition| {
         topics.get(&name.topic).is_some_and(|topic| topic.is_ok_and(|it| (0..it.partitions).contains(&name.partition)))
     };
     let (questions, absent): (Vec<_>, _) =
         request.questions.iter().cloned().partition(|question| exists(&question.name));
     let answers = if questions.is_empty() { Vec::new() } else { locate(broker, &request, &topics, questions).await };
-    Ok(Survey { topics, partition_counts, answers, absent })
+    Ok(Survey { topics, partition_counts, dead_letter_trouble, answers, absent })
 }
 
 /// What is stored for a partition.

@@ -11,7 +11,7 @@ pub mod records;
 
 use std::{
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 pub use life::{Handles, Transition};
@@ -19,7 +19,7 @@ use tokio::sync::{Notify, oneshot};
 
 use self::life::Life;
 use super::{
-    AttachRequest, BatchSettlement, Event, Request, Shared, Spec, Token,
+    AttachRequest, BatchSettlement, Event, Idle, Request, Shared, Spec, Token,
     batch::{never_held, seen_by},
     clients::{Clients, Waiter, outbox::Outbox},
     member::{Change, Changes},
@@ -78,6 +78,7 @@ pub struct Task {
     shutdown_at: Option<Instant>,
     delivery: Delivery,
     clients: Clients,
+    had_client_at: Instant,
     notices: Notices,
     /// Revoked partitions that delivery has finished with. They go before the turn ends.
     drained: Vec<AssignmentId>,
@@ -111,6 +112,7 @@ impl Task {
             delivery: Delivery::new(spec.policy.clone(), commits, history, rng.u64(..), clock),
             spec,
             clients: Clients::default(),
+            had_client_at: now,
             notices: Notices::default(),
             drained: Vec::new(),
             read_deferred: false,
@@ -150,6 +152,10 @@ impl Task {
     #[cfg(test)]
     pub(super) fn delivery(&self) -> &Delivery {
         &self.delivery
+    }
+
+    pub(super) fn idle(&self) -> Idle {
+        Idle { spec: self.shown_spec(), since: self.no_client_since().unwrap_or_else(SystemTime::now) }
     }
 
     pub(super) fn into_history(self) -> History {
@@ -297,6 +303,9 @@ impl Task {
     }
 
     fn work(&mut self) {
+        if self.delivery.has_clients() {
+            self.had_client_at = self.now;
+        }
         if self.now >= self.next_sweep {
             self.sweep();
         }

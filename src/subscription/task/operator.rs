@@ -1,13 +1,15 @@
 //! What an operator may ask of a running subscription. Each runs within its task, between two events.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::oneshot;
 use tracing::info;
 
 use super::{Life, Task};
 use crate::{
-    delivery::{BreakerReport, FlushId, LimitChange, LimitReport, RecordReport, RecordState, Scope, Start},
+    delivery::{
+        BreakerReport, FlushId, LimitChange, LimitReport, PartitionReport, RecordReport, RecordState, Scope, Start,
+    },
     error::Error,
     model::{AssignmentId, Code, Notice, TopicPartition},
     subscription::{
@@ -25,6 +27,16 @@ pub struct Move {
     /// Up to where all was done, if it had started.
     pub from: Option<i64>,
     pub to: i64,
+}
+
+/// All of it waits, or some of it will until someone steps in.
+fn is_blocked(report: &PartitionReport) -> bool {
+    let needs_help = |record: &RecordReport| {
+        matches!(record.state, RecordState::TooLarge | RecordState::Undecoded | RecordState::Damaged)
+    };
+    report.counts.blocks_all
+        || report.parked > 0
+        || report.blocking.iter().chain(&report.oldest_blocked).any(needs_help)
 }
 
 impl Task {
@@ -47,8 +59,11 @@ impl Task {
                 .iter()
                 .flat_map(|report| report.blocking.iter().chain(&report.oldest_stalled).chain(&report.oldest_blocked));
             let holders = shown.filter_map(|record| Some((record.offset, self.holder(record)?))).collect();
-            let is_stalled = state == PartitionState::Flowing && report.as_ref().is_some_and(|it| it.stalled > 0);
-            let state = if is_stalled { PartitionState::Stalled } else { state };
+            let state = match (state, &report) {
+                (PartitionState::Flowing, Some(report)) if report.stalled > 0 => PartitionState::Stalled,
+                (PartitionState::Flowing, Some(report)) if is_blocked(report) => PartitionState::Blocked,
+                _ => state,
+            };
             let retention_left = self.life.joined().and_then(|joined| joined.membership.retention.left(name));
             PartitionSnapshot { name: name.clone(), state, report, holders, retention_left, end: None }
         };
@@ -56,14 +71,25 @@ impl Task {
         Snapshot {
             spec: self.shown_spec(),
             paused: self.delivery.is_any_paused(),
+            is_leaving: !matches!(self.life, Life::Opening | Life::Working { .. }) && !self.delivery.has_clients(),
             gate: self.delivery.gate_report(self.now),
             clients: clients
                 .map(|c| ClientSnapshot { name: self.clients.name(c.id), attached: c.attached, held: c.held })
                 .collect(),
+            no_client_since: self.no_client_since().filter(|_| !self.clients.last_was_a_pull()),
             partitions: assignment.iter().flat_map(|it| it.states(&self.delivery)).map(partition).collect(),
             conditions: self.notices.standing().cloned().chain(self.delivery.conditions()).collect(),
             recent: self.notices.recent(),
         }
+    }
+
+    pub fn no_client_since(&self) -> Option<SystemTime> {
+        let since = self.had_client_at;
+        (!self.delivery.has_clients()).then(|| SystemTime::now() - self.now.saturating_duration_since(since))
+    }
+
+    pub fn member_id(&self) -> Option<String> {
+        self.life.joined()?.membership.member_id()
     }
 
     pub(super) fn holder(&self, record: &RecordReport) -> Option<String> {

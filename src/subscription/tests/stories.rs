@@ -144,7 +144,7 @@ fn the_retry_policy_goes_with_its_client_and_the_start_stays_until_a_stream_come
 
 #[tokio::test]
 async fn an_attach_that_is_dropped_after_the_task_has_answered_leaves_no_client() {
-    let subscriptions = Subscriptions::new(settings(64 << 20, secs(60.0)), Counters::new());
+    let subscriptions = Subscriptions::new(settings(64 << 20, secs(60.0)), Counters::new(), std::iter::empty());
     let clients = async || subscriptions.running().await[0].1.clients.len();
     let mut attaching = Box::pin(subscriptions.attach(request(attempts(None), false)));
     assert!(matches!(attaching.as_mut().poll(&mut Context::from_waker(Waker::noop())), Poll::Pending));

@@ -86,9 +86,9 @@ pub struct Redrive {
 impl Redrive {
     /// Finds out what is left to read, and writes nothing.
     pub async fn open(cluster: Cluster, request: Request, on_skip: OnSkip) -> Result<Self, Error> {
-        let progress = Progress::open(&cluster, &request)?;
         let client = Client::new(&cluster);
-        let (planned, partition_counts) = progress.survey(&client, &request).await?;
+        let progress = Progress::new(client.clone(), &request);
+        let (planned, partition_counts) = progress.survey(&request).await?;
         Ok(Self {
             reader: Reader::new(&cluster, Arc::new(Budget::new(budget::DEFAULT_BYTES)), request.topic.as_str().into()),
             producer: Producer::default(),

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Notify;
-
 use super::Request;
 use crate::{
     kafka,
-    kafka::{Client, Cluster, Edge, ErrorCode, Handle},
+    kafka::{Client, Edge, ErrorCode},
     model::{Committed, PartitionCounts, Position, TopicPartition},
     tools::Error,
 };
@@ -29,20 +27,17 @@ pub struct Span {
 
 pub struct Progress {
     pub group: String,
-    handle: Handle,
-    wake: Arc<Notify>,
+    client: Client,
 }
 
 impl Progress {
-    pub fn open(cluster: &Cluster, request: &Request) -> Result<Self, Error> {
+    pub fn new(client: Client, request: &Request) -> Self {
         let Request { topic, criteria, to, progress_group, .. } = request;
         let default = || format!("outrigger-redrive.{topic}{}", criteria.suffix(to.as_deref()));
-        let (group, wake) = (progress_group.clone().unwrap_or_else(default), Arc::new(Notify::new()));
-        Ok(Self { handle: Handle::open(cluster, cluster.outsider(&group), wake.clone())?, group, wake })
+        Self { group: progress_group.clone().unwrap_or_else(default), client }
     }
 
     fn explain(&self, topic: &str, error: kafka::Error) -> Error {
-        let error = self.handle.cause_of(error);
         Error(match error.code {
             ErrorCode::UnknownTopicOrPartition => format!("the topic {topic} does not exist, or an ACL hides it"),
             ErrorCode::GroupAuthorizationFailed => format!(
@@ -54,8 +49,8 @@ impl Progress {
         })
     }
 
-    pub async fn survey(&self, client: &Client, request: &Request) -> Result<(Vec<Span>, PartitionCounts), Error> {
-        let topic = Arc::<str>::from(&*request.topic);
+    pub async fn survey(&self, request: &Request) -> Result<(Vec<Span>, PartitionCounts), Error> {
+        let (client, topic) = (&self.client, Arc::<str>::from(&*request.topic));
         let look = async {
             let partition_counts = client.partition_counts().await?;
             let count = *partition_counts.get(&topic).ok_or(ErrorCode::UnknownTopicOrPartition)?;
@@ -80,7 +75,8 @@ impl Progress {
         };
         let offsets: Vec<_> = reached.into_iter().map(entry).collect();
         let Some((name, _)) = offsets.first() else { return Ok(()) };
-        self.handle.commit_and_wait(&offsets, &self.wake).await.map_err(|error| self.explain(&name.topic, error))
+        let results = self.client.commit(&self.group, &offsets).await;
+        results.into_iter().try_for_each(|result| result.map_err(|error| self.explain(&name.topic, error)))
     }
 }
 

@@ -117,7 +117,8 @@ fn pick_record(task: &mut Task, partition: usize, rng: &mut Rng) -> Option<i64> 
         "partitions and clients disagree about what is held"
     );
     for partition in &snapshot.partitions {
-        let has_started = matches!(partition.state, PartitionState::Flowing | PartitionState::Draining);
+        let has_started =
+            matches!(partition.state, PartitionState::Flowing | PartitionState::Blocked | PartitionState::Draining);
         assert!(partition.report.is_some() || !has_started, "{partition:?} is half gone");
     }
     let shown = snapshot.partitions.iter().find(|shown| shown.name.partition as usize == partition)?;

@@ -397,7 +397,7 @@ class PullResponse(_message.Message):
     def __init__(self, batches: _Optional[_Iterable[_Union[Batch, _Mapping]]] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ...) -> None: ...
 
 class TailRequest(_message.Message):
-    __slots__ = ("topic", "partitions", "last", "offset", "time", "beginning", "follow", "max_records", "key_format", "value_format", "max_message_bytes", "text", "key_schema", "value_schema")
+    __slots__ = ("topic", "partitions", "last", "offset", "time", "beginning", "follow", "max_records", "key_format", "value_format", "max_message_bytes", "text", "key_schema", "value_schema", "key")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
@@ -412,6 +412,7 @@ class TailRequest(_message.Message):
     TEXT_FIELD_NUMBER: _ClassVar[int]
     KEY_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     VALUE_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     topic: str
     partitions: _containers.RepeatedScalarFieldContainer[int]
     last: int
@@ -426,7 +427,8 @@ class TailRequest(_message.Message):
     text: bool
     key_schema: Schema
     value_schema: Schema
-    def __init__(self, topic: _Optional[str] = ..., partitions: _Optional[_Iterable[int]] = ..., last: _Optional[int] = ..., offset: _Optional[int] = ..., time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., beginning: _Optional[bool] = ..., follow: _Optional[bool] = ..., max_records: _Optional[int] = ..., key_format: _Optional[_Union[Format, str]] = ..., value_format: _Optional[_Union[Format, str]] = ..., max_message_bytes: _Optional[int] = ..., text: _Optional[bool] = ..., key_schema: _Optional[_Union[Schema, _Mapping]] = ..., value_schema: _Optional[_Union[Schema, _Mapping]] = ...) -> None: ...
+    key: str
+    def __init__(self, topic: _Optional[str] = ..., partitions: _Optional[_Iterable[int]] = ..., last: _Optional[int] = ..., offset: _Optional[int] = ..., time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., beginning: _Optional[bool] = ..., follow: _Optional[bool] = ..., max_records: _Optional[int] = ..., key_format: _Optional[_Union[Format, str]] = ..., value_format: _Optional[_Union[Format, str]] = ..., max_message_bytes: _Optional[int] = ..., text: _Optional[bool] = ..., key_schema: _Optional[_Union[Schema, _Mapping]] = ..., value_schema: _Optional[_Union[Schema, _Mapping]] = ..., key: _Optional[str] = ...) -> None: ...
 
 class TailResponse(_message.Message):
     __slots__ = ("batches", "events")

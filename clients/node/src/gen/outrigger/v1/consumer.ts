@@ -563,6 +563,8 @@ export interface Notice {
    *   RECORD_TOO_LARGE     A record exceeds max_message_bytes. It waits; a Tail passes over it.
    *   RECORD_PARKED        A record was rejected, and there is no dead-letter topic.
    *   DEAD_LETTER_FAILED   The dead-letter topic did not take a record. It stays, and the sidecar keeps trying.
+   *   DEAD_LETTER_TOPIC_MISSING
+   *                        The dead-letter topic does not exist, or an ACL denies it. A rejected record would wait.
    *   BUDGET_FULL          So many records are parked or wait for a retry that they alone fill the partition's share of
    *                        the memory budget. The partition is read only as they are freed.
    *   CHECKPOINT_FULL      A commit had no room for some acks, attempts or waits. A restart or a rebalance forgets them.
@@ -654,7 +656,14 @@ export interface TailRequest {
   text: boolean;
   /** As in Subscription. */
   keySchema: Schema | undefined;
-  valueSchema: Schema | undefined;
+  valueSchema:
+    | Schema
+    | undefined;
+  /**
+   * Only the records that have this key, as it was written or as `key_format` decodes it. The others are still read, and
+   * `last` counts them.
+   */
+  key?: string | undefined;
 }
 
 export interface TailResponse {
@@ -3217,6 +3226,7 @@ function createBaseTailRequest(): TailRequest {
     text: false,
     keySchema: undefined,
     valueSchema: undefined,
+    key: undefined,
   };
 }
 
@@ -3273,6 +3283,9 @@ export const TailRequest: MessageFns<TailRequest> = {
     }
     if (message.valueSchema !== undefined) {
       Schema.encode(message.valueSchema, writer.uint32(114).fork()).join();
+    }
+    if (message.key !== undefined) {
+      writer.uint32(122).string(message.key);
     }
     return writer;
   },
@@ -3412,6 +3425,14 @@ export const TailRequest: MessageFns<TailRequest> = {
             message.valueSchema = Schema.decode(reader, reader.uint32());
             continue;
           }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3449,6 +3470,7 @@ export const TailRequest: MessageFns<TailRequest> = {
     message.valueSchema = (object.valueSchema !== undefined && object.valueSchema !== null)
       ? Schema.fromPartial(object.valueSchema)
       : undefined;
+    message.key = object.key ?? undefined;
     return message;
   },
 };
