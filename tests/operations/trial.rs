@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{now_ms, operator::Operator};
+use super::now_ms;
 use crate::{
     history::{self, Event as Entry, History, Partition, check, check::Verdict},
     support::{self, topic::Writer, *},
