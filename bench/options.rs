@@ -40,7 +40,7 @@ pub struct Options {
     /// Overrides a setting of the consuming processes; use it with --only. May be repeated.
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
-    /// Put the figures into docs/performance.md, and draw its chart. Only for whole suites, at the usual settings.
+    /// Put the figures into docs/reference/performance.md, and draw its chart. Only for whole suites, at the usual settings.
     #[arg(long, conflicts_with_all = ["quick", "only", "workloads", "settings", "sidecar_args"])]
     pub write: bool,
     /// Cargo passes this to every benchmark.

@@ -1,4 +1,4 @@
-//! Writes figures into `docs/performance.md`, between its markers, and the chart beside it.
+//! Writes figures into `docs/reference/performance.md`, between its markers, and the chart beside it.
 
 use std::{fs, ops::Range};
 
@@ -12,8 +12,8 @@ use crate::{
     tools::in_repository,
 };
 
-const PAGE: &str = "docs/performance.md";
-const CHART: &str = "docs/performance.svg";
+const PAGE: &str = "docs/reference/performance.md";
+const CHART: &str = "docs/reference/performance.svg";
 /// The block that the suites share. Each of its rows ends with the name of the suite that measured it.
 const HEADLINES: &str = "targets";
 

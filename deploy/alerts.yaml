@@ -1,5 +1,5 @@
 # Prometheus alert rules. List this file under `rule_files`, or put its groups into a PrometheusRule.
-# docs/operations.md leads from each symptom to a command.
+# docs/guides/operations.md leads from each symptom to a command.
 groups:
   - name: outrigger
     rules:

@@ -1,4 +1,4 @@
-# A service with Outrigger as a native sidecar, for Kubernetes 1.29 or later. docs/deploy.md says what to replace, and
+# A service with Outrigger as a native sidecar, for Kubernetes 1.29 or later. docs/guides/deploy.md says what to replace, and
 # how to make the Secret, which is not here so that applying this file cannot overwrite it.
 apiVersion: v1
 kind: ConfigMap

@@ -175,7 +175,7 @@ fn grpcurl_recipes_work_against_the_demo() {
         ("Pull and ack", "{}"),
         ("Watch a stream", r#""subscribed""#),
     ];
-    let (_, section) = include_str!("../docs/clients.md").split_once("\n## grpcurl recipes\n").unwrap();
+    let (_, section) = include_str!("../docs/guides/clients.md").split_once("\n## grpcurl recipes\n").unwrap();
     let recipes: Vec<_> = section.split("\n### ").skip(1).map(|recipe| recipe.split_once('\n').unwrap()).collect();
     assert_eq!(recipes.iter().map(|recipe| recipe.0).collect::<Vec<_>>(), expected.map(|recipe| recipe.0));
     let path = format!("{}:{}", installed("grpcurl").display(), env::var("PATH").unwrap());

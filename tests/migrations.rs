@@ -1,4 +1,4 @@
-//! The moves of `docs/migrating.md`, under load, with the real libraries.
+//! The moves of `docs/guides/migrating.md`, under load, with the real libraries.
 
 mod library;
 mod partitioners;

@@ -14,7 +14,7 @@ fn log() -> LogIdentity {
     LogIdentity { cluster_id: "cluster".into(), name: TopicPartition::new("orders", 3), topic_id: TopicId(7) }
 }
 
-/// As `docs/checkpoint.md` specifies it.
+/// As `docs/reference/checkpoint.md` specifies it.
 fn seal(is_or1: bool, offset: i64, body: &[u8]) -> String {
     let (prefix, salt) = if is_or1 { ("or1:", "") } else { ("or2:", "or2:") };
     let checksum = crc32fast::hash(&[format!("{salt}cluster/orders/3/{offset}/").as_bytes(), body].concat());

@@ -31,7 +31,7 @@ pub enum Reading {
     Foreign,
 }
 
-/// `docs/checkpoint.md` says what each field means.
+/// `docs/reference/checkpoint.md` says what each field means.
 #[derive(Message)]
 struct Body {
     #[prost(int32, optional, tag = "1")]

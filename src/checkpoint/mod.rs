@@ -1,7 +1,7 @@
 //! The checkpoint in a commit's metadata: which records above the committed offset are done, which have failed, and
 //! whether the partition is paused.
 //!
-//! Users' groups store this. `docs/checkpoint.md` specifies it, and every later release must read it.
+//! Users' groups store this. `docs/reference/checkpoint.md` specifies it, and every later release must read it.
 
 mod fit;
 mod format;

@@ -118,7 +118,7 @@ fn a_checkpoint_speaks_only_of_its_own_place() {
 
 /// The rows under "Test vectors" whose metadata has this prefix.
 fn vectors(prefix: &str) -> Vec<Vec<&'static str>> {
-    let vectors = include_str!("../../docs/checkpoint.md").split("## Test vectors").nth(1).unwrap();
+    let vectors = include_str!("../../docs/reference/checkpoint.md").split("## Test vectors").nth(1).unwrap();
     let rows = vectors.lines().filter(|line| line.starts_with('|') && line.contains(&format!("`{prefix}")));
     rows.map(|line| line.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect()).collect()
 }

@@ -1,4 +1,4 @@
-//! Builds each package, and installs it into an empty project outside the checkout, as `docs/clients.md` says to.
+//! Builds each package, and installs it into an empty project outside the checkout, as `docs/guides/clients.md` says to.
 //! Every case runs on these installs, so a file that a package leaves out fails them all.
 //!
 //! Each script in `install/` leaves these programs in `bin`:

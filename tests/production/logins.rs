@@ -1,4 +1,4 @@
-//! Each way to log in carries every kind of connection, with no more ACLs than docs/security.md lists.
+//! Each way to log in carries every kind of connection, with no more ACLs than docs/guides/security.md lists.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! What a stored commit says is done, read as `docs/checkpoint.md` specifies and with none of the product's code.
+//! What a stored commit says is done, read as `docs/reference/checkpoint.md` specifies and with none of the product's code.
 
 use std::{collections::BTreeSet, ops::Range};
 

@@ -1,4 +1,4 @@
-//! The runbook of `docs/zookeeper.md`, from its first step to its last, under load.
+//! The runbook of `docs/guides/zookeeper.md`, from its first step to its last, under load.
 
 use super::{
     group::Group,

@@ -3,7 +3,7 @@ const { Kafka, PartitionAssigners, logLevel } = require("kafkajs");
 
 const [brokers, groupId, topic, assignor] = process.argv.slice(2);
 
-// As in docs/migrating.md.
+// As in docs/guides/migrating.md.
 const roundrobin = (context) => ({ ...PartitionAssigners.roundRobin(context), name: "roundrobin" });
 const partitionAssigners = [PartitionAssigners.roundRobin, roundrobin];
 

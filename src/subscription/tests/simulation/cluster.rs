@@ -88,7 +88,7 @@ impl Partition {
         self.entries.iter().filter(|entry| entry.is_wanted && !self.covers(entry.offset)).count()
     }
 
-    /// The offsets that a checkpoint has as done, by the rule in `docs/checkpoint.md`.
+    /// The offsets that a checkpoint has as done, by the rule in `docs/reference/checkpoint.md`.
     fn spell_out(&self, offset: i64, done: &Done) -> Vec<Range<i64>> {
         let is_in_lane = |entry: &&Entry| {
             done.lanes.iter().any(|lane| match (lane.anchor, entry.key) {
