@@ -1,10 +1,11 @@
-//! What one suite found. Tables are printed as Markdown on stdout as they come, and kept for the `page`.
+//! What one suite found. Tables are printed as Markdown on stdout as they come, and kept for the `page`. Targets are
+//! only printed.
 
 use std::{fs, thread};
 
 use crate::{chart::Panel, options::Options, stats::Spread};
 
-pub const TARGET_HEADER: [&str; 4] = ["Target", "Goal", "Measured", "Result"];
+const TARGET_HEADER: [&str; 4] = ["Target", "Goal", "Measured", "Result"];
 
 pub fn introduce(options: &Options) {
     println!("{} A cell gives the median, then the lowest and highest.", conditions(options));
@@ -36,9 +37,7 @@ pub enum Bound {
 pub struct Report {
     /// As Markdown, each under its title.
     pub tables: Vec<String>,
-    /// The targets that open the page, as rows under `TARGET_HEADER`.
-    pub headlines: Vec<[String; 4]>,
-    /// The other targets, until `finish` makes a table of them.
+    /// As rows under `TARGET_HEADER`.
     targets: Vec<[String; 4]>,
     pub chart: Vec<Panel>,
     pub stolen_percent: f64,
@@ -64,29 +63,21 @@ impl Report {
         self.targets.extend(figure.map(|figure| judge(name, figure, bound)));
     }
 
-    /// As `target`, for one that opens the page.
-    pub fn headline(&mut self, name: String, figure: Option<f64>, bound: Bound) {
-        self.headlines.extend(figure.map(|figure| judge(name, figure, bound)));
-    }
-
-    /// Opens the page with a failure, so that nobody takes the targets that remain for all of them.
+    /// The page names a failure too, so that nobody takes the figures that remain for all of them.
     pub fn failure(&mut self, name: &str) {
-        self.headlines.push([format!("Not measured: {name}"), "–".into(), "–".into(), "**failed**".into()]);
+        self.targets.push([format!("Not measured: {name}"), "–".into(), "–".into(), "**failed**".into()]);
+        self.tables.push(format!("**Not measured, because it failed:** {name}."));
     }
 
-    /// Opens the page with a case that missed its targets by never getting as far as their figures.
+    /// For a case that missed its targets by never getting as far as their figures.
     pub fn miss(&mut self, name: &str, why: &str) {
-        self.headlines.push([name.into(), "–".into(), why.into(), "**missed**".into()]);
+        self.targets.push([name.into(), "–".into(), why.into(), "**missed**".into()]);
     }
 
     /// Prints the targets.
-    pub fn finish(&mut self, suite: &str) {
-        let all = [self.headlines.as_slice(), &self.targets].concat();
-        if !all.is_empty() {
-            print_table(&format!("Targets of `{suite}`"), TARGET_HEADER, &all);
-        }
+    pub fn finish(&self, suite: &str) {
         if !self.targets.is_empty() {
-            self.tables.push(markdown(TARGET_HEADER, &self.targets, false));
+            print_table(&format!("Targets of `{suite}`"), TARGET_HEADER, &self.targets);
         }
     }
 }
@@ -106,7 +97,7 @@ fn print_table<const COLUMNS: usize>(title: &str, header: [&str; COLUMNS], rows:
 }
 
 /// Padding lines the columns up in a terminal. In a file it would make every change of a width a change of all rows.
-pub fn markdown<const COLUMNS: usize>(header: [&str; COLUMNS], rows: &[[String; COLUMNS]], padded: bool) -> String {
+fn markdown<const COLUMNS: usize>(header: [&str; COLUMNS], rows: &[[String; COLUMNS]], padded: bool) -> String {
     let mut lines = vec![String::from("|"); 2 + rows.len()];
     for column in (0..COLUMNS).filter(|&column| rows.iter().any(|row| !row[column].is_empty())) {
         let cells = || rows.iter().map(|row| row[column].as_str());

@@ -118,12 +118,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
                 Measure::Rate => ("rate ÷ Parallel Consumer's", Bound::AtLeast(*target)),
                 Measure::Time { .. } => ("time ÷ the ideal", Bound::AtMost(*target)),
             };
-            let ratio = workload.ratio(&rounds, contestant);
-            if workload.name == "uniform" {
-                report.headline(format!("Key order, no work, uniform keys: {what}"), ratio, bound);
-            } else {
-                report.target(format!("{name}: {what}"), ratio, bound);
-            }
+            report.target(format!("{name}: {what}"), workload.ratio(&rounds, contestant), bound);
         }
         let peaks = contestants.iter().filter_map(|contestant| rounds.spread(contestant, SIDECAR_RSS));
         peak_rss = peaks.map(|rss| rss.highest).chain(peak_rss).reduce(f64::max);

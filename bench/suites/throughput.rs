@@ -199,7 +199,7 @@ fn small_value_targets(_: &Workload, rounds: &Rounds, report: &mut Report) {
     ];
     for ((ours, peer), (client, goal)) in PAIRS.iter().zip(clients) {
         let name = format!("{client}, 100 bytes: rate ÷ {}'s", peer.label);
-        report.headline(name, rounds.ratio((ours, RATE), (peer, RATE)), Bound::AtLeast(goal));
+        report.target(name, rounds.ratio((ours, RATE), (peer, RATE)), Bound::AtLeast(goal));
     }
     cost_targets("100 bytes", rounds, report);
 }
@@ -208,21 +208,21 @@ fn large_value_targets(_: &Workload, rounds: &Rounds, report: &mut Report) {
     let against = |peer| rounds.ratio((&RUST, RATE), (peer, RATE));
     let against_better = against(&FRANZ_GO).zip(against(&JAVA)).map(|(go, java)| go.min(java));
     let name = "Rust client, 1 KiB: rate ÷ the better of franz-go's and Java's";
-    report.headline(name.into(), against_better, Bound::AtLeast(1.2));
-    report.headline("Rust client, 1 KiB: rate ÷ rust-rdkafka's".into(), against(&RDKAFKA), Bound::AtLeast(0.75));
+    report.target(name.into(), against_better, Bound::AtLeast(1.2));
+    report.target("Rust client, 1 KiB: rate ÷ rust-rdkafka's".into(), against(&RDKAFKA), Bound::AtLeast(0.75));
     cost_targets("1 KiB", rounds, report);
 }
 
 fn compressed_targets(workload: &Workload, rounds: &Rounds, report: &mut Report) {
     let name = format!("Rust client, {}: rate ÷ rust-rdkafka's", workload.title);
-    report.headline(name, rounds.ratio((&RUST, RATE), (&RDKAFKA, RATE)), Bound::AtLeast(1.0));
+    report.target(name, rounds.ratio((&RUST, RATE), (&RDKAFKA, RATE)), Bound::AtLeast(1.0));
 }
 
 fn cost_targets(size: &str, rounds: &Rounds, report: &mut Report) {
     let cpu = rounds.ratio((&RUST, SIDECAR_CPU), (&RDKAFKA, CONSUMER_CPU));
-    report.headline(format!("Sidecar CPU per record, {size}: ÷ rust-rdkafka's"), cpu, Bound::AtMost(0.9));
+    report.target(format!("Sidecar CPU per record, {size}: ÷ rust-rdkafka's"), cpu, Bound::AtMost(0.9));
     let rss = rounds.spread(&RUST, SIDECAR_RSS).map(|rss| rss.highest);
-    report.headline(format!("Peak RSS with a fast client, {size}: worst run, MB"), rss, Bound::AtMost(40.0));
+    report.target(format!("Peak RSS with a fast client, {size}: worst run, MB"), rss, Bound::AtMost(40.0));
 }
 
 fn add_plain_table(workload: &Workload, Played { rounds, description, .. }: &Played, report: &mut Report) {

@@ -50,7 +50,7 @@ pub fn hot_key(stage: &Stage, report: &mut Report, name: &str) -> Result {
     let ratio = freed.zip(plain).map(|(freed, plain)| freed.median / plain.median);
     let header = ["The key's records", "From Retry to the last, s", "A plain drain, s", "Ratio"];
     report.table(&title, header, [[whole(records - healthy), cell(freed, 2), cell(plain, 2), number(ratio, 2)]]);
-    report.headline("A parked key is freed: time ÷ a plain drain's".into(), ratio, Bound::AtMost(2.0));
+    report.target("A parked key is freed: time ÷ a plain drain's".into(), ratio, Bound::AtMost(2.0));
     Ok(())
 }
 
@@ -102,7 +102,7 @@ pub fn together(stage: &Stage, report: &mut Report, name: &str) -> Result {
     ];
     report.table(&title, ["Shelved records", "The log, MB", "Fetched after Retry, MB", "Ratio", "Seconds"], [row]);
     let target = format!("{keys} parked keys are freed together, worst run: bytes fetched ÷ the log's");
-    report.headline(target, ratio.map(|ratio| ratio.highest), Bound::AtMost(2.0));
+    report.target(target, ratio.map(|ratio| ratio.highest), Bound::AtMost(2.0));
     Ok(())
 }
 

@@ -38,7 +38,7 @@ pub fn run(stage: &Stage, report: &mut Report, name: &str, records: u64, setting
     );
     let case = format!("A parked key with a tenth of {records} records, worst run");
     let not_done = healthy.saturating_sub(fewest) as f64;
-    report.headline(format!("{case}: healthy records not done"), Some(not_done), Bound::AtMost(0.0));
+    report.target(format!("{case}: healthy records not done"), Some(not_done), Bound::AtMost(0.0));
     let (rss, buffered) = (rss.map(|rss| rss.highest), buffered.map(|buffered| buffered.highest));
     report.target(format!("{case}: peak buffered, MiB"), buffered, Bound::AtMost(BUDGET_MIB));
     report.target(format!("{case}: peak RSS, MiB"), rss, Bound::AtMost(BUDGET_MIB + BEYOND_MIB));

@@ -51,7 +51,7 @@ pub fn many_failing(stage: &Stage, report: &mut Report, name: &str) -> Result {
     let row = [whole(acked), cell(repeats, 0), cell(runs.spread(|run| run.checkpoint_characters as f64), 0)];
     report.table(&title, ["Acked records", "Came again", "Checkpoint, characters"], [row]);
     let target = format!("{case}, then a restart, worst run: acked records that come again");
-    report.headline(target, repeats.map(|repeats| repeats.highest), Bound::AtMost(0.0));
+    report.target(target, repeats.map(|repeats| repeats.highest), Bound::AtMost(0.0));
     Ok(())
 }
 
@@ -101,7 +101,7 @@ pub fn long_wait(stage: &Stage, report: &mut Report, name: &str) -> Result {
     let after = [format!("{WATCHED:?} after it"), cell(attempts, 0), cell(wait, 0), cell(came, 0)];
     report.table(&title, ["Status", "Attempts", "Wait left, s", "Times that it came again"], [before, after]);
     let case = "A record that is to wait an hour, then a restart, worst run";
-    report.headline(format!("{case}: times that it comes early"), came.map(|came| came.highest), Bound::AtMost(0.0));
+    report.target(format!("{case}: times that it comes early"), came.map(|came| came.highest), Bound::AtMost(0.0));
     let (attempts, wait) = (attempts.map(|attempts| attempts.lowest), wait.map(|wait| wait.lowest));
     report.target(format!("{case}: attempts"), attempts, Bound::AtLeast(ATTEMPTS as f64));
     // A minute is ample for the restart and the watching.

@@ -33,6 +33,6 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
     let title = format!("`distant`: a round trip of {} ms, 1 KiB values, {}", ROUND_TRIP.as_millis(), topic.shape);
     report.table(&title, ["Consumer", "Records/s", "Of confluent-kafka", "Sidecar peak RSS, MB"], rows);
     let name = format!("One partition, {} ms away: rate ÷ confluent-kafka's", ROUND_TRIP.as_millis());
-    report.headline(name, ratio(&OURS), Bound::AtLeast(1.0));
+    report.target(name, ratio(&OURS), Bound::AtLeast(1.0));
     topic.delete(stage)
 }

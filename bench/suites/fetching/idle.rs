@@ -52,11 +52,11 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
     let header = ["Consumer", "Requests/s", "Delay of the next record: median, ms", "99th percentile, ms"];
     report.table(&format!("`idle`: a subscription of {PARTITIONS} partitions with nothing to read"), header, rows);
     let requests = rounds.ratio((&OURS, REQUESTS), (&PEER, REQUESTS));
-    report.headline("An idle subscription: requests ÷ confluent-kafka's".into(), requests, Bound::AtMost(2.0));
+    report.target("An idle subscription: requests ÷ confluent-kafka's".into(), requests, Bound::AtMost(2.0));
     // A consumer that rested between its requests would be late by tens of milliseconds.
     let added = rounds.excess(&OURS, &PEER, MEDIAN).map(|added| added.median);
     let name = "An idle subscription: median delay of the next record beyond confluent-kafka's, ms";
-    report.headline(name.into(), added, Bound::AtMost(1.0));
+    report.target(name.into(), added, Bound::AtMost(1.0));
     Ok(())
 }
 

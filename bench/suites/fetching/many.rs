@@ -33,7 +33,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
     report.table(&title, ["Subscriptions", "Sidecar peak RSS, MiB", "Most threads"], [row]);
     for (what, spread, limit) in [("peak RSS, MiB", rss, 112.0), ("threads", threads, 425.0)] {
         let name = format!("{SUBSCRIPTIONS} subscriptions that are nearly idle, worst run: {what}");
-        report.headline(name, spread.map(|spread| spread.highest), Bound::Under(limit));
+        report.target(name, spread.map(|spread| spread.highest), Bound::Under(limit));
     }
     Ok(())
 }

@@ -97,9 +97,9 @@ impl Case {
         let row = [number(Some(self.records_per_second.into()), 0), number(shrunk, 0), cell(rss, 0), cell(unserved, 0)];
         report.table(&format!("`{}`: {}; {shape}", self.name, self.title), header, [row]);
         let name = format!("{}, worst run: peak RSS, MiB", self.title);
-        report.headline(name, rss.map(|rss| rss.highest), Bound::AtMost(BUDGET_MIB + BEYOND_MIB));
+        report.target(name, rss.map(|rss| rss.highest), Bound::AtMost(BUDGET_MIB + BEYOND_MIB));
         let name = format!("{}, worst run: partitions not served", self.title);
-        report.headline(name, unserved.map(|unserved| unserved.highest), Bound::AtMost(0.0));
+        report.target(name, unserved.map(|unserved| unserved.highest), Bound::AtMost(0.0));
         topic.delete(stage)
     }
 

@@ -58,6 +58,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
         "Their share ÷ an even one",
         "That of the least served",
         "KB/s of all",
+        "Runs that called the brokers unreachable",
     ];
     let row = [
         cell(runs.spread(|run| run.started as f64), 0),
@@ -65,14 +66,15 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
         cell(share, 2),
         cell(least_share, 2),
         cell(runs.spread(|run| run.kb_per_second), 0),
+        unreachable.to_string(),
     ];
     let quota = format!("{} KB/s", BYTES_PER_SECOND / 1000);
     let title =
         format!("`quota`: {quota}, in the {WATCHED:?} after {OWNED_AT_FIRST} partitions are joined by {GAINED}");
     report.table(&title, header, [row]);
     let name = |what| format!("{GAINED} more partitions under a quota of {quota}, worst run: {what}");
-    report.headline(name("seconds until all have started"), start.map(|start| start.highest), Bound::AtMost(10.0));
-    report.headline(name("their share ÷ an even one"), share.map(|share| share.lowest), Bound::AtLeast(0.8));
+    report.target(name("seconds until all have started"), start.map(|start| start.highest), Bound::AtMost(10.0));
+    report.target(name("their share ÷ an even one"), share.map(|share| share.lowest), Bound::AtLeast(0.8));
     let least_share = least_share.map(|share| share.lowest);
     report.target(name("the share of the least served ÷ an even one"), least_share, Bound::AtLeast(0.5));
     let name = "Runs under a quota in which the brokers were called unreachable";

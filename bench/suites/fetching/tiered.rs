@@ -69,7 +69,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
     let rows = [(PEER, peer), (OURS, ours)].map(|(contestant, time)| [contestant.label.to_owned(), cell(time, 3)]);
     report.table(&title, ["Consumer", "Seconds"], rows);
     let ratio = peer.zip(ours).map(|(peer, ours)| peer.median / ours.median);
-    report.headline("Tiered storage on Kafka 3.7: rate ÷ confluent-kafka's".into(), ratio, Bound::AtLeast(1.0));
+    report.target("Tiered storage on Kafka 3.7: rate ÷ confluent-kafka's".into(), ratio, Bound::AtLeast(1.0));
     Ok(())
 }
 

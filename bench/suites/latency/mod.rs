@@ -56,7 +56,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
         }
         for (name, added, goal_ms) in [("median", median, 0.1), ("99th percentile", p99, 1.0)] {
             let name = format!("Latency added at {pace} records/s: {name}, ms");
-            report.headline(name, added.map(|added| added.median), Bound::AtMost(goal_ms));
+            report.target(name, added.map(|added| added.median), Bound::AtMost(goal_ms));
         }
     }
     let header = ["Consumer", "Records/s", "Median, ms", "99th percentile, ms", "Producer late, 99th percentile, ms"];

@@ -51,6 +51,8 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
     let rate = rounds.ratio((SCRAPED, RATE), (ALONE, RATE));
     report.target("A scrape each second: rate ÷ rate without".into(), rate, Bound::AtLeast(0.98));
     let percent = one_scrape.div_duration_f64(INTERVAL) * 100.0;
+    let row = [SCRAPED.label.to_owned(), number(Some(percent), 3)];
+    report.table("Scrapes, timed alone", ["Scraped", "Sidecar CPU, % of a core"], [row]);
     report.target("A scrape each second: sidecar CPU, % of a core".into(), Some(percent), Bound::Under(2.0));
     Ok(())
 }

@@ -38,7 +38,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
         let [among_few, among_many] = AMONG_IDLE.map(|case| rounds.ratio((&case, RATE), (&ALONE, RATE)));
         let worse = among_few.zip(among_many).map(|(few, many)| few.min(many));
         let name = format!("One busy partition among 11 or 99 idle, {size}: the lower rate ÷ its rate alone");
-        report.headline(name, worse, Bound::AtLeast(0.7));
+        report.target(name, worse, Bound::AtLeast(0.7));
         topic.delete(stage)?;
     }
     let header = ["Values", "Records", ALONE.label, AMONG_IDLE[0].label, AMONG_IDLE[1].label];

@@ -42,7 +42,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
         let backlog_mb = topic.shape.records as f64 * shape.value_bytes as f64 / 1e6;
         rows.push([size.to_owned(), number(Some(backlog_mb), 0), cell(peaks, 0)]);
         let name = format!("Peak RSS with 1,000 partitions of backlog and a stopped client, {size}: worst run, MB");
-        report.headline(name, peaks.map(|peaks| peaks.highest), Bound::AtMost(80.0));
+        report.target(name, peaks.map(|peaks| peaks.highest), Bound::AtMost(80.0));
         topic.delete(stage)?;
     }
     let header = ["Values", "Backlog, MB", "Sidecar peak RSS, MB"];

@@ -66,7 +66,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
         let [before, after] = [BASE, TENFOLD].map(|case| cell(rounds.spread(&case, SIDECAR_CPU), 0));
         rows.push([format!("The {what}"), from, before, after]);
         let growth = rounds.ratio((&TENFOLD, SIDECAR_CPU), (&BASE, SIDECAR_CPU));
-        report.headline(format!("CPU per record at ten times the {what}: ÷ the base's"), growth, Bound::AtMost(1.3));
+        report.target(format!("CPU per record at ten times the {what}: ÷ the base's"), growth, Bound::AtMost(1.3));
         second.into_iter().chain([first]).try_for_each(|topic| topic.delete(stage))?;
     }
     let header = ["What grows", "From", "At the base", "At ten times"];
