@@ -1,4 +1,4 @@
-//! The Prometheus counters and histograms. `http::gauges` has the gauges, and `docs/guides/operations.md` lists both for users.
+//! The Prometheus counters and histograms. `http::gauges` has the gauges, and `docs/reference/metrics.md` lists both for users.
 
 use std::{
     collections::BTreeMap,

@@ -22,6 +22,7 @@ mod operator;
 mod stock;
 mod trial;
 
+mod autoscaling;
 mod blocked;
 mod breaker;
 mod burrow_api;

@@ -27,6 +27,7 @@ mod deleted_topics;
 mod discovery;
 mod drain;
 mod patterns;
+mod pods;
 mod resets;
 mod slow_work;
 mod stalls;

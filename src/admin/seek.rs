@@ -23,6 +23,7 @@ pub struct Seek {
     pub selector: Selector,
     pub target: Target,
     pub dry_run: bool,
+    pub only_if_stopped: bool,
 }
 
 #[derive(Default)]
@@ -35,12 +36,16 @@ pub struct Sought {
 }
 
 impl Admin {
-    pub async fn seek(&self, Seek { selector, target, dry_run }: Seek) -> Result<Sought, Error> {
-        if let Target::Edge(Edge::Time(_)) = target {
+    pub async fn seek(&self, seek: Seek) -> Result<Sought, Error> {
+        if let Target::Edge(Edge::Time(_)) = seek.target {
             self.subscriptions.settings().cluster.check_time_lookup()?;
         }
-        if self.is_absent(&selector).await? {
-            return self.seek_stopped(Seek { selector, target, dry_run }).await;
+        if self.is_absent(&seek.selector).await? {
+            return self.seek_stopped(seek).await;
+        }
+        let Seek { selector, target, dry_run, only_if_stopped } = seek;
+        if only_if_stopped {
+            return Err(Error::Clash("the group is not stopped, since it runs here; nothing has moved".into()));
         }
         let (scope, selected) = self.select(&selector).await?;
         let members = if scope.partition.is_none() { self.members(&selector.group).await } else { None };

@@ -53,7 +53,7 @@ impl Admin {
         }
     }
 
-    pub(super) async fn seek_stopped(&self, Seek { selector, target, dry_run }: Seek) -> Result<Sought, Error> {
+    pub(super) async fn seek_stopped(&self, Seek { selector, target, dry_run, .. }: Seek) -> Result<Sought, Error> {
         let (stopped, group) = (self.find_stopped(&selector).await?, &selector.group);
         let client = Client::new(&self.subscriptions.settings().cluster);
         let mut starts = starts(&client, stopped.names.clone(), target).await?;
@@ -86,21 +86,30 @@ impl Admin {
     }
 
     pub(super) async fn pause_stopped(&self, selector: &Selector, paused: bool) -> Result<Paused, Error> {
+        if !paused && !self.subscriptions.settings().coordination.store_traits().keeps_checkpoints {
+            self.subscriptions.resume_ended(&selector.group, &selector.scope, now_ms() as u64);
+        }
         let Stopped { names, in_kafka, .. } = self.find_stopped(selector).await?;
-        let Some(mut stored) = in_kafka else { return Err(self.not_found(selector, "").await) };
+        let Some(mut stored) = in_kafka.or((!paused).then(BTreeMap::new)) else {
+            return Err(self.not_found(selector, ". Offsets in ZooKeeper have no room for a pause").await);
+        };
+        let is_ours = self.subscriptions.idle().iter().any(|idle| idle.spec.group == selector.group);
         let (mut answer, mut commits) = (Paused { stopped: true, ..Paused::default() }, Vec::new());
         for log in logs(&self.observer.client, names).await? {
-            answer.partitions.push(log.name.clone());
-            let found = stored.remove(&log.name).map(|it| (it.position, log.read(it.position.offset, &it.metadata)));
+            let committed = stored.remove(&log.name);
+            let found = committed.as_ref().map(|it| (it, log.read(it.position.offset, &it.metadata)));
             let (position, mut checkpoint) = match found {
-                Some((position, Reading::Ours(checkpoint))) => (position, checkpoint),
-                Some((position, Reading::Foreign)) => (position, Checkpoint::default()),
-                // There is no offset to store a pause with.
-                Some((_, Reading::EarlierTopic)) | None => {
+                Some((it, Reading::Ours(checkpoint))) => (it.position, checkpoint),
+                Some((it, Reading::Foreign)) if is_ours && it.metadata.is_empty() => {
+                    (it.position, Checkpoint::default())
+                }
+                // There is no offset to store a pause with, or it is that of a consumer which would not heed one.
+                _ => {
                     answer.not_stored.extend(paused.then_some(log.name));
                     continue;
                 }
             };
+            answer.partitions.push(log.name.clone());
             if checkpoint.paused_at_ms.is_some() != paused {
                 checkpoint.paused_at_ms = paused.then_some(now_ms() as u64);
                 let metadata = log.write(position.offset, &checkpoint).into();

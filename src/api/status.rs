@@ -208,7 +208,7 @@ pub fn lag(report: &GroupReport<'_>) -> proto::LagResponse {
     let partition = |partition: &PartitionReport<'_>| proto::PartitionLag {
         topic: partition.topic.to_string(),
         partition: Some(partition.partition),
-        verdict: verdict(partition.status, partition.undecided),
+        verdict: verdict(partition.status, partition.undecided || partition.is_unread),
         explanation: partition.explanation(),
         committed_offset: partition.committed(),
         end_offset: partition.end(),

@@ -25,7 +25,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct Sidecar {
-    /// The sidecar: host:port or unix:PATH
+    /// The sidecar: host:port or unix:PATH. Of a list, the first is called
     #[arg(long, env = "OUTRIGGER_ADDRESS", default_value = DEFAULT_LISTEN)]
     address: String,
     #[command(flatten)]
@@ -67,7 +67,7 @@ pub type Connection = InterceptedService<Channel, Bearer>;
 
 impl Sidecar {
     pub async fn connection(&self) -> Result<Connection, Failure> {
-        self.credentials.connect(&self.address, None).await
+        self.credentials.connect(self.address.split(',').next().unwrap_or_default().trim(), None).await
     }
 
     pub async fn connect(&self) -> Result<ConsumerServiceClient<Connection>, Failure> {

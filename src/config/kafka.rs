@@ -88,8 +88,15 @@ pub fn cluster(sources: &mut Sources<'_>, protocol: GroupProtocol, instance_id: 
     };
     kept.retain(|key, _| !OURS.contains(&&**key));
     let login = Arc::new(Login::new(kept, token.unwrap_or_default(), extensions.unwrap_or_default()));
-    let cluster =
-        Cluster { brokers: brokers.unwrap_or_default(), protocol, instance_id, properties, login, embedded: false };
+    let cluster = Cluster {
+        brokers: brokers.unwrap_or_default(),
+        protocol,
+        instance_id,
+        pod_id: None,
+        properties,
+        login,
+        embedded: false,
+    };
     sources.problems.extend(cluster.check().err().map(|error| format!("the Kafka properties (-X): {error}")));
     sources.problems.extend(unused_login(&cluster.properties));
     cluster

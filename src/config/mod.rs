@@ -55,6 +55,12 @@ const INSTANCE_ID: Setting = Setting::one(
     None,
     "Be a static member, so that a restart causes no rebalance; unique in the group",
 );
+const POD_ID: Setting = Setting::one(
+    "pod-id",
+    "ID",
+    None,
+    "A name that lasts through a crash, such as the pod's, so that the sidecar has its partitions back in seconds",
+);
 const ON_OUT_OF_RANGE: Setting =
     Setting::one("on-out-of-range", "POLICY", Some("earliest"), "When a position is not in the log: earliest, or stop");
 const MEMORY_BUDGET: Setting = Setting::one(
@@ -72,7 +78,7 @@ const SHUTDOWN_TIMEOUT: Setting =
 
 const PORTS: &[Setting] = &[LISTEN, HTTP_LISTEN];
 const DELIVERY: &[Setting] =
-    &[GROUP_PROTOCOL, INSTANCE_ID, ON_OUT_OF_RANGE, MEMORY_BUDGET, COMMIT_INTERVAL, LINGER, SHUTDOWN_TIMEOUT];
+    &[GROUP_PROTOCOL, INSTANCE_ID, POD_ID, ON_OUT_OF_RANGE, MEMORY_BUDGET, COMMIT_INTERVAL, LINGER, SHUTDOWN_TIMEOUT];
 
 const SERVE: SettingGroups = &[
     kafka::SETTINGS,
@@ -126,8 +132,11 @@ impl Config {
             ("zookeeper", None),
         ];
         let protocol = sources.one(&GROUP_PROTOCOL, choice(&protocols));
-        let instance_id = sources.optional(&INSTANCE_ID, instance_id);
+        let [instance_id, pod_id] = [INSTANCE_ID, POD_ID].map(|setting| sources.optional(&setting, instance_id));
+        // A manifest gives every pod one. A session in ZooKeeper ends within seconds anyway.
+        let pod_id = pod_id.filter(|_| instance_id.is_none() && protocol != Some(None));
         let cluster = kafka::cluster(&mut sources, protocol.flatten().unwrap_or_default(), instance_id);
+        let cluster = Cluster { pod_id, ..cluster };
         let coordination = match protocol {
             Some(None) => zookeeper::membership(&mut sources).map(Arc::new).map(Coordination::Zookeeper),
             _ => {
@@ -148,7 +157,9 @@ impl Config {
         registry: decode::RegistrySettings,
     ) -> Result<Self, Vec<String>> {
         let decoding = decode::Settings { registry: Some(registry), ..decode::Settings::default() };
-        Self::finish(Sources::new(flags, DEMO, &[]), cluster, Some(Coordination::Brokers), decoding)
+        let mut config = Self::finish(Sources::new(flags, DEMO, &[]), cluster, Some(Coordination::Brokers), decoding)?;
+        config.access.publish = Selection::pattern("orders").ok();
+        Ok(config)
     }
 
     /// The file may be the one that `serve` gets. Its brokers, ports and secrets are passed over.

@@ -55,8 +55,7 @@ impl Schema {
             Self::Avro(plan) => plan.decode(payload, trailing, &mut writer)?,
             Self::Protobuf(plan) => {
                 let message = match frame.choice {
-                    Choice::Indexes { in_header: Some(mut indexes) } => plan.read_indexes(&mut indexes)?,
-                    Choice::Indexes { in_header: None } => plan.read_indexes(&mut payload)?,
+                    Choice::Indexes { in_header } => plan.read_indexes(in_header, &mut payload)?,
                     Choice::Name(name) => plan.message(name).map_err(Fault::new)?,
                     Choice::LeadingName => plan.message(Some(leading_name(&mut payload)?)).map_err(Fault::new)?,
                 };

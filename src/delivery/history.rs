@@ -7,7 +7,7 @@ use super::{
     failures::AttemptLog,
     gate::Gate,
     partition::{Origin, Partition, Start},
-    pauses::Pauses,
+    pauses::{Pauses, Scope},
 };
 use crate::model::{Code, Notice, TopicId, TopicPartition};
 
@@ -56,6 +56,15 @@ impl History {
             self.pauses.note_handed_on(partition.name());
         }
         self.partitions.insert(partition.name().clone(), remembered);
+    }
+
+    /// For a subscription that has ended, and whose pauses are in its checkpoints. It would not hear of their end.
+    pub fn forget_pauses(&mut self) {
+        self.pauses = Pauses::default();
+    }
+
+    pub fn resume(&mut self, scope: Scope, at_ms: u64) {
+        self.pauses.set(scope, false, at_ms);
     }
 
     pub(super) fn note_left_group(&mut self) {

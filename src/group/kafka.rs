@@ -10,12 +10,12 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 use tracing::{debug, warn};
 
-use super::{Event, Member};
+use super::{Event, Member, eviction::evict};
 use crate::{
-    jobs::Jobs,
+    jobs::{Jobs, blocking},
     kafka,
     kafka::{Cluster, Error, ErrorCode, GroupProtocol, Handle, JoinStep, Topics},
     model::{Code, CommitFailure, Committed, Notice, PartitionCounts, Selection, TopicPartition},
@@ -26,6 +26,9 @@ const REOPEN_DELAY: Duration = Duration::from_secs(2);
 
 /// A member that is about to join does so at once. One that takes longer has no coordinator, or no topic.
 const JOIN_START: Duration = Duration::from_secs(1);
+
+/// A static member that is in the middle of a join does not close before that ends, which its removal brings about.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The notices that an assignment or a confirmed commit ends.
 const REFUSALS: [Code; 4] = [Code::GroupError, Code::GroupForbidden, Code::AssignorMismatch, Code::InstanceIdInUse];
@@ -38,6 +41,12 @@ pub struct KafkaMember {
     handle: Option<Handle>,
     reopen_at: Option<Instant>,
     reopening: Jobs<Result<Handle, Error>>,
+    /// As of the handle's last event.
+    known_id: String,
+    evictions: Jobs<()>,
+    /// Whoever holds its instance id is taken for a process of this pod that has crashed. Once it has acted on that, or
+    /// has been a member, that can only be a twin, and the two must not evict each other in turn.
+    may_evict_predecessor: bool,
     topics: Vec<Arc<str>>,
     /// The revoke that the group is waiting on, and the generation that it came in.
     revoking: Option<(Vec<TopicPartition>, i32)>,
@@ -60,6 +69,9 @@ impl KafkaMember {
             cluster: cluster.clone(),
             group: group.into(),
             reopening: Jobs::new(wake.clone()),
+            known_id: String::new(),
+            evictions: Jobs::new(wake.clone()),
+            may_evict_predecessor: cluster.pod_id.is_some(),
             wake,
             reopen_at: None,
             topics: Vec::new(),
@@ -114,16 +126,30 @@ impl KafkaMember {
         }
     }
 
+    /// A classic member whose session has run out in an outage joins under a new id, while the coordinator gives the old
+    /// one a whole new session when it comes back. A static member takes its own place, and needs no help.
+    fn review_id(&mut self) {
+        let current = self.id().unwrap_or_default();
+        let former = std::mem::replace(&mut self.known_id, current);
+        if !former.is_empty() && former != self.known_id && self.cluster.instance_id.is_none() {
+            self.evictions.spawn(evict(self.cluster.clone(), self.group.clone(), former));
+        }
+    }
+
     fn translate(&mut self, event: kafka::Event, now: Instant) {
         match event {
             kafka::Event::Assigned(_) | kafka::Event::Revoked { lost: true, .. } => self.end_overtaken_revoke(true),
             kafka::Event::Revoked { .. } => self.end_overtaken_revoke(false),
             _ => false,
         };
+        if matches!(event, kafka::Event::Assigned(_) | kafka::Event::Revoked { .. } | kafka::Event::Join(_)) {
+            self.review_id();
+        }
         let handle = self.handle.as_ref().expect("the event came from it");
         match event {
             kafka::Event::Assigned(partitions) => {
                 handle.accept(&partitions);
+                self.may_evict_predecessor = false;
                 self.confirmed_at = now;
                 self.events.extend(REFUSALS.map(Event::Cleared));
                 self.events.extend([Event::Rebalanced, Event::Assigned(partitions)]);
@@ -220,19 +246,36 @@ impl KafkaMember {
         (self.handle, self.join) = (None, (JoinStep::Over, now));
         self.events.push_back(Event::LostAll);
         self.abandon_commit();
-        let (group, id) = (&self.group, self.cluster.instance_id.as_deref().unwrap_or_default());
+        // Under KIP-848 the coordinator keeps an instance id for its holder, where a classic one hands it over.
+        // The holder may also be this member itself, as it was before an outage.
+        let former = std::mem::take(&mut self.known_id);
+        let is_ours = self.may_evict_predecessor || self.cluster.pod_id.is_some() && !former.is_empty();
+        if error.code == ErrorCode::UnreleasedInstanceId && is_ours {
+            self.may_evict_predecessor = false;
+            let (cluster, group, wake) = (self.cluster.clone(), self.group.clone(), self.wake.clone());
+            self.reopening.spawn(async move {
+                evict(cluster.clone(), group.clone(), former).await;
+                blocking(move || Handle::open(&cluster, cluster.member(&group), wake)).await
+            });
+            return;
+        }
+        let group = &self.group;
+        let id = match (&self.cluster.pod_id, &self.cluster.instance_id) {
+            (Some(id), _) => format!("--pod-id {id}"),
+            (None, id) => format!("--instance-id {}", id.as_deref().unwrap_or_default()),
+        };
         let notice = match error.code {
             ErrorCode::FencedInstanceId => Notice::new(
                 Code::Fenced,
                 format!(
-                    "another member has joined the group {group:?} with --instance-id {id}, so this one has stopped; give \
+                    "another member has joined the group {group:?} with {id}, so this one has stopped; give \
                  each sidecar its own id, and restart this one"
                 ),
             ),
             ErrorCode::UnreleasedInstanceId => Notice::new(
                 Code::InstanceIdInUse,
                 format!(
-                    "the group {group:?} still has a member with --instance-id {id}, so this one keeps trying; after a \
+                    "the group {group:?} still has a member with {id}, so this one keeps trying; after a \
                  crash that lasts until the old session times out"
                 ),
             ),
@@ -267,9 +310,18 @@ impl KafkaMember {
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        if let Some(handle) = self.handle.take() {
-            handle.close().await;
+        let id = self.id().unwrap_or_default();
+        let Some(handle) = self.handle.take() else { return };
+        let mut closing = std::pin::pin!(handle.close());
+        // librdkafka never lets a static member leave. The last commit is over by now.
+        if self.cluster.pod_id.is_some() {
+            let has_closed = timeout(CLOSE_PATIENCE, &mut closing).await.is_ok();
+            evict(self.cluster.clone(), self.group.clone(), id).await;
+            if has_closed {
+                return;
+            }
         }
+        closing.await;
     }
 }
 
@@ -295,6 +347,7 @@ impl Member for KafkaMember {
             let (cluster, group, wake) = (self.cluster.clone(), self.group.clone(), self.wake.clone());
             self.reopening.spawn_blocking(move || Handle::open(&cluster, cluster.member(&group), wake));
         }
+        while self.evictions.poll().is_some() {}
         if let Some(opened) = self.reopening.poll() {
             match opened {
                 Ok(handle) => {

@@ -176,8 +176,8 @@ impl AdminService for Service {
     }
 
     async fn seek(&self, call: Request<proto::SeekRequest>) -> Answer<proto::SeekResponse> {
-        let proto::SeekRequest { selector: wanted, to, dry_run } = call.into_inner();
-        let seek = Seek { selector: self.selector(wanted)?, target: target(to)?, dry_run };
+        let proto::SeekRequest { selector: wanted, to, dry_run, only_if_stopped } = call.into_inner();
+        let seek = Seek { selector: self.selector(wanted)?, target: target(to)?, dry_run, only_if_stopped };
         Ok(status::sought(self.admin.seek(seek).await?).into())
     }
 

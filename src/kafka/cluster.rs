@@ -21,6 +21,8 @@ pub struct Cluster {
     pub protocol: GroupProtocol,
     /// Makes the member static.
     pub instance_id: Option<String>,
+    /// Makes each member static, and has it leave its group all the same. It is None if `--instance-id` was given.
+    pub pod_id: Option<String>,
     /// From `-X` and the files, as they were at the start.
     pub properties: BTreeMap<String, String>,
     pub login: Arc<Login>,
@@ -112,6 +114,12 @@ impl Cluster {
             ("message.timeout.ms", "delivery.timeout.ms"),
         ];
         ALIASES.iter().any(|&(ours, alias)| ours == key && self.properties.contains_key(alias))
+    }
+
+    /// One pod may have several members of a group, which differ in their topics.
+    pub fn for_member(&self, topics: &str) -> Self {
+        let of_pod = self.pod_id.as_ref().map(|pod| format!("{pod}-{:08x}", crc32fast::hash(topics.as_bytes())));
+        Self { instance_id: of_pod.or(self.instance_id.clone()), ..self.clone() }
     }
 
     /// The handle that joins the group and commits.

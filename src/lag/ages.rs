@@ -110,7 +110,9 @@ impl Observer {
             let mut questions = BTreeMap::new();
             for (name, open) in &mut searches {
                 for (group, ended) in open.extract_if(.., |(_, search)| search.question().is_none()) {
-                    self.store().set_written(&group, name, ended.result());
+                    if let Some(window) = self.store().window_mut(&group, name) {
+                        window.written = Some(ended.result());
+                    }
                 }
                 questions.extend(open.first().and_then(|(_, search)| Some((name.clone(), search.question()?))));
             }

@@ -1,4 +1,4 @@
-//! Judges consumer groups by how their recent commits move, with Burrow's method. `docs/guides/operations.md` has the rules.
+//! Judges consumer groups by how their recent commits move, with Burrow's method. `docs/reference/lag.md` has the rules.
 
 mod ages;
 mod delay;

@@ -61,7 +61,7 @@ pub fn outline(cluster_id: &str, name: &TopicPartition, offset: i64, metadata: &
     }
     let log = LogIdentity { cluster_id: cluster_id.into(), name: name.clone(), topic_id: TopicId(0) };
     match log.read(offset, metadata) {
-        Reading::Ours(checkpoint) => Outline { counts: checkpoint.counts, paused: checkpoint.paused_at_ms.is_some() },
+        Reading::Ours(checkpoint) => Outline::of(&checkpoint),
         Reading::EarlierTopic | Reading::Foreign => Outline::default(),
     }
 }
@@ -229,9 +229,12 @@ impl Observer {
             let newest = store.window(group, name).and_then(|window| window.entries.back());
             // A poll does not tell when the commit was made. So an absent consumer falls silent, and a stuck one stalls.
             let counts = owned.contains(name) || newest.is_none_or(|newest| newest.offset != offset);
+            let outline = outline(&offsets.cluster_id, name, offset, &committed.metadata);
             if counts && offsets.zookeeper.get(name).is_none_or(|stored| stored.offset <= offset) {
-                let outline = outline(&offsets.cluster_id, name, offset, &committed.metadata);
                 store.add(&Commit { outline, ..commit(name, offset, now, Order::Polled) }, now);
+            } else if !counts && let Some(window) = store.window_mut(group, name) {
+                // An operator may have paused or resumed it from outside.
+                window.outline = outline;
             }
         }
         for (name, stored) in &offsets.zookeeper {

@@ -7,7 +7,7 @@ use super::{
     delay::Rates,
     millis,
     store::Group,
-    verdict::{completeness, judge},
+    verdict::{completeness, judge, since_last_stop},
     window::{Outline, Samples, Window},
 };
 use crate::model::{GroupMember, rough};
@@ -18,6 +18,9 @@ static NO_ENTRIES: VecDeque<Entry> = VecDeque::new();
 const LATE_MS: i64 = 5000;
 /// The age that was found for an earlier commit stands in for this long.
 const AGE_LASTS_MS: i64 = 120_000;
+/// Kafka deletes the offsets of a group that has been empty for long, by default a week. So a group that is scaled to
+/// zero must run and commit now and then, though it has no work.
+const WAKE_AFTER_MS: i64 = 12 * 3_600_000;
 
 pub struct PartitionReport<'a> {
     pub topic: &'a Arc<str>,
@@ -35,7 +38,11 @@ pub struct PartitionReport<'a> {
     pub backlog: i64,
     /// The part of that which has failed or is parked, or waits behind such a record.
     pub blocked: i64,
+    /// What a consumer could work on now: the backlog less blocked and paused records, and 1 for any retries that are due.
+    pub ready: i64,
     pub paused: bool,
+    /// It has had records, and the group has no offset for it. Its lag counts as zero, as in Burrow.
+    pub is_unread: bool,
     /// The offset of the record that keeps the commit below others that are done.
     pub held_back_by: Option<i64>,
     pub owner: Option<&'a GroupMember>,
@@ -59,6 +66,9 @@ pub struct Summary {
     pub blocked: i64,
     /// The part of the backlog that is in paused partitions, and is not blocked.
     pub paused: i64,
+    pub ready: i64,
+    pub is_any_paused: bool,
+    pub is_any_unread: bool,
 }
 
 pub struct GroupReport<'a> {
@@ -80,7 +90,11 @@ impl Store {
             let report = |index| self.report_partition(group, (topic, index), windows.get(index), now_ms);
             partitions.extend((0..self.topics[topic].len()).map(report));
         }
-        (!partitions.is_empty()).then(|| GroupReport { group: name, summary: Summary::of(&partitions), partitions })
+        let mut summary = Summary::of(&partitions);
+        if now_ms - group.newest_ms > WAKE_AFTER_MS {
+            summary.ready = summary.ready.max(1);
+        }
+        (!partitions.is_empty()).then_some(GroupReport { group: name, summary, partitions })
     }
 
     fn report_partition<'a>(
@@ -102,16 +116,24 @@ impl Store {
         let lacks_end = ends.newest().is_none();
         let lowest_end = ends.points.iter().map(|&(_, end)| end).min().unwrap_or(0);
         // That we hear of no commits does not show that the group has ceased to make them.
-        let status = judge(entries, lowest_end, lag, if is_old { as_of_ms } else { now_ms }, rules);
-        let complete = completeness(entries, rules);
+        let verdict_on = |entries| judge(entries, lowest_end, lag, if is_old { as_of_ms } else { now_ms }, rules);
+        let (owner, complete) = (window.and_then(|window| window.owner.as_deref()), completeness(entries, rules));
+        // A commit to a stopped group that still has no owner is an operator's, and no sign of recovery.
+        let since_stop =
+            if owner.is_none() && lag > rules.allowed_lag { since_last_stop(entries, rules) } else { None };
+        let status = verdict_on(entries).max(since_stop.as_ref().map_or(Status::Ok, verdict_on));
         let time_to_fill = millis(rules.offset_refresh.max(rules.min_distance)) * (rules.intervals as i64 - 1);
-        let lacks_samples =
-            complete < rules.minimum_complete && (now_ms - group.since_ms < time_to_fill || lag > rules.allowed_lag);
+        let lacks_samples = since_stop.is_some()
+            || complete < rules.minimum_complete && (now_ms - group.since_ms < time_to_fill || lag > rules.allowed_lag);
 
-        let Outline { counts, paused } = window.map(|window| window.outline).unwrap_or_default();
+        let Outline { counts, paused, next_try_ms } = window.map(|window| window.outline).unwrap_or_default();
         let [done, blocked] = [counts.done, counts.blocked].map(|count| count.try_into().unwrap_or(i64::MAX));
         // The checkpoint may be newer than the end offset.
         let backlog = (lag - done).max(lag.min(1));
+        let blocked = if counts.blocks_all { backlog } else { blocked.min(backlog) };
+        let is_due = blocked > 0 && next_try_ms.is_some_and(|time| time <= now_ms);
+        // A partition that was added while no member ran has no offset yet.
+        let is_unread = offset.is_none() && ends.newest() > Some(0);
         let mut report = PartitionReport {
             topic,
             partition: index as i32,
@@ -123,16 +145,18 @@ impl Store {
             entries,
             lag,
             backlog,
-            blocked: if counts.blocks_all { backlog } else { blocked.min(backlog) },
+            blocked,
+            ready: if paused { 0 } else { backlog - blocked + i64::from(is_due || is_unread) },
             paused,
+            is_unread,
             held_back_by: if done > 0 { offset } else { None },
-            owner: window.and_then(|window| window.owner.as_deref()),
+            owner,
             ends,
             as_of_ms,
         };
         if let Some(window) = window.filter(|_| lag > rules.allowed_lag) {
             report.delay = report.estimate_delay(window, now_ms);
-        } else if is_old || lacks_end {
+        } else if is_old || lacks_end || is_unread {
             report.delay = Delay::default();
         }
         report
@@ -153,6 +177,9 @@ impl Summary {
             lag: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.lag)),
             backlog: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.backlog)),
             blocked: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.blocked)),
+            is_any_paused: count(|p| p.paused) > 0,
+            is_any_unread: count(|p| p.is_unread) > 0,
+            ready: partitions.iter().fold(0, |sum, p| sum.saturating_add(p.ready)),
             paused: partitions.iter().filter(|p| p.paused).fold(0, |sum, p| sum.saturating_add(p.backlog - p.blocked)),
         }
     }
@@ -230,6 +257,7 @@ impl PartitionReport<'_> {
             _ if self.entries.is_empty() => "no committed offset".into(),
             _ if self.blocked > 0 => "records have failed or are parked, and others may wait behind them".into(),
             _ if self.undecided => "no verdict yet".into(),
+            _ if self.delay.behind_by().is_some() => "it moves, but is far behind".into(),
             _ => String::new(),
         }
     }

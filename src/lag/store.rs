@@ -3,9 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Entry, Rules,
-    ages::Written,
-    millis,
+    Entry, Rules, millis,
     window::{Order, Outline, Samples, Window},
 };
 use crate::model::{GroupMember, TopicPartition};
@@ -48,7 +46,8 @@ impl Dropped {
 pub struct Group {
     /// By partition.
     pub topics: BTreeMap<Arc<str>, Vec<Window>>,
-    newest_ms: i64,
+    /// Of its latest commit.
+    pub newest_ms: i64,
     /// When it was first seen.
     pub since_ms: i64,
     /// One for each time that its offsets and members were all read.
@@ -183,11 +182,8 @@ impl Store {
         self.groups.get(group)?.topics.get(&name.topic)?.get(name.partition as usize)
     }
 
-    pub(super) fn set_written(&mut self, group: &str, name: &TopicPartition, written: Written) {
-        let windows = self.groups.get_mut(group).and_then(|group| group.topics.get_mut(&name.topic));
-        if let Some(window) = windows.and_then(|windows| windows.get_mut(name.partition as usize)) {
-            window.written = Some(written);
-        }
+    pub(super) fn window_mut(&mut self, group: &str, name: &TopicPartition) -> Option<&mut Window> {
+        self.groups.get_mut(group)?.topics.get_mut(&name.topic)?.get_mut(name.partition as usize)
     }
 
     /// Some of its offsets are known only from there.

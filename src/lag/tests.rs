@@ -119,7 +119,7 @@ fn a_report_covers_partitions_added_later_and_names_the_first_that_is_furthest_b
     for second in [0, 10, 20, 30] {
         store.add(
             &Commit {
-                outline: Outline { counts: Counts { done: 39, ..Counts::default() }, paused: false },
+                outline: Outline { counts: Counts { done: 39, ..Counts::default() }, ..Outline::default() },
                 ..commit(1, 10, second)
             },
             0,
@@ -224,4 +224,49 @@ fn time_to_catch_up_follows_from_the_rates() {
     let old = Delay { oldest_age: Some(seconds(60)), catch_up: CatchUp::Never };
     assert_eq!(Delay::worst([Delay::NONE, Delay::default()]), Delay::default());
     assert_eq!(Delay::worst([Delay::default(), old, Delay::NONE]), old);
+}
+
+#[test]
+fn group_has_work_ready_when_a_retry_is_due_a_partition_is_new_or_its_offsets_grow_old() {
+    use crate::checkpoint::{Checkpoint, Hold, Suspicion, Trouble};
+    let ready = |holds: &[Option<Hold>], ends: &[i64], now_ms| {
+        let trouble = |(offset, &hold)| Trouble { offset, attempts: 1, suspicion: Suspicion::None, hold };
+        let counts = Counts { blocked: 1, blocks_all: true, ..Counts::default() };
+        let troubles = (10..).zip(holds).map(trouble).collect();
+        let mut store = store(rules(), ends);
+        store.add(
+            &Commit {
+                outline: Outline::of(&Checkpoint { troubles, counts, ..Checkpoint::default() }),
+                ..commit(0, 10, 0)
+            },
+            0,
+        );
+        store.report("g", now_ms).unwrap().summary.ready
+    };
+    let (parked, hour) = (Some(Hold::Parked), Some(Hold::Backoff { seconds: 3600 }));
+
+    assert_eq!(ready(&[parked, None], &[5000, 0], 3_600_000), 0);
+    assert_eq!([3_599_999, 3_600_000].map(|now_ms| ready(&[hour], &[5000], now_ms)), [0, 1]);
+    assert_eq!(ready(&[], &[5000], 0), 1);
+    assert_eq!(ready(&[parked], &[5000, 3], 0), 1);
+    assert_eq!(ready(&[parked], &[5000], DAY_MS), 1);
+}
+
+#[test]
+fn operators_commit_to_a_stopped_group_is_no_recovery() {
+    let mut store = store(Rules { stop_floor: Duration::from_secs(60), ..rules() }, &[10]);
+    [0, 10, 20, 30].into_iter().for_each(|second| store.add(&commit(0, 10, second), second * 1000));
+    let mut verdict_at = |second: i64, commits: bool| {
+        (0..4).for_each(|back| store.add_end(&TopicPartition::new("orders", 0), 500, (second - 3 + back) * 1000));
+        if commits {
+            store.add(&commit(0, 10, second), second * 1000);
+        }
+        store.note_sampled("g", second * 1000);
+        let summary = store.report("g", second * 1000).unwrap().summary;
+        (summary.status, summary.undecided)
+    };
+
+    assert_eq!(verdict_at(20_000, false), (Status::Err, false));
+    assert_eq!(verdict_at(20_010, true), (Status::Ok, true));
+    assert_eq!(verdict_at(20_080, false), (Status::Err, false));
 }

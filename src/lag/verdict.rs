@@ -53,6 +53,16 @@ pub fn judge(entries: &VecDeque<Entry>, lowest_end: i64, current_lag: i64, now_m
     if lags.clone().is_sorted() && lags.clone().next() < lags.next_back() { Status::Warn } else { Status::Ok }
 }
 
+/// The entries that came after the last silence which was a STOP, if there was one.
+pub fn since_last_stop(entries: &VecDeque<Entry>, rules: &Rules) -> Option<VecDeque<Entry>> {
+    // It takes a few entries to tell a silence from the usual time between commits.
+    let ends_a_stop = |&index: &usize| {
+        let (oldest, before) = (entries[0].time_ms, entries[index - 1].time_ms);
+        entries[index].time_ms.saturating_sub(before) > before.saturating_sub(oldest).max(millis(rules.stop_floor))
+    };
+    (3..entries.len()).rfind(ends_a_stop).map(|index| entries.range(index..).copied().collect())
+}
+
 pub fn completeness(entries: &VecDeque<Entry>, rules: &Rules) -> f64 {
     entries.len() as f64 / rules.intervals as f64
 }

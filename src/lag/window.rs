@@ -3,7 +3,10 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{Rules, ages::Written, millis};
-use crate::{checkpoint::Counts, model::GroupMember};
+use crate::{
+    checkpoint::{Checkpoint, Counts, Hold, Trouble},
+    model::GroupMember,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -31,6 +34,26 @@ pub enum Order {
 pub struct Outline {
     pub counts: Counts,
     pub paused: bool,
+    /// When the first of the blocked records is to be tried again. None if they are all parked.
+    pub next_try_ms: Option<i64>,
+}
+
+impl Outline {
+    pub fn of(checkpoint: &Checkpoint) -> Self {
+        let Checkpoint { troubles, done, counts, .. } = checkpoint;
+        let due = |trouble: &Trouble| match trouble.hold {
+            Some(Hold::Parked) => None,
+            Some(Hold::Backoff { seconds } | Hold::NotNow { seconds }) => {
+                Some((checkpoint.written_at_s.saturating_add(seconds.into()) as i64).saturating_mul(1000))
+            }
+            None => Some(0),
+        };
+        // The next owner tries at once what the checkpoint had no room for.
+        let has_unlisted = counts.blocked > 0 && troubles.len() < done.lanes.len().max(1);
+        let leading = troubles.iter().take(if counts.blocks_all { 1 } else { usize::MAX });
+        let next_try_ms = leading.filter_map(due).chain(has_unlisted.then_some(0)).min();
+        Self { counts: *counts, paused: checkpoint.paused_at_ms.is_some(), next_try_ms }
+    }
 }
 
 #[derive(Default)]

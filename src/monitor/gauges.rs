@@ -62,6 +62,16 @@ const FAMILIES: &[(&str, &str, Family)] = &[
         Family::OfGroups(|group| Some(group.paused as f64)),
     ),
     (
+        "outrigger_monitor_ready_records",
+        "What a group could work on now, for autoscaling; absent while its figures are old",
+        Family::OfGroups(|group| group.old_for.is_none().then_some(group.ready as f64)),
+    ),
+    (
+        "outrigger_monitor_partitions",
+        "How many partitions a group's topics have",
+        Family::OfGroups(|group| Some(group.partitions as f64)),
+    ),
+    (
         "outrigger_monitor_oldest_age_seconds",
         "The age of a group's oldest record that is not done",
         Family::OfGroups(|group| Some(group.delay.oldest_age?.as_secs() as f64)),

@@ -44,7 +44,7 @@ use crate::{
     budget::Budget,
     counters::Counters,
     decode::{self, Decoder},
-    delivery::{ClientId, History},
+    delivery::{ClientId, History, Scope},
     error::Error,
     group::Coordination,
     kafka::Cluster,
@@ -208,13 +208,18 @@ impl Subscriptions {
         let mut task = Task::new(self.shared.clone(), spec.clone(), history, wake.clone(), seed, WallClock::read());
         let running = Running { token: task.token(), commands, wake };
         let (tasks, key, shutdown) = (self.tasks.clone(), spec.key(), self.shutdown.clone());
+        let keeps_checkpoints = self.shared.settings.coordination.store_traits().keeps_checkpoints;
         self.tracker.spawn(async move {
             runner::run(&mut task, &mut inbox, shutdown).await;
             // The inbox closes only after this, so a client whose request it drops does not find this task again.
             let mut tasks = tasks.lock().expect("a panic ends the process");
             tasks.running.remove(&key);
             tasks.note_idle(task.idle());
-            tasks.ended.insert(key, task.into_history());
+            let mut history = task.into_history();
+            if keeps_checkpoints {
+                history.forget_pauses();
+            }
+            tasks.ended.insert(key, history);
         });
         running
     }
@@ -273,6 +278,13 @@ impl Subscriptions {
         let Tasks { idle, running, .. } = &mut *self.tasks();
         idle.retain(|idle| idle.spec.name.is_some() || idle.since.elapsed().unwrap_or_default() < IDLE_SHOWN_FOR);
         idle.iter().filter(|idle| !running.contains_key(&idle.spec.key())).cloned().collect()
+    }
+
+    /// With offsets in ZooKeeper alone, a subscription that has ended keeps its pauses here.
+    pub fn resume_ended(&self, group: &str, scope: &Scope, at_ms: u64) {
+        for (_, history) in self.tasks().ended.iter_mut().filter(|(key, _)| *key.group == *group) {
+            history.resume(scope.clone(), at_ms);
+        }
     }
 
     /// For a group that has no offsets. Its named subscriptions stay.

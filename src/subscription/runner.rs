@@ -25,7 +25,7 @@ use crate::{
     fetch::Fetcher,
     group::Member,
     jobs::blocking,
-    kafka::{self, Client, Handle},
+    kafka::{self, Client, Cluster, Handle},
     model::{WallClock, printable},
 };
 
@@ -39,11 +39,12 @@ pub async fn run(task: &mut Task, commands: &mut mpsc::Receiver<Command>, shutdo
 
 async fn serve(task: &mut Task, commands: &mut mpsc::Receiver<Command>, shutdown: CancellationToken) {
     let (shared, group, wake) = (task.shared().clone(), task.group().clone(), task.wake().clone());
+    let cluster = shared.settings.cluster.for_member(&task.topics().to_string());
     let open = || {
-        let (shared, group, wake) = (shared.clone(), group.clone(), wake.clone());
+        let (shared, cluster, group, wake) = (shared.clone(), cluster.clone(), group.clone(), wake.clone());
         async move {
             Handle::await_room().await;
-            Command::Opened(blocking(move || open(&shared, group, wake)).await)
+            Command::Opened(blocking(move || open(&shared, &cluster, group, wake)).await)
         }
         .boxed()
     };
@@ -86,8 +87,7 @@ async fn serve(task: &mut Task, commands: &mut mpsc::Receiver<Command>, shutdown
 }
 
 /// Blocks, while librdkafka starts its threads and reads certificates.
-fn open(shared: &Shared, group: Arc<str>, wake: Arc<Notify>) -> Result<Handles, kafka::Error> {
-    let cluster = &shared.settings.cluster;
+fn open(shared: &Shared, cluster: &Cluster, group: Arc<str>, wake: Arc<Notify>) -> Result<Handles, kafka::Error> {
     let (certificates, client) = (cluster.login.generation(), Client::new(cluster));
     let (member, store) = shared.settings.coordination.join(cluster, &group, wake.clone())?;
     let fetchers = [(); 2].map(|()| Box::new(Fetcher::new(client.clone(), shared.budget.clone(), wake.clone())) as _);

@@ -120,3 +120,55 @@ fn misspelt_metric_label_or_code_is_noticed() {
         assert_eq!(Query { expression: expression.into(), template: template.into() }.unknowns(&scraped), [unknown]);
     }
 }
+
+#[test]
+fn every_lasting_condition_has_an_alert_and_every_alert_a_test_and_a_runbook_entry() {
+    const EVENTS: &str = "OFFSET_RESET RECORD_UNDECODABLE RECORD_SKIPPED WORK_ABANDONED";
+    const HARMLESS: &str = "NO_PARTITIONS";
+    const WITH_OWN_METRICS: [(&str, &str); 7] = [
+        ("BROKERS_UNREACHABLE", "brokers_reachable"),
+        ("FREQUENT_REBALANCES", "rebalances_total"),
+        ("RECORD_PARKED", "parked_records"),
+        ("RECORD_STALLED", "stalled_records"),
+        ("PAUSED", "paused"),
+        ("BREAKER_OPEN", "breaker_open"),
+        ("PUT_OFF", "put_off"),
+    ];
+    let (tests, runbook) = (include_str!("../../deploy/alerts.test.yaml"), include_str!("../../docs/guides/alerts.md"));
+    let expressions: String = alert_queries().into_iter().map(|query| query.expression).collect();
+    let codes = captures(r#"=> "([A-Z_]+)","#, include_str!("../../src/model/notice.rs"));
+
+    assert!(codes.len() > 40);
+    for code in codes.iter().map(|found| found[0]).filter(|code| !EVENTS.contains(code) && *code != HARMLESS) {
+        let metric =
+            WITH_OWN_METRICS.iter().find(|(it, _)| *it == code).map(|(_, metric)| format!("outrigger_{metric}"));
+        assert!(expressions.contains(metric.as_deref().unwrap_or(code)), "no alert covers {code}");
+    }
+    for found in captures(r"- alert: (\w+)", ALERTS) {
+        assert!(tests.contains(&format!("name: {} fires", found[0])), "{found:?} has no test");
+        assert!(runbook.contains(&format!("### {}\n", found[0])), "{found:?} has no runbook entry");
+    }
+    for code in captures(r#"code=~"([^"]+)""#, ALERTS).iter().flat_map(|found| found[0].split('|')) {
+        assert!(codes.contains(&vec![code]), "there is no notice {code}");
+    }
+}
+
+#[test]
+fn examples_settings_are_valid() {
+    let (folder, nobody) = (kafka::Scratch::new(), Port::reserve());
+    let text = include_str!("../../deploy/kustomize/example/outrigger.toml");
+    let indented: String = text.lines().map(|line| format!("    {line}").trim_end().to_owned() + "\n").collect();
+    assert!(include_str!("../../deploy/helm/example/values.yaml").ends_with(&indented));
+    let text = text.replace("/run/secrets/kafka", folder.path().to_str().unwrap());
+    let text = text.replace("kafka.example.com:9093", &nobody.address());
+    for (name, content) in
+        [("toml", text), ("password", "secret".into()), ("ca.pem", certificates::Certificates::issue().text("ca.pem"))]
+    {
+        std::fs::write(folder.path().join(name), content).unwrap();
+    }
+
+    let mut check = outrigger(&["serve", "--check"]);
+    check.env("OUTRIGGER_CONFIG", folder.path().join("toml")).env("OUTRIGGER_POD_ID", "billing-7d4b9c-x2x9z");
+
+    assert!(Process::run(&mut check, 1).stdout().starts_with("settings: ok"));
+}

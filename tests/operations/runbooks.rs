@@ -11,7 +11,7 @@ const HOUR_MS: i64 = 3_600_000;
 fn every_runbook_has_a_case() {
     const VERBS: &str =
         "status lag groups topics pause resume seek retry skip reject limit breaker redrive migrate-offsets";
-    let cases = runbook::texts("tests", "rs").concat();
+    let cases: String = runbook::files("tests", "rs").iter().map(|it| std::fs::read_to_string(it).unwrap()).collect();
     let mut lines = runbook::lines();
 
     lines.retain(|line| VERBS.split(' ').any(|verb| line.command.split(' ').next() == Some(verb)));

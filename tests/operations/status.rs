@@ -189,8 +189,9 @@ fn malformed_calls_name_the_field() {
     let select = |topic_name: &str, partition| {
         Some(Selector { group: topic.group.clone(), topic: topic_name.into(), partition })
     };
-    let seek =
-        |to| client.wait(client.admin().seek(SeekRequest { selector: select(&topic.name, None), to, dry_run: false }));
+    let seek = |to| {
+        client.wait(client.admin().seek(SeekRequest { selector: select(&topic.name, None), to, ..Default::default() }))
+    };
     let skip =
         |selector, offset| client.wait(client.admin().skip(SkipRequest { selector, offset, ..Default::default() }));
     let invalid = Code::InvalidArgument;

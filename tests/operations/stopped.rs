@@ -96,7 +96,7 @@ fn named_subscription_gets_its_start_before_its_first_client() {
     fs::write(&file, format!("[subscriptions.a]\ngroup = {:?}\ntopics = [{:?}]", topic.group, topic.name)).unwrap();
     let sidecar = Sidecar::with(&["--config", file.path().to_str().unwrap(), "--only-named"]);
     let operator = Operator::of(&topic.group, &[&sidecar]);
-    assert_mentions(&operator.fail("pause", 1), &["for want of an offset"]);
+    assert_mentions(&operator.fail("pause", 1), &["has committed no offset"]);
 
     operator.run("seek --to 4");
 
@@ -145,4 +145,53 @@ fn seek_sets_each_store_that_a_group_in_zookeeper_uses() {
         assert_eq!(topic.committed(), [in_kafka]);
         assert_eq!(offsets(&sidecar.attach(topic.subscribe()).consume(3)), [2, 3, 4]);
     }
+}
+
+#[test]
+fn resume_is_not_undone_by_a_sidecar_that_was_idle_meanwhile() {
+    let topic = Topic::new(2);
+    let sidecars = [(); 2].map(|()| Sidecar::with(&["--linger", "0s", "-X", "heartbeat.interval.ms=200"]));
+    let mut streams = sidecars.each_ref().map(|sidecar| sidecar.attach(topic.subscribe()));
+    streams.iter_mut().for_each(|stream| drop(stream.await_owning(1)));
+    Operator::of(&topic.group, &sidecars.each_ref()).run("pause --partition 0,1");
+    for (stream, sidecar) in streams.iter_mut().zip(&sidecars) {
+        stream.finish().unwrap();
+        sidecar.await_metric("outrigger_subscriptions", &[], 0.0);
+    }
+    let follower = Operator::of(&topic.group, &[&sidecars[0]]);
+    follower.await_lag(json!({"partitions": [{"paused": true}, {"paused": true}]}));
+
+    Operator::of(&topic.group, &[&sidecars[1]]).run("resume");
+
+    follower.await_lag(json!({"partitions": [{"paused": false}, {"paused": false}]}));
+    topic.fill(1);
+    sidecars[0].attach(topic.subscribe()).consume(2);
+}
+
+#[test]
+fn group_that_has_started_since_the_dry_run_is_not_moved() {
+    let (topic, sidecar) = (Topic::filled(1, 5), Sidecar::start());
+    let (mut stream, client) = (sidecar.attach(topic.subscribe()), sidecar.client());
+    stream.consume_to(&topic, 5);
+
+    let selector = Some(Selector { group: topic.group.clone(), ..Default::default() });
+    let request =
+        SeekRequest { selector, to: Some(seek_request::To::Offset(0)), dry_run: false, only_if_stopped: true };
+
+    assert_refused(client.wait(client.admin().seek(request)), Code::FailedPrecondition, "not stopped");
+    assert_eq!(topic.committed(), [5]);
+}
+
+#[test]
+fn group_of_other_consumers_is_not_paused_and_its_unread_partition_is_not_ok() {
+    let (topic, sidecar) = (Topic::filled(2, 5), Sidecar::with(&super::quickly(&[])));
+    commit(&topic, &[5]);
+    let operator = Operator::of(&topic.group, &[&sidecar]);
+
+    assert_mentions(&operator.fail("pause", 1), &["cannot be paused"]);
+
+    assert_eq!(topic.offsets.commit_of(&topic.name, 0), Some((5, String::new())));
+    operator.await_lag(json!({"verdict": "VERDICT_OK", "partitions": [{}, {"verdict": "VERDICT_UNSPECIFIED"}]}));
+    let printed = operator.run("lag");
+    assert!(printed.contains("NO OFFSET") && !printed.contains("It keeps up"), "{printed}");
 }

@@ -39,9 +39,10 @@ fn age_of_the_oldest_record_is_in_lag_status_the_pages_and_metrics() {
     await_minutes(40.0, || monitor.metric("outrigger_monitor_oldest_age_seconds", &[]));
     assert_mentions(&operator.run("lag"), &["The oldest record that is not done is 4", "OLDEST"]);
 
-    // A paused partition fetches nothing, so only the samples can tell.
+    let mut stream = sidecar.attach(topic.subscribe().holding(0));
+    stream.await_assigned();
     operator.run("pause");
-    let mut stream = sidecar.attach(topic.subscribe().batches_of(10));
+    stream.set_window(Window { max_records: Some(1000), ..Window::default() });
     let delay = || operator.answer("status")["subscriptions"][0]["delay"].take();
     await_minutes(40.0, || seconds(&delay()["oldest_age"]).filter(|age| *age > 0.0));
     await_minutes(40.0, || sidecar.metric("outrigger_group_oldest_age_seconds", &[]));

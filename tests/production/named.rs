@@ -128,7 +128,7 @@ fn only_named_closes_every_other_group_and_topic() {
         let (to, offset) = (Some(seek_request::To::Earliest(true)), Some(0));
         assert_denied!(client.wait(admin.pause(PauseRequest { selector: selector() })));
         assert_denied!(client.wait(admin.resume(ResumeRequest { selector: selector() })));
-        assert_denied!(client.wait(admin.seek(SeekRequest { selector: selector(), to, dry_run: false })));
+        assert_denied!(client.wait(admin.seek(SeekRequest { selector: selector(), to, ..Default::default() })));
         assert_denied!(client.wait(admin.retry(RetryRequest { selector: selector(), offset, ..Default::default() })));
         assert_denied!(client.wait(admin.skip(SkipRequest { selector: selector(), offset, ..Default::default() })));
         assert_denied!(client.wait(admin.reject(RejectRequest { selector: selector(), offset, ..Default::default() })));

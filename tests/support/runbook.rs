@@ -1,6 +1,12 @@
 //! Runs the commands of a section of the docs, as they are written there.
 
-use std::{collections::VecDeque, fs, path::Path, process::Command, thread};
+use std::{
+    collections::VecDeque,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
 
 use super::{Process, Sidecar, Topic, outrigger};
 
@@ -10,22 +16,24 @@ pub struct Line {
     pub command: String,
 }
 
-/// The text of each file below `folder` whose name ends so.
-pub fn texts(folder: &str, extension: &str) -> Vec<String> {
-    let (mut paths, mut texts) = (vec![Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)], Vec::new());
+/// The files below `folder` whose names end so.
+pub fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
+    let (mut paths, mut files) = (vec![Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)], Vec::new());
     while let Some(path) = paths.pop() {
         if path.is_dir() {
             paths.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
         } else if path.extension().is_some_and(|it| it == extension) {
-            texts.push(fs::read_to_string(path).unwrap());
+            files.push(path);
         }
     }
-    texts
+    files
 }
 
+/// The tutorial is left out, since it is run as a whole.
 pub fn lines() -> Vec<Line> {
     let mut lines = Vec::new();
-    for text in texts("docs", "md") {
+    for page in files("docs", "md").into_iter().filter(|page| !page.ends_with("tutorial.md")) {
+        let text = fs::read_to_string(page).unwrap();
         let (mut heading, mut in_code) = ("", false);
         for line in text.lines().map(str::trim) {
             if line.starts_with("```") {

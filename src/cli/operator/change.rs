@@ -96,7 +96,9 @@ pub async fn pause(wanted: Partitions) -> Result<(), Failure> {
     if !not_stored.is_empty() {
         let names = show::partitions(&not_stored);
         if outcome.answers.iter().any(|(_, answer)| answer.stopped) {
-            outcome.failures.push(format!("{names} cannot be paused, for want of an offset; `seek` gives one"));
+            outcome.failures.push(format!(
+                "{names} cannot be paused while the group is stopped, since Outrigger has committed no offset there"
+            ));
         } else {
             warn(format!(
                 "warning: the pause of {names} cannot be stored, and ends with a restart or a rebalance; see `outrigger status`"
@@ -119,14 +121,14 @@ pub async fn resume(wanted: Partitions) -> Result<(), Failure> {
 type Answers<'a> = [(&'a str, proto::SeekResponse)];
 
 pub async fn seek(Seek { partitions: wanted, to, dry_run }: Seek) -> Result<(), Failure> {
-    let rpc = |dry_run| {
+    let rpc = |dry_run, only_if_stopped| {
         async move |mut client: Client, selector| {
-            client.seek(proto::SeekRequest { selector, to: Some(to), dry_run }).await
+            client.seek(proto::SeekRequest { selector, to: Some(to), dry_run, only_if_stopped }).await
         }
     };
     let (fleet, selection) = (wanted.sidecars.connect().await?, wanted.selection());
     // A trial first, so that what one sidecar refuses is not done by the others.
-    let Outcome { answers: mut trial, mut failures, .. } = fleet.change(selection, rpc(true)).await;
+    let Outcome { answers: mut trial, mut failures, .. } = fleet.change(selection, rpc(true, false)).await;
     // Every sidecar can move a stopped group, and one is enough.
     let stopped_at = trial.iter().find(|(_, answer)| answer.stopped).map(|(address, _)| *address);
     let is_used = |address: &str| stopped_at.is_none_or(|only| only == address);
@@ -153,7 +155,7 @@ pub async fn seek(Seek { partitions: wanted, to, dry_run }: Seek) -> Result<(), 
 
     let clients = fleet.clients.iter().filter(|(address, _)| is_used(address)).cloned().collect();
     let used = Fleet { clients, unreached: fleet.unreached.clone() };
-    let Outcome { answers, failures, .. } = used.change(selection, rpc(false)).await;
+    let Outcome { answers, failures, .. } = used.change(selection, rpc(false, stopped_at.is_some())).await;
     wanted.sidecars.print("SeekResponse", &answers, || {
         let is_as_shown = is_shown_first && answers == trial;
         let count = if is_as_shown { moves(&answers).len() } else { print_moves(&answers) };

@@ -176,7 +176,7 @@ impl Fleet {
     /// With `is_whole`, the sidecars that took no connection are known not to matter.
     pub fn end(&self, failures: Vec<String>, is_whole: bool) -> Result<(), Failure> {
         if is_whole && failures.is_empty() {
-            self.unreached.iter().for_each(|problem| warn(format!("warning: {problem}. This did not need it.")));
+            self.unreached.iter().for_each(|problem| warn(format!("warning: {problem}")));
             return Ok(());
         }
         fail(&[self.unreached.clone(), failures].concat())

@@ -104,6 +104,8 @@ pub fn say_delay(delay: Delay) {
 pub fn lag(lag: &proto::LagResponse) {
     let verdict = |verdict: Verdict| (verdict != Verdict::Unspecified).then(|| word(verdict.as_str_name()));
     let delay = Delay::from(lag.delay.unwrap_or_default());
+    let is_unread = |p: &proto::PartitionLag| p.committed_offset.is_none() && p.end_offset > Some(0);
+    let is_paused = lag.partitions.iter().any(|p| p.paused);
     let overall = match (verdict(lag.verdict()), lag.old_for) {
         (last, Some(time)) => format!(
             "{}, since these figures are {} OLD",
@@ -113,6 +115,8 @@ pub fn lag(lag: &proto::LagResponse) {
         (Some("OK"), None) if let Some(age) = delay.behind_by() => {
             format!("{} BEHIND, though it moves", model::rough(age))
         }
+        (Some("OK"), None) if lag.partitions.iter().any(is_unread) => "some partitions have NO OFFSET".into(),
+        (Some("OK"), None) if is_paused => "PAUSED".into(),
         (Some(verdict), None) => verdict.into(),
         (None, None) => "no verdict yet, since there are too few samples".into(),
     };

@@ -71,6 +71,10 @@ pub async fn run(Options { sidecars, group, topic, partition }: Options) -> Resu
             say("");
             say(if *members == 0 { "The group is stopped: it has no members." } else { "The group runs elsewhere." });
             show::lag(lag);
+        } else if merged.is_empty() && group.is_some() {
+            let cause =
+                if has_brokers { "no offsets of it were found; check its name" } else { "the brokers do not answer" };
+            say(format!("No subscription of that group runs here, and {cause}."));
         } else if merged.is_empty() {
             say("No subscription to show. One starts when a client attaches.");
         }

@@ -1,9 +1,12 @@
 //! Says which message of a schema is meant, by its name or by Confluent's message indexes.
 
-use prost::encoding::encode_varint;
+use prost::encoding::{WireType, encode_varint};
 
-use super::{MessageId, Plan};
+use super::{Field, MessageId, Plan, Shape, wire};
 use crate::decode::json::{Fault, MAX_DEPTH, varint, zigzag};
+
+/// The message that some indexes lead to, or the index that leads nowhere.
+type Reading = Result<MessageId, i64>;
 
 impl Plan {
     /// Takes a full name, or the end of one if that is unique. With no name it gives the message of index 0.
@@ -78,20 +81,50 @@ impl Plan {
         Ok(())
     }
 
-    pub fn read_indexes(&self, input: &mut &[u8]) -> Result<MessageId, Fault> {
+    /// The indexes are in a header, or else they are taken from the start of the payload.
+    pub fn read_indexes(&self, in_header: Option<&[u8]>, payload: &mut &[u8]) -> Result<MessageId, Fault> {
+        let (usual, other) = match in_header {
+            Some(mut header) => self.both_readings(&mut header)?,
+            None => self.both_readings(payload)?,
+        };
+        // A registry may change a schema's form, so the form does not prove who wrote the record. Its fields usually do.
+        let fits = |reading: Reading| reading.is_ok_and(|id| self.has_the_fields(id, payload));
+        let chosen = if usual != other && !fits(usual) && fits(other) { other } else { usual };
+        chosen.map_err(|index| Fault::new(format_args!("the schema has no message with the index {index}")))
+    }
+
+    /// Serializers disagree on the index of a nested message that is declared after a `map<>`.
+    fn both_readings(&self, input: &mut &[u8]) -> Result<(Reading, Reading), Fault> {
         // No indexes at all, or a count of zero, mean the first message.
         let count = if input.is_empty() { 0 } else { zigzag(varint(input)?) };
         if !(0..=MAX_DEPTH as i64).contains(&count) {
             return Err(Fault::new(format_args!("it claims {count} message indexes")));
         }
-        let (mut choices, mut chosen) = (&self.top_level, 0);
-        for _ in 0..count.max(1) {
-            let index = if count == 0 { 0 } else { zigzag(varint(input)?) };
-            let found = usize::try_from(index).ok().and_then(|index| choices.get(index));
-            chosen =
-                *found.ok_or_else(|| Fault::new(format_args!("the schema has no message with the index {index}")))?;
-            choices = &self.messages[chosen].nested;
+        let pick = |choices: &[MessageId], index: i64| {
+            usize::try_from(index).ok().and_then(|index| choices.get(index).copied()).ok_or(index)
+        };
+        let mut usual = pick(&self.top_level, if count == 0 { 0 } else { zigzag(varint(input)?) });
+        let mut other = usual;
+        for _ in 1..count {
+            let index = zigzag(varint(input)?);
+            usual = usual.and_then(|outer| pick(&self.messages[outer].nested, index));
+            other = other.and_then(|outer| pick(&self.messages[outer].nested_otherwise, index));
         }
-        Ok(chosen)
+        Ok((usual, other))
+    }
+
+    fn has_the_fields(&self, id: MessageId, mut payload: &[u8]) -> bool {
+        let message = &self.messages[id];
+        while !payload.is_empty() {
+            let Ok((number, wire)) = wire::key(&mut payload) else { return false };
+            let field =
+                message.fields.binary_search_by_key(&number, |field| field.number).map(|it| &message.fields[it]);
+            let may_be_packed = |field: &Field| field.shape == Shape::List && wire == WireType::LengthDelimited;
+            let is_known = field.is_ok_and(|field| field.wire == wire || may_be_packed(field));
+            if !is_known || wire::read(wire, number, &mut payload).is_err() {
+                return false;
+            }
+        }
+        !message.is_map_entry
     }
 }

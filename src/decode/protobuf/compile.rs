@@ -124,10 +124,11 @@ impl<'a> Linker<'a> {
         for child in &of.nested_type {
             let child_id = self.declare_message(file, scope, features, child)?;
             // Java's serializer counts the messages that the text declares. The others count those of a descriptor,
-            // which has one more for each `map<>`. So we count as the registry's form of the schema has it.
-            if !(self.files[file].is_text && child.options.map_entry == Some(true)) {
-                self.plan.messages[id].nested.push(child_id);
-            }
+            // which has one more for each `map<>`.
+            let (message, is_text) = (&mut self.plan.messages[id], self.files[file].is_text);
+            let is_declared = child.options.map_entry != Some(true);
+            message.nested.extend((is_declared || !is_text).then_some(child_id));
+            message.nested_otherwise.extend((is_declared || is_text).then_some(child_id));
         }
         Ok(id)
     }

@@ -79,8 +79,10 @@ struct Message {
     /// How many of the fields are required.
     required: usize,
     special: Option<special::Form>,
-    /// What the framing's indexes count.
+    /// What the framing's indexes count, by the serializers that register the schema in the form that it has.
     nested: Vec<MessageId>,
+    /// What the other serializers count.
+    nested_otherwise: Vec<MessageId>,
     is_tried_in_one_pass: bool,
     is_built_in: bool,
     is_map_entry: bool,

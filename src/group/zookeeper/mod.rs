@@ -1,7 +1,7 @@
 //! Groups that coordinate themselves in ZooKeeper, as Kafka's Scala consumer and its kin do.
 //!
 //! There is no leader and no generation. Members register, each works out the same assignment, and ephemeral nodes
-//! lock the partitions. `docs/guides/zookeeper.md` describes the nodes.
+//! lock the partitions. `docs/reference/zookeeper.md` describes the nodes.
 
 mod assign;
 mod claims;

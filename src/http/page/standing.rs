@@ -41,11 +41,9 @@ pub struct Standing(Vec<Badge>);
 impl Standing {
     pub fn of_group(summary: Option<&Summary>) -> Self {
         match summary {
-            Some(it) => Self::judged((it.status, it.undecided), it.old_for, it.delay, it.blocked).with(
-                it.paused > 0,
-                Tone::Warn,
-                "PAUSED",
-            ),
+            Some(it) => Self::judged((it.status, it.undecided), it.old_for, it.delay, it.blocked)
+                .with(it.is_any_paused, Tone::Warn, "PAUSED")
+                .with(it.is_any_unread, Tone::Warn, "Offsets missing"),
             None => Self::default().with(true, Tone::Unknown, "No verdict yet"),
         }
     }
@@ -53,7 +51,11 @@ impl Standing {
     pub fn of_partition(it: &PartitionReport<'_>) -> Self {
         Self::judged((it.status, it.undecided), it.old_for, it.delay, it.blocked)
             .with(it.paused, Tone::Warn, "PAUSED")
-            .with(it.committed().is_none() && !it.undecided, Tone::Unknown, "No offset")
+            .with(
+                it.committed().is_none() && !it.undecided,
+                if it.is_unread { Tone::Warn } else { Tone::Unknown },
+                "No offset",
+            )
     }
 
     fn judged((status, undecided): (Status, bool), old_for: Option<Duration>, delay: Delay, blocked: i64) -> Self {

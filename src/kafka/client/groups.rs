@@ -11,7 +11,8 @@ use futures_util::future::join_all;
 use kafka_protocol::{
     messages::{
         ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DescribeGroupsRequest, FindCoordinatorRequest,
-        GroupId, ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest,
+        GroupId, LeaveGroupRequest, ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest,
+        leave_group_request::MemberIdentity,
         offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
         offset_fetch_request::OffsetFetchRequestTopic,
     },
@@ -178,6 +179,33 @@ impl Client {
             Ok([((), stored.collect())].into())
         };
         patiently(&[()], TIMEOUT, ask).await.remove(0)
+    }
+
+    /// Removes a member from its group, under either protocol. One of the two ids may be empty; if both are given, the
+    /// member must have both. It is no error if there is no such member.
+    pub async fn remove_member(&self, group: &str, member_id: &str, instance_id: Option<&str>) -> Result<(), Error> {
+        let member =
+            MemberIdentity::default().with_member_id(text(member_id)).with_group_instance_id(instance_id.map(text));
+        let request = LeaveGroupRequest::default().with_group_id(GroupId(text(group)));
+        let build = |version| match version {
+            ..3 => request.clone().with_member_id(text(member_id)),
+            _ => request.clone().with_members(vec![member.clone()]),
+        };
+        let versions = if instance_id.is_some() { 3..=5 } else { 0..=5 };
+        let answer = self.ask(&self.coordinator(group).await?, versions, build).await;
+        let result = answer.and_then(|answer| {
+            Error::check(answer.error_code)?;
+            answer.members.iter().try_for_each(|member| Error::check(member.error_code))
+        });
+        match result.as_ref().map_err(|error| error.code) {
+            Ok(()) | Err(ErrorCode::UnknownMemberId | ErrorCode::FencedInstanceId | ErrorCode::GroupIdNotFound) => {
+                Ok(())
+            }
+            Err(_) => {
+                self.state().coordinators.remove(group);
+                result
+            }
+        }
     }
 
     /// Commits as no member, which the coordinator refuses with `UnknownMemberId` while the group has any. Answers in the

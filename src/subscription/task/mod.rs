@@ -29,7 +29,7 @@ use crate::{
     delivery::{Action, ClientId, ClientOptions, CommitSettings, Delivery, History, NotStored, Stale},
     error::Error,
     kafka,
-    model::{AssignmentId, WallClock},
+    model::{AssignmentId, Selection, WallClock},
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
@@ -129,6 +129,10 @@ impl Task {
 
     pub(super) fn group(&self) -> &Arc<str> {
         &self.spec.group
+    }
+
+    pub(super) fn topics(&self) -> &Selection {
+        &self.spec.topics
     }
 
     pub(super) fn token(&self) -> Token {

@@ -125,3 +125,19 @@ fn message_is_found_by_its_full_or_short_name_in_any_file_and_gives_its_indexes(
     assert_eq!(indexes(Some("A")).unwrap_err(), r#"several messages are named "A"; choose one of p.A, p.B.A"#);
     assert!(indexes(Some("C")).unwrap_err().ends_with("choose one of p.A, p.B, p.B.A, p.B.Date, q.Other"));
 }
+
+#[test]
+fn nested_message_after_a_map_is_found_whichever_way_its_serializer_counts() {
+    let text = r#"syntax = "proto3"; message Outer { map<string, int32> m = 1;
+        message Paid { int32 cents = 1; } message Sent { string carrier = 1; } }"#;
+    let (schema, paid, sent) = (super::compile("PROTOBUF", text), [8, 7], delimited(1, b"post"));
+
+    for (index, payload, json) in [
+        (0, &paid[..], r#"{"cents":7}"#),
+        (1, &paid, r#"{"cents":7}"#),
+        (1, &sent, r#"{"carrier":"post"}"#),
+        (2, &sent, r#"{"carrier":"post"}"#),
+    ] {
+        assert_eq!(super::decode(&schema, &[&[4, 0, index * 2], payload].concat()).unwrap(), json);
+    }
+}

@@ -1,0 +1,2 @@
+{{ include "outrigger.configMap" . }}
+{{- include "outrigger.monitoring" . }}
