@@ -48,9 +48,12 @@ impl Lanes {
         let too_large = self.set_aside_lanes();
         let is_stuck = |id, lane: &Lane| lane.is_blocked(failures) || too_large.contains(&(id as LaneId));
         let stuck = self.lanes.iter().filter(|(id, lane)| is_stuck(*id, lane));
-        // A few short back-offs cost less than reading the log again for them.
-        let stuck_matter =
-            stuck.map(|(_, lane)| lane.waiting.len().saturating_sub(1)).sum::<usize>() * 4 >= self.waiting;
+        let (heads, behind) = stuck.fold((0, 0), |(heads, behind), (_, lane)| {
+            (heads + lane.waiting.len().min(1), behind + lane.waiting.len().saturating_sub(1))
+        });
+        // A few short back-offs cost less than reading the log again for them. The heads stay either way, so they must not
+        // make what waits behind them seem few.
+        let stuck_matter = behind * 4 >= self.waiting - heads;
         let cut = |(id, lane): (usize, &Lane)| {
             let (key, waiting) = (lane.key?, lane.waiting.len());
             let is_long = slow_too && waiting > long && (!rides(key) || waiting > long + median * OUTLIER);

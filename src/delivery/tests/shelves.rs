@@ -314,3 +314,11 @@ fn a_shelf_is_read_again_once_its_lane_is_spent_though_that_was_backing_off() {
 
     assert_eq!(rig.core.place_second_reader(rig.partitions[0], 0), Some(1));
 }
+
+#[test]
+fn many_parked_keys_do_not_keep_the_one_record_behind_them_in_memory() {
+    let mut rig = started(policy(KEYED), "abcda");
+    rig.work(|_| true);
+    rig.shelve();
+    assert_eq!(rig.report().shelved, 1);
+}
