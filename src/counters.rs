@@ -27,7 +27,13 @@ type HistogramFamily = Family<Labels, SharedHistogram>;
 type Remover = Box<dyn Fn(&Labels) -> bool + Send>;
 
 #[derive(Debug, Default)]
-struct SharedHistogram(Mutex<Histogram>);
+pub struct SharedHistogram(Mutex<Histogram>);
+
+impl SharedHistogram {
+    pub fn add(&self, more: Histogram) {
+        *self.0.lock().expect("a panic ends the process") += more;
+    }
+}
 
 impl TypedMetric for SharedHistogram {
     const TYPE: MetricType = MetricType::Histogram;
@@ -198,9 +204,7 @@ impl Counters {
             self.add(&self.passed_over, group, &[topic, ("cause", "filter")], tally.filtered);
             self.add(&self.passed_over, group, &[topic, ("cause", "other_group")], tally.for_other_group);
             for (family, more) in [(&self.processing, tally.processing), (&self.age, tally.age)] {
-                self.update(family, labels(group, &[topic]), |sum| {
-                    *sum.0.lock().expect("a panic ends the process") += more
-                });
+                self.update(family, labels(group, &[topic]), |sum| sum.add(more));
             }
             let outcomes = [
                 ("ack", tally.acked),

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Mutex, time::Duration};
 
 use reqwest::{
-    Certificate, Client, Identity, Response, Url,
+    Certificate, Client, ClientBuilder, Identity, Response, Url,
     header::{HeaderMap, HeaderName, HeaderValue},
     redirect::Policy,
 };
@@ -52,10 +52,8 @@ fn own_identity(pem: &str) -> Result<Identity, String> {
 
 pub struct Web {
     tls: TlsFiles,
-    timeout: Duration,
     any_https: bool,
-    all_local: bool,
-    follows_redirects: bool,
+    configure: Box<dyn Fn(ClientBuilder) -> ClientBuilder + Send + Sync>,
     built: Mutex<Option<(Pems, Client)>>,
 }
 
@@ -63,12 +61,22 @@ impl Web {
     pub fn new(urls: &[Url], tls: TlsFiles, timeout: Duration) -> Self {
         let any_https = urls.iter().any(|url| url.scheme() == "https");
         let all_local = urls.iter().all(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")));
-        Self { tls, timeout, any_https, all_local, follows_redirects: true, built: Mutex::default() }
+        let configure = move |builder: ClientBuilder| {
+            let builder = builder.timeout(timeout).user_agent(concat!("outrigger/", env!("CARGO_PKG_VERSION")));
+            if all_local { builder.no_proxy() } else { builder }
+        };
+        Self { tls, any_https, configure: Box::new(configure), built: Mutex::default() }
+    }
+
+    /// Changes how its client is built.
+    pub fn with(self, change: impl Fn(ClientBuilder) -> ClientBuilder + Send + Sync + 'static) -> Self {
+        let before = self.configure;
+        Self { configure: Box::new(move |builder| change(before(builder))), ..self }
     }
 
     /// A redirect would turn a POST into a GET that succeeds, and could carry a secret header to another host.
     pub fn without_redirects(self) -> Self {
-        Self { follows_redirects: false, ..self }
+        self.with(|builder| builder.redirect(Policy::none()))
     }
 
     /// It is built anew whenever a certificate has changed on disk.
@@ -79,14 +87,7 @@ impl Web {
         if let Some((_, client)) = built().as_ref().filter(|(then, _)| *then == pems) {
             return Ok(client.clone());
         }
-        let mut builder =
-            Client::builder().timeout(self.timeout).user_agent(concat!("outrigger/", env!("CARGO_PKG_VERSION")));
-        if !self.follows_redirects {
-            builder = builder.redirect(Policy::none());
-        }
-        if self.all_local {
-            builder = builder.no_proxy();
-        }
+        let mut builder = (self.configure)(Client::builder());
         // Plain HTTP must work in an image that has no certificates.
         if pems.0.is_some() || !self.any_https {
             builder = builder.tls_certs_only(pems.0.as_deref().map(certificates).transpose()?.unwrap_or_default());

@@ -29,6 +29,7 @@ mod log_queue;
 mod model;
 mod monitor;
 mod publish;
+mod push;
 mod secret;
 mod subscription;
 mod tail;

@@ -23,6 +23,7 @@ use crate::{
     group::Coordination,
     lag::{Delay, LookupError, Observer, Rules, now_ms},
     model::{Code, TopicPartition},
+    push,
     subscription::{Idle, PartitionSnapshot, Snapshot, Spec, Subscriptions, age},
 };
 
@@ -47,6 +48,7 @@ pub struct Status {
     pub streams: usize,
     pub subscriptions: Vec<Snapshot>,
     pub idle: Vec<Idle>,
+    pub endpoints: Vec<push::Report>,
     /// By group, as its last sample found them.
     delays: BTreeMap<Arc<str>, BTreeMap<TopicPartition, Delay>>,
     /// Some partition's end is that of the last sample.
@@ -68,6 +70,7 @@ impl Status {
 pub struct Admin {
     pub subscriptions: Arc<Subscriptions>,
     pub observer: Observer,
+    endpoints: Vec<push::Reporter>,
     /// The groups whose lag was asked for, and when.
     asked: Mutex<BTreeMap<Arc<str>, Instant>>,
     /// Whether a broker answered the last sample. None while no group is sampled.
@@ -84,7 +87,7 @@ impl From<LookupError> for Error {
 }
 
 impl Admin {
-    pub fn new(subscriptions: Arc<Subscriptions>, rules: Rules) -> Self {
+    pub fn new(subscriptions: Arc<Subscriptions>, endpoints: Vec<push::Reporter>, rules: Rules) -> Self {
         let settings = subscriptions.settings();
         let ensemble = match &settings.coordination {
             Coordination::Zookeeper(zookeeper) => Some(zookeeper.ensemble.clone()),
@@ -93,6 +96,7 @@ impl Admin {
         Self {
             observer: Observer::new(settings.cluster.clone(), ensemble, rules),
             subscriptions,
+            endpoints,
             asked: Mutex::default(),
             samples_reach_brokers: Mutex::default(),
         }
@@ -129,6 +133,7 @@ impl Admin {
             ends_are_old: true,
             subscriptions,
             idle,
+            endpoints: self.endpoints.iter().map(push::Reporter::report).collect(),
             delays,
         }
     }
@@ -142,6 +147,7 @@ impl Admin {
         };
         status.subscriptions.retain(|snapshot| is_asked(&snapshot.spec));
         status.idle.retain(|idle| is_asked(&idle.spec));
+        status.endpoints.retain(|endpoint| group.is_none_or(|group| *endpoint.group == *group));
         for snapshot in &mut status.subscriptions {
             snapshot.partitions.retain(|partition| scope.includes(&partition.name));
         }

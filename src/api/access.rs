@@ -10,7 +10,7 @@ use super::request;
 use crate::{
     error::Error,
     model::Selection,
-    proto,
+    proto, push,
     secret::{Secret, tokens},
     subscription::Spec,
 };
@@ -38,10 +38,16 @@ impl Tokens {
     }
 }
 
+/// A subscription of the configuration file.
+pub struct Named {
+    /// If a Dapr application is to name the topics, it has none.
+    pub spec: Spec,
+    pub push: Option<push::Settings>,
+}
+
 pub struct Access {
     pub tokens: Option<Tokens>,
-    /// The subscriptions of the configuration file.
-    pub named: BTreeMap<String, Spec>,
+    pub named: BTreeMap<String, Named>,
     pub only_named: bool,
     pub publish: Option<Selection>,
 }
@@ -61,26 +67,34 @@ impl Access {
                 "other fields are set too; give only the name, or leave it out",
             );
         }
-        self.named.get(&wanted.name).cloned().ok_or_else(|| {
-            Error::NotFound(format!(
+        match self.named.get(&wanted.name) {
+            Some(Named { spec, push: None }) => Ok(spec.clone()),
+            Some(_) => Err(Error::Clash(
+                "subscription.name: that one has a push-url, so its records go to the endpoint and to no client".into(),
+            )),
+            None => Err(Error::NotFound(format!(
                 "subscription.name: the sidecar has none of that name; it has {:?}",
                 self.named.keys()
-            ))
-        })
+            ))),
+        }
+    }
+
+    fn specs(&self) -> impl Iterator<Item = &Spec> {
+        self.named.values().map(|named| &named.spec)
     }
 
     pub fn group(&self, group: &str) -> Result<(), Error> {
-        self.allow(self.named.values().any(|spec| *spec.group == *group), "none of them has that group")
+        self.allow(self.specs().any(|spec| *spec.group == *group), "none of them has that group")
     }
 
     pub fn topic(&self, topic: &str) -> Result<(), Error> {
-        self.allow(self.named.values().any(|spec| spec.topics.includes(topic)), "none of them reads that topic")
+        self.allow(self.specs().any(|spec| spec.topics.includes(topic)), "none of them reads that topic")
     }
 
     /// A subscription's dead letters may be read too.
     pub fn reading(&self, topic: &str) -> Result<(), Error> {
         let has_dead_letters = |spec: &Spec| spec.policy.retry.dead_letter_topic.as_deref() == Some(topic);
-        if self.named.values().any(has_dead_letters) { Ok(()) } else { self.topic(topic) }
+        if self.specs().any(has_dead_letters) { Ok(()) } else { self.topic(topic) }
     }
 
     fn allow(&self, is_named: bool, fix: &str) -> Result<(), Error> {

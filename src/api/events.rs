@@ -64,7 +64,7 @@ pub fn stale(sent: BatchSettlement) -> proto::Settlement {
         Outcome::Ack => proto::Outcome::Ack,
         Outcome::Retry { .. } => proto::Outcome::Retry,
         Outcome::Reject { .. } => proto::Outcome::Reject,
-        Outcome::NotNow { .. } => proto::Outcome::NotNow,
+        Outcome::NotNow { .. } | Outcome::Excused { .. } => proto::Outcome::NotNow,
         Outcome::Release => proto::Outcome::Release,
         Outcome::Extend { .. } => proto::Outcome::Extend,
     };

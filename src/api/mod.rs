@@ -7,4 +7,4 @@ pub mod formats;
 pub mod request;
 pub mod status;
 
-pub use access::{Access, Tokens};
+pub use access::{Access, Named, Tokens};

@@ -9,7 +9,7 @@ use crate::{
     delivery::{BreakerReport, LimitReport, RecordReport, RecordState},
     lag::{CatchUp, Delay, GroupReport, PartitionReport, Status, Store, now_ms},
     model::GroupMember,
-    proto,
+    proto, push,
     subscription::{Found, Idle, PartitionSnapshot, PartitionState, Snapshot, age},
 };
 
@@ -31,7 +31,26 @@ pub fn sidecar(mut status: admin::Status, lags: &Store) -> proto::StatusResponse
         memory_budget_bytes: status.memory_budget as u64,
         subscriptions: subscriptions.into_iter().map(|each| snapshot(each, &status)).collect(),
         idle_subscriptions: status.idle.iter().map(idle).collect(),
+        endpoints: status.endpoints.iter().map(endpoint).collect(),
         brokers: status.brokers,
+    }
+}
+
+fn endpoint(report: &push::Report) -> proto::EndpointStatus {
+    let (since, trouble) = report.trouble.clone().unzip();
+    let [median_latency, p99_latency] = report.recent_latency().map_or([None; 2], |times| times.map(duration));
+    proto::EndpointStatus {
+        subscription: report.name.to_string(),
+        group: report.group.to_string(),
+        url: report.url.clone(),
+        trouble: trouble.unwrap_or_default(),
+        trouble_since: since.map(Into::into),
+        in_flight: report.in_flight as u32,
+        limit: report.limit() as u32,
+        ceiling: report.ceiling as u32,
+        answers: report.endings.iter().map(|(ending, &requests)| (ending.to_string(), requests)).collect(),
+        median_latency,
+        p99_latency,
     }
 }
 

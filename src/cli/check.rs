@@ -2,11 +2,13 @@
 
 use super::{Failure, table::say};
 use crate::{
+    api::Named,
     config::Config,
     decode::Decoder,
     group::{Coordination, zookeeper::Directory},
     kafka::{Client, Cluster, unreachable},
     model::{PartitionCounts, Selection},
+    push::{self, Dialect},
     subscription::{Settings, Spec},
 };
 
@@ -31,9 +33,19 @@ pub async fn run(config: Config) -> Result<(), Failure> {
         ("schema registry".into(), registry),
         ("zookeeper".into(), zookeeper),
     ];
-    if let Ok(topics) = &brokers {
-        let named = config.access.named.iter();
-        results.extend(named.map(|(name, spec)| (format!("subscription {name}"), Some(subscription(spec, topics)))));
+    for (name, Named { spec, push }) in &config.access.named {
+        let mut specs = vec![spec.clone()];
+        if let Some(push) = push {
+            let tried = push::check(spec, push).await;
+            if push.dialect == Dialect::Dapr {
+                specs = tried.as_ref().map(|(_, listed)| listed.clone()).unwrap_or_default();
+            }
+            results.push((format!("endpoint of {name}"), Some(tried.map(|(found, _)| found))));
+        }
+        if let Some(topics) = brokers.as_ref().ok().filter(|_| !specs.is_empty()) {
+            let reply_topic = push.as_ref().and_then(|push| push.reply_topic.as_deref());
+            results.push((format!("subscription {name}"), Some(subscription(&specs, reply_topic, topics))));
+        }
     }
     for (what, result) in &results {
         say(match result {
@@ -58,7 +70,7 @@ async fn brokers(cluster: &Cluster) -> Result<PartitionCounts, String> {
     answer.map_err(|error| unreachable(cluster, &error).message)
 }
 
-fn subscription(spec: &Spec, topics: &PartitionCounts) -> Result<String, String> {
+fn subscription(specs: &[Spec], reply_topic: Option<&str>, topics: &PartitionCounts) -> Result<String, String> {
     let missing = |what: &str, name: &str| {
         let nearest = topics.keys().min_by_key(|known| strsim::damerau_levenshtein(known, name));
         let is_near = |known: &&_| strsim::damerau_levenshtein(known, name) <= 2;
@@ -66,14 +78,19 @@ fn subscription(spec: &Spec, topics: &PartitionCounts) -> Result<String, String>
         let problem = format!("the {what} {name} does not exist, or an ACL hides it{}", hint.unwrap_or_default());
         (!topics.contains_key(name)).then_some(problem)
     };
-    let read = topics.keys().filter(|topic| spec.topics.includes(topic)).count();
-    let mut problems: Vec<_> = match &spec.topics {
-        Selection::Named(names) => names.iter().filter_map(|name| missing("topic", name)).collect(),
-        Selection::Pattern { text, .. } if read == 0 => {
-            vec![format!("no topic has a whole name that matches {text:?}")]
+    let read = topics.keys().filter(|topic| specs.iter().any(|spec| spec.topics.includes(topic))).count();
+    let mut problems = Vec::new();
+    for spec in specs {
+        match &spec.topics {
+            Selection::Named(names) => problems.extend(names.iter().filter_map(|name| missing("topic", name))),
+            Selection::Pattern { text, .. } if read == 0 => {
+                problems.push(format!("no topic has a whole name that matches {text:?}"));
+            }
+            Selection::Pattern { .. } => {}
         }
-        Selection::Pattern { .. } => Vec::new(),
-    };
-    problems.extend(spec.policy.retry.dead_letter_topic.iter().filter_map(|name| missing("dead-letter topic", name)));
+        problems
+            .extend(spec.policy.retry.dead_letter_topic.iter().filter_map(|name| missing("dead-letter topic", name)));
+    }
+    problems.extend(reply_topic.and_then(|name| missing("reply topic", name)));
     if problems.is_empty() { Ok(format!("its topics exist ({read} to read)")) } else { Err(problems.join("; ")) }
 }

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use super::{Failure, serve, serve::Bound};
 use crate::{
+    api::Named,
     config::Config,
     kafka::embedded::Embedded,
     model::{LEGAL_NAME, Selection, is_legal_name},
@@ -43,11 +44,12 @@ pub async fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let broker = Embedded::start()?;
     let config = Config::for_sandbox(flags, broker.cluster()).map_err(Failure::Settings)?;
     let mut topics = BTreeMap::new();
-    for spec in config.access.named.values() {
+    for Named { spec, push } in config.access.named.values() {
         if let Selection::Named(names) = &spec.topics {
             topics.extend(names.iter().map(|name| (name.clone(), 1)));
         }
         topics.extend(spec.policy.retry.dead_letter_topic.clone().map(|name| (name, 1)));
+        topics.extend(push.as_ref().and_then(|push| push.reply_topic.clone()).map(|name| (name, 1)));
     }
     topics.extend(flags.get_many::<(Arc<str>, i32)>("topic").into_iter().flatten().cloned());
     for (name, partitions) in topics {

@@ -16,12 +16,14 @@ use super::{Failure, Signals};
 use crate::{
     address::Address,
     admin::Admin,
+    api::Named,
     config::Config,
     counters::Counters,
     grpc,
     grpc::{Listener, Transport},
     http,
     publish::Publisher,
+    push::{self, Dialect},
     subscription::{Settings, Subscriptions},
     tail::Tails,
 };
@@ -61,12 +63,16 @@ pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Fa
 
     config.subscriptions.cluster.keep_logged_in();
     let (counters, access) = (Counters::new(), Arc::new(config.access));
-    let named = access.named.values().cloned();
+    let has_own_topics = |named: &&Named| named.push.as_ref().is_none_or(|push| push.dialect != Dialect::Dapr);
+    let named = access.named.values().filter(has_own_topics).map(|named| named.spec.clone());
     let subscriptions = Arc::new(Subscriptions::new(config.subscriptions, counters.clone(), named));
-    let admin = Arc::new(Admin::new(subscriptions.clone(), config.lag));
-    tokio::spawn(admin.clone().keep_sampling());
     let Settings { cluster, memory_budget, .. } = subscriptions.settings();
     let publisher = Arc::new(Publisher::new(cluster.clone(), subscriptions.budget(), *memory_budget, counters.clone()));
+    let endpoints = access.named.values().filter_map(|Named { spec, push }| {
+        Some(push::start(spec.clone(), push.clone()?, subscriptions.clone(), publisher.clone()))
+    });
+    let admin = Arc::new(Admin::new(subscriptions.clone(), endpoints.collect(), config.lag));
+    tokio::spawn(admin.clone().keep_sampling());
     let ports = http::Ports {
         grpc: bound.grpc.clone(),
         grpc_has_tls: config.transport.tls.is_some(),

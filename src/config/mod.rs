@@ -6,6 +6,7 @@ mod kafka;
 mod lag;
 mod logging;
 mod monitor;
+mod push;
 mod registry;
 mod sources;
 mod subscriptions;
@@ -76,6 +77,8 @@ const LINGER: Setting =
 const SHUTDOWN_TIMEOUT: Setting =
     Setting::one("shutdown-timeout", "DURATION", Some("60s"), "How long SIGTERM waits for work that is running");
 
+const PUSH: Setting = Setting::one("push", "URL", None, "Also push the orders to this HTTP endpoint of yours");
+
 const PORTS: &[Setting] = &[LISTEN, HTTP_LISTEN];
 const DELIVERY: &[Setting] =
     &[GROUP_PROTOCOL, INSTANCE_ID, POD_ID, ON_OUT_OF_RANGE, MEMORY_BUDGET, COMMIT_INTERVAL, LINGER, SHUTDOWN_TIMEOUT];
@@ -93,7 +96,7 @@ const SERVE: SettingGroups = &[
     zookeeper::ENSEMBLE,
     zookeeper::MEMBERSHIP,
 ];
-const DEMO: SettingGroups = &[PORTS, access::OF_DEMO, logging::SETTINGS];
+const DEMO: SettingGroups = &[&[PUSH], PORTS, access::OF_DEMO, logging::SETTINGS];
 const SANDBOX: SettingGroups = &[&[FILE, subscriptions::SUBSCRIPTIONS], logging::SETTINGS];
 const REDRIVE: SettingGroups = &[kafka::SETTINGS, &[FILE]];
 const MIGRATE: SettingGroups = &[kafka::SETTINGS, &[FILE], zookeeper::ENSEMBLE];
@@ -157,7 +160,10 @@ impl Config {
         registry: decode::RegistrySettings,
     ) -> Result<Self, Vec<String>> {
         let decoding = decode::Settings { registry: Some(registry), ..decode::Settings::default() };
-        let mut config = Self::finish(Sources::new(flags, DEMO, &[]), cluster, Some(Coordination::Brokers), decoding)?;
+        let mut sources = Sources::new(flags, DEMO, &[]);
+        let target = sources.optional(&PUSH, str::parse);
+        let mut config = Self::finish(sources, cluster, Some(Coordination::Brokers), decoding)?;
+        config.access.named.extend(target.map(subscriptions::of_demo));
         config.access.publish = Selection::pattern("orders").ok();
         Ok(config)
     }
@@ -171,7 +177,7 @@ impl Config {
         config.subscriptions.commit_interval = Duration::from_millis(50);
         config.access.publish = Selection::pattern(".*").ok();
         // There is no registry, so a test publishes the JSON that the handler would get from it.
-        for decode::Formats { key, value } in config.access.named.values_mut().map(|spec| &mut spec.formats) {
+        for decode::Formats { key, value } in config.access.named.values_mut().map(|named| &mut named.spec.formats) {
             for format in [key, value].into_iter().filter(|format| **format == decode::Format::Registry) {
                 *format = decode::Format::Json;
             }
@@ -223,7 +229,7 @@ impl Config {
         let config = config();
         if let Some(Self { access, subscriptions, .. }) = &config {
             let clashes =
-                access.named.iter().filter_map(|(name, spec)| Some((name, spec.check_against(subscriptions).err()?)));
+                access.named.iter().filter_map(|(name, it)| Some((name, it.spec.check_against(subscriptions).err()?)));
             sources.problems.extend(clashes.map(|(name, error)| format!("[subscriptions.{name}]: {error}")));
         }
         sources.conclude(config)

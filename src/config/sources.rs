@@ -45,6 +45,11 @@ impl Setting {
         Self { name, shape: Shape::One, value_name, default, help }
     }
 
+    /// In a section of the file, which has no help.
+    pub const fn key(name: &'static str) -> Self {
+        Self::one(name, "", None, "")
+    }
+
     pub const fn many(
         name: &'static str,
         value_name: &'static str,

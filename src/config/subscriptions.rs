@@ -1,45 +1,48 @@
 //! Named subscriptions. They are held to the same rules as one that a client sends.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    time::Duration,
+};
 
 use super::{
     filters::{self, FILTERS},
+    push,
     sources::{Setting, Sources},
     values::{choice, duration},
 };
 use crate::{
-    api::{formats::read_schema, request},
+    api::{Named, formats::read_schema, request},
+    model::Selection,
     proto,
     proto::{Format, Ordering, RateScope, Start},
+    push::{Dialect, Settings, Target},
     subscription::Spec,
 };
 
 pub const SUBSCRIPTIONS: Setting = Setting::sections("subscriptions");
 
-const fn key(name: &'static str) -> Setting {
-    Setting::one(name, "", None, "")
-}
-
-const GROUP: Setting = key("group");
+const GROUP: Setting = Setting::key("group");
 const TOPICS: Setting = Setting::many("topics", "", Some(""), "");
-const TOPIC_PATTERN: Setting = key("topic-pattern");
-const START: Setting = key("start");
-const ORDERING: Setting = key("ordering");
-const MAX_PER_KEY: Setting = key("max-per-key");
-const KEY_FORMAT: Setting = key("key-format");
-const VALUE_FORMAT: Setting = key("value-format");
+const TOPIC_PATTERN: Setting = Setting::key("topic-pattern");
+const START: Setting = Setting::key("start");
+const ORDERING: Setting = Setting::key("ordering");
+const MAX_PER_KEY: Setting = Setting::key("max-per-key");
+const KEY_FORMAT: Setting = Setting::key("key-format");
+const VALUE_FORMAT: Setting = Setting::key("value-format");
 const SCHEMAS: [Setting; 2] =
     [Setting::many("key-schema", "", Some(""), ""), Setting::many("value-schema", "", Some(""), "")];
-const MESSAGES: [Setting; 2] = [key("key-message"), key("value-message")];
-const MAX_ATTEMPTS: Setting = key("max-attempts");
-const INITIAL_BACKOFF: Setting = key("initial-backoff");
-const MAX_BACKOFF: Setting = key("max-backoff");
+const MESSAGES: [Setting; 2] = [Setting::key("key-message"), Setting::key("value-message")];
+const MAX_ATTEMPTS: Setting = Setting::key("max-attempts");
+const INITIAL_BACKOFF: Setting = Setting::key("initial-backoff");
+const MAX_BACKOFF: Setting = Setting::key("max-backoff");
 const RETRY_DELAYS: Setting = Setting::many("retry-delays", "", Some(""), "");
-const DEAD_LETTER_TOPIC: Setting = key("dead-letter-topic");
-const DRAIN_TIMEOUT: Setting = key("drain-timeout");
-const MAX_RATE: Setting = key("max-rate");
-const MAX_RATE_PER_KEY: Setting = key("max-rate-per-key");
-const RATE_SCOPE: Setting = key("rate-scope");
+const DEAD_LETTER_TOPIC: Setting = Setting::key("dead-letter-topic");
+const DRAIN_TIMEOUT: Setting = Setting::key("drain-timeout");
+const MAX_RATE: Setting = Setting::key("max-rate");
+const MAX_RATE_PER_KEY: Setting = Setting::key("max-rate-per-key");
+const RATE_SCOPE: Setting = Setting::key("rate-scope");
 
 const KEYS: &[Setting] = &[
     GROUP,
@@ -62,17 +65,43 @@ const KEYS: &[Setting] = &[
     RATE_SCOPE,
 ];
 
-pub fn named(sources: &mut Sources<'_>) -> BTreeMap<String, Spec> {
+pub fn named(sources: &mut Sources<'_>) -> BTreeMap<String, Named> {
     let folder = sources.folder();
     let read = |name: &str, section: &mut Sources<'_>| {
-        let wanted = subscription(section, &folder);
-        let checked = section.problems.is_empty().then(|| request::spec(wanted))?;
-        // Whether there is a registry is checked when a client asks for the subscription.
-        let checked = checked.and_then(|spec| spec.formats.check(true).map(|()| spec));
-        let spec = checked.map_err(|error| section.problems.push(format!("[subscriptions.{name}]: {error}"))).ok()?;
-        Some((name.to_owned(), Spec { name: Some(name.into()), ..spec }))
+        let (wanted, push) = (subscription(section, &folder), push::read(section, &folder));
+        let checked = section.problems.is_empty().then(|| check(name, wanted, push))?;
+        let named = checked.map_err(|error| section.problems.push(format!("[subscriptions.{name}]: {error}"))).ok()?;
+        Some((name.to_owned(), named))
     };
-    sources.sections(&SUBSCRIPTIONS, &[KEYS, &SCHEMAS, &MESSAGES], read).into_iter().flatten().collect()
+    sources.sections(&SUBSCRIPTIONS, &[KEYS, &SCHEMAS, &MESSAGES, push::SETTINGS], read).into_iter().flatten().collect()
+}
+
+/// The one that `demo --push` adds.
+pub fn of_demo(target: Target) -> (String, Named) {
+    let (name, topics, value_format) = ("push", vec!["orders".into()], Format::Json.into());
+    let wanted = proto::Subscription { group: name.into(), topics, value_format, ..Default::default() };
+    (name.into(), check(name, wanted, Some(Settings::new(target))).expect("it is valid"))
+}
+
+fn check(name: &str, mut wanted: proto::Subscription, push: Option<Settings>) -> Result<Named, String> {
+    // Partition order would give an endpoint one request at a time for each partition.
+    if push.is_some() && wanted.ordering() == Ordering::Unspecified {
+        wanted.set_ordering(Ordering::Key);
+    }
+    // A Dapr application names its own topics. The rest is checked as if it had one.
+    let is_dapr = push.as_ref().is_some_and(|push| push.dialect == Dialect::Dapr);
+    let has_no_topics = is_dapr && wanted.topics.is_empty() && wanted.topic_pattern.is_empty();
+    if has_no_topics {
+        wanted.topics.push("__any".into());
+    }
+    let mut spec = request::spec(wanted).map_err(|error| error.to_string())?;
+    if has_no_topics {
+        spec.topics = Selection::Named(BTreeSet::new());
+    }
+    // Whether there is a registry is checked when a client asks for the subscription.
+    spec.formats.check(true).map_err(|error| error.to_string())?;
+    push.iter().try_for_each(|push| push::check(push, &spec))?;
+    Ok(Named { spec: Spec { name: Some(name.into()), ..spec }, push })
 }
 
 /// An enum's value, with or without the prefix that the proto file gives it.

@@ -228,7 +228,7 @@ impl Partition {
         match setback.cause {
             Cause::Retry { .. } => self.tally.retried += 1,
             Cause::Reject { .. } => self.tally.rejected += 1,
-            Cause::NotNow { .. } => self.tally.put_off += 1,
+            Cause::NotNow { .. } | Cause::Excused { .. } => self.tally.put_off += 1,
             Cause::Released => self.tally.released += 1,
             Cause::Recalled | Cause::Broken { .. } | Cause::TimedOut { .. } => self.tally.withdrawn += 1,
         }

@@ -46,6 +46,11 @@ pub enum Outcome {
         whole_subscription: bool,
         reason: Arc<str>,
     },
+    /// It failed, but the cause may well lie elsewhere. That feeds the breaker, and is never counted as an attempt.
+    Excused {
+        delay: Duration,
+        reason: Arc<str>,
+    },
     Release,
     Extend {
         delay: Option<Duration>,
@@ -181,6 +186,9 @@ impl Delivery {
                     }
                     self.give_back(id, &named, Cause::NotNow { delay, reason }, now);
                 }
+                Outcome::Excused { delay, reason } => {
+                    self.give_back(id, &named, Cause::Excused { delay: *delay, reason }, now);
+                }
                 Outcome::Release => self.give_back(id, &named, Cause::Released, now),
                 Outcome::Extend { .. } => {}
             }
@@ -311,7 +319,9 @@ impl Delivery {
 
         let sizing = &mut self.clients.get_mut(&client).expect("a client outlives its leases").sizing;
         match cause {
-            Cause::Retry { .. } | Cause::Reject { .. } | Cause::NotNow { .. } => sizing.setback(&topic, done),
+            Cause::Retry { .. } | Cause::Reject { .. } | Cause::NotNow { .. } | Cause::Excused { .. } => {
+                sizing.setback(&topic, done)
+            }
             Cause::TimedOut { .. } => sizing.timed_out(&topic),
             Cause::Released | Cause::Recalled | Cause::Broken { .. } => {}
         }

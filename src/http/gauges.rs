@@ -4,15 +4,16 @@ use std::sync::atomic::AtomicU64;
 
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{family::Family, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
 use crate::{
     admin::Status,
-    counters::{Labels, labels, register},
+    counters::{Labels, SharedHistogram, labels, register},
     delivery::{BreakerReport, GateReport},
     lag::{Delay, Store, now_ms},
+    push,
     subscription::{PartitionSnapshot, PartitionState, age},
 };
 
@@ -71,6 +72,7 @@ pub fn append(text: &mut String, status: Option<&Status>, lag: &Store) {
     let mut registry = Registry::with_prefix("outrigger");
     if let Some(status) = status {
         of_sidecar(&mut registry, status);
+        of_endpoints(&mut registry, &status.endpoints);
     }
     of_lag(&mut registry, lag);
     encode(text, &registry).expect("writing to a string cannot fail");
@@ -120,6 +122,29 @@ fn of_sidecar(registry: &mut Registry, status: &Status) {
     }
     for idle in &status.idle {
         clients.get_or_create(&labels(&idle.spec.group, &[])).inc_by(0);
+    }
+}
+
+fn of_endpoints(registry: &mut Registry, endpoints: &[push::Report]) {
+    let [up, in_flight, limit]: [Gauges; 3] = [
+        ("push_endpoint_up", "0 while the sidecar waits for the endpoint"),
+        ("push_in_flight_requests", "Requests that are out"),
+        ("push_concurrency_limit", "How many may be out now"),
+    ]
+    .map(|(name, help)| register(registry, name, help));
+    let requests: Family<Labels, Counter> = register(registry, "push_requests", "Requests, by their answer's status");
+    let latency: Family<Labels, SharedHistogram> =
+        register(registry, "push_request_seconds", "The time that they took");
+    for report in endpoints {
+        let name = ("subscription", &*report.name);
+        let own = labels(&report.group, &[name]);
+        up.get_or_create(&own).set(report.trouble.is_none().into());
+        in_flight.get_or_create(&own).set(report.in_flight as i64);
+        limit.get_or_create(&own).set(report.limit() as i64);
+        latency.get_or_create(&own).add(report.latency);
+        for (ending, &count) in &report.endings {
+            requests.get_or_create(&labels(&report.group, &[name, ("status", &ending.to_string())])).inc_by(count);
+        }
     }
 }
 

@@ -21,11 +21,11 @@ pub use filter::{Filter, Filters};
 pub use histogram::Histogram;
 pub use mark::{Mark, RecordOrigin};
 pub use notice::{Code, Notice, NoticeIdentity};
-pub use record::{Batch, Header, Record, Tries};
+pub use record::{Batch, Header, KeptRecord, Record, Tries};
 pub use rendering::{Decoded, Rendering, Shown};
 pub use selection::{BadPattern, Selection, is_internal};
 pub use tally::Tally;
-pub use text::{is_unprintable, printable, quoted, rough};
+pub use text::{brief, is_unprintable, printable, quoted, rough};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicPartition {

@@ -107,6 +107,25 @@ pub struct Tries {
     pub failed: u32,
 }
 
+/// One record of a batch. It keeps its chunk in memory.
+pub struct KeptRecord {
+    pub lease: LeaseId,
+    pub partition: TopicPartition,
+    pub tries: Tries,
+    chunk: Arc<Chunk>,
+    index: usize,
+}
+
+impl KeptRecord {
+    pub fn get(&self) -> Record<'_> {
+        self.chunk.get(self.index)
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.chunk.offset(self.index)
+    }
+}
+
 /// Records of one partition on their way to a client, in offset order.
 #[derive(Debug)]
 pub struct Batch {
@@ -152,6 +171,19 @@ impl Batch {
     pub fn verbatim(&self) -> Option<Vec<(&Chunk, Range<usize>)>> {
         let stretches = self.runs.iter().map(|(chunk, run)| Some((&**chunk, chunk.verbatim(run)?)));
         self.tries.is_empty().then(|| stretches.collect())?
+    }
+
+    /// For a client that works on the records apart from each other.
+    pub fn into_records(self) -> Vec<KeptRecord> {
+        let places = self.runs.iter().flat_map(|(chunk, run)| run.clone().map(move |index| (chunk, index)));
+        let keep = |((chunk, index), (_, tries)): ((&Arc<Chunk>, usize), _)| KeptRecord {
+            lease: self.lease.expect("a tail keeps no records"),
+            partition: self.partition.clone(),
+            tries,
+            chunk: chunk.clone(),
+            index,
+        };
+        places.zip(self.records()).map(keep).collect()
     }
 
     pub fn records(&self) -> impl Iterator<Item = (Record<'_>, Tries)> {

@@ -26,9 +26,10 @@ pub async fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let mut config = Config::for_demo(flags, broker.cluster(), registry::start().await?).map_err(Failure::Settings)?;
     // A verdict within seconds, where a real sidecar takes its time.
     (config.lag.offset_refresh, config.lag.min_distance) = (Duration::from_secs(1), Duration::from_millis(500));
+    let pushed_to = config.access.named.values().find_map(|named| Some(named.push.as_ref()?.target.to_string()));
     let ready = |bound: &Bound| {
         tokio::spawn(shipping::run(bound.grpc[0].to_string()));
-        welcome(bound);
+        welcome(bound, pushed_to);
     };
     let result = tokio::select! {
         biased;
@@ -40,7 +41,7 @@ pub async fn run(flags: &ArgMatches) -> Result<(), Failure> {
     result
 }
 
-fn welcome(bound: &Bound) {
+fn welcome(bound: &Bound, pushed_to: Option<String>) {
     // As it was started, so that the commands work whether or not it is on the PATH.
     let program = quoted(&std::env::args().next().unwrap_or_default());
     let address = quoted(&bound.grpc[0].to_string());
@@ -50,6 +51,9 @@ fn welcome(bound: &Bound) {
         Address::Unix(path) => quoted(&format!("unix://{}", std::path::absolute(path).unwrap_or_default().display())),
     };
     let (http, shipping) = (bound.http, shipping::GROUP);
+    let push = pushed_to.map_or(String::new(), |url| {
+        format!("\nThe group \"push\" posts each order to {url} as soon as that takes connections. The page shows its answers.\n")
+    });
     let text = format!(
         r#"
 This is a demo. The broker is embedded and keeps nothing, and its records are made up: JSON on the topic
@@ -67,7 +71,7 @@ Try these in another terminal:
   {program} status{flag}
 
 The group "{shipping}" cannot ship one order. See it at http://{http}/ and free it with the command shown there.
-
+{push}
 Ctrl-C stops the demo.
 "#
     );

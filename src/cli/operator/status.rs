@@ -75,7 +75,7 @@ pub async fn run(Options { sidecars, group, topic, partition }: Options) -> Resu
             let cause =
                 if has_brokers { "no offsets of it were found; check its name" } else { "the brokers do not answer" };
             say(format!("No subscription of that group runs here, and {cause}."));
-        } else if merged.is_empty() {
+        } else if merged.is_empty() && answers.iter().all(|(_, status)| status.endpoints.is_empty()) {
             say("No subscription to show. One starts when a client attaches.");
         }
     });
@@ -129,6 +129,23 @@ fn sidecar(address: &str, status: &proto::StatusResponse) {
     ));
     if status.ends_are_old {
         say("The brokers did not tell where every partition ends, so some backlogs may be larger than shown.");
+    }
+    status.endpoints.iter().for_each(endpoint);
+}
+
+fn endpoint(status: &proto::EndpointStatus) {
+    let proto::EndpointStatus { subscription, url, in_flight, limit, ceiling, .. } = status;
+    say(format!("Subscription {subscription} pushes to {url}: {in_flight} requests out; limit {limit} of {ceiling}"));
+    if let Some(since) = time(status.trouble_since) {
+        say(format!("  WAITING for {}: {}", model::rough(since.elapsed().unwrap_or_default()), status.trouble));
+    }
+    let answers: BTreeSet<_> =
+        status.answers.iter().map(|(ending, requests)| format!("{ending}: {requests}")).collect();
+    if !answers.is_empty() {
+        say(format!("  Answers: {}", Vec::from_iter(answers).join(", ")));
+    }
+    if let [Some(median), Some(slow)] = [status.median_latency, status.p99_latency].map(|it| it?.try_into().ok()) {
+        say(format!("  Latency: median {}, 99th percentile {}", model::brief(median), model::brief(slow)));
     }
 }
 

@@ -111,6 +111,10 @@ pub enum Cause<'a> {
         delay: Duration,
         reason: &'a Arc<str>,
     },
+    Excused {
+        delay: Duration,
+        reason: &'a Arc<str>,
+    },
     Released,
     /// The sidecar took it back, through no fault of the record.
     Recalled,
@@ -276,7 +280,10 @@ impl Failures {
         let attempts = self.attempts.entry(slot.offset).or_default();
         attempts.tries.redeliveries = attempts.tries.redeliveries.saturating_add(1);
         let reason = match cause {
-            Cause::Retry { reason, .. } | Cause::Reject { reason } | Cause::NotNow { reason, .. } => {
+            Cause::Retry { reason, .. }
+            | Cause::Reject { reason }
+            | Cause::NotNow { reason, .. }
+            | Cause::Excused { reason, .. } => {
                 // The client lived to answer, so this record neither kills it nor hangs it.
                 (attempts.breaks, attempts.timeouts) = (0, 0);
                 Some(reason.clone())
@@ -299,6 +306,7 @@ impl Failures {
         attempts.reason = Some(reason.clone());
         let asked = match cause {
             Cause::NotNow { delay, .. } => return Verdict::Again(delay, Wait::NotNow),
+            Cause::Excused { .. } => None,
             _ if attempts.convicted && policy.max_attempts > 0 || matches!(cause, Cause::Reject { .. }) => {
                 attempts.tries.failed = attempts.tries.failed.saturating_add(1);
                 self.reject(slot, lane.0, reason);
@@ -320,6 +328,9 @@ impl Failures {
         if leads_lane {
             let place = (sent.batch, slot.offset);
             breaker.failed(Failure { place, lane: lane.1, reason: &reason, onset: &trouble.onset, is_first }, now);
+        }
+        if let Cause::Excused { delay, .. } = cause {
+            return Verdict::Again(delay, Wait::Backoff);
         }
         // While the breaker is open, only the free dead letter can take a record, and for that all its failures count.
         let counted = if breaker.is_open() {

@@ -1,5 +1,6 @@
 //! The status pages. Each is one document with no outside assets. The templates escape all that they are given.
 
+mod endpoints;
 mod lag;
 mod monitor;
 mod records;

@@ -7,7 +7,9 @@ use bytesize::ByteSize;
 use maud::{Markup, html};
 
 use super::{
-    MAX_ROWS, Viewer, count, document, foreign, lag, records,
+    MAX_ROWS, Viewer, count, document,
+    endpoints::endpoint,
+    foreign, lag, records,
     standing::{Badge, Standing, Tone, headline},
     table,
 };
@@ -41,6 +43,9 @@ pub fn sidecar(status: &Status, lags: &Store, viewer: &Viewer) -> Response {
     });
     let headline = match status.brokers_reachable {
         Some(false) => Badge(Tone::Bad, "Brokers unreachable".into()),
+        _ if status.endpoints.iter().any(|it| it.trouble.is_some()) => {
+            Badge(Tone::Bad, "Waiting for an endpoint".into())
+        }
         _ => headline(sections.iter().map(|section| &section.standing)),
     };
     let facts = html! {
@@ -52,9 +57,12 @@ pub fn sidecar(status: &Status, lags: &Store, viewer: &Viewer) -> Response {
         lag::group_row(&it.spec.group, &format!("#{}", it.id()), &it.standing, summary, &it.backlogs)
     };
     let content = html! {
+        @if !status.endpoints.is_empty() {
+            section data-key="endpoints" { @for report in &status.endpoints { (endpoint(report, viewer)) } }
+        }
         @if sections.len() > 1 { section { (table("groups", &lag::groups_head(), sections.iter().map(row), MAX_ROWS)) } }
         @for section in &sections { (section.render(status, viewer)) }
-        @if sections.is_empty() { section { "No subscription runs. One starts when a client attaches." } }
+        @if sections.is_empty() && status.endpoints.is_empty() { section { "No subscription runs. One starts when a client attaches." } }
         @if !viewer.private { p .faint { "Keys and reasons are left out, since this port is open beyond this host. " code { "outrigger status" } " has them." } }
     };
     document("Outrigger", &headline, facts, content)

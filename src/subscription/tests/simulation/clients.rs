@@ -312,9 +312,11 @@ impl World {
         let outcome =
             faults.into_iter().find(|&(fault, _)| self.strikes(fault)).map_or(Outcome::Ack, |(_, outcome)| outcome);
         let outcome = if self.outage.is_some() { Outcome::Retry } else { outcome };
-        // To the checker, "not now" is a release.
+        // To the checker, "not now" and a failure that is excused are releases.
         let not_now = (outcome == Outcome::Release && self.strikes(Fault::NotNow))
             .then(|| (secs(0.01 + self.rng.f64() * 3.0), self.rng.bool()));
+        let is_excused = outcome == Outcome::Retry && self.strikes(Fault::Excused);
+        let outcome = if is_excused { Outcome::Release } else { outcome };
         let (sidecar, life) = (self.clients[index].sidecar, self.sidecars[self.clients[index].sidecar].life);
         let forgets = self.strikes(Fault::Forget);
 
@@ -350,6 +352,9 @@ impl World {
                 }
                 (Outcome::Retry, _) => rig::retry(),
                 (Outcome::Reject, _) => rig::reject(),
+                (Outcome::Release, _) if is_excused => {
+                    delivery::Outcome::Excused { delay: secs(0.5), reason: "bad gateway".into() }
+                }
                 (Outcome::Release, None) => delivery::Outcome::Release,
                 (Outcome::Release, Some((delay, whole_subscription))) => {
                     delivery::Outcome::NotNow { delay: Some(delay), whole_subscription, reason: "busy".into() }
