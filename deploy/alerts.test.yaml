@@ -15,6 +15,18 @@ tests:
       - expr: count(ALERTS{alertname="OutriggerSidecarDown", alertstate="firing"}) or vector(0)
         eval_time: 9m
         exp_samples: [{ value: 1 }]
+  - name: OutriggerSidecarDown fires for a sidecar that never came up
+    interval: 1m
+    input_series:
+      - series: up{instance="pod-1",container="outrigger"}
+        values: 0x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerSidecarDown", alertstate="firing"}) or vector(0)
+        eval_time: 4m
+        exp_samples: [{ value: 0 }]
+      - expr: count(ALERTS{alertname="OutriggerSidecarDown", alertstate="firing"}) or vector(0)
+        eval_time: 11m
+        exp_samples: [{ value: 1 }]
   - name: OutriggerSidecarDown is quiet for another target
     interval: 1m
     input_series:
@@ -50,6 +62,18 @@ tests:
       - expr: count(ALERTS{alertname="OutriggerNoClient", alertstate="firing"}) or vector(0)
         eval_time: 9m
         exp_samples: [{ value: 1 }]
+  - name: OutriggerNoClient fires for a group that has never run
+    interval: 1m
+    input_series:
+      - series: outrigger_clients{group="billing",instance="pod-1"}
+        values: 0x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerNoClient", alertstate="firing"}) or vector(0)
+        eval_time: 4m
+        exp_samples: [{ value: 0 }]
+      - expr: count(ALERTS{alertname="OutriggerNoClient", alertstate="firing"}) or vector(0)
+        eval_time: 11m
+        exp_samples: [{ value: 1 }]
   - name: OutriggerNoClient is quiet while another pod has a client
     interval: 1m
     input_series:
@@ -63,6 +87,41 @@ tests:
       - expr: count(ALERTS{alertname="OutriggerNoClient", alertstate="firing"}) or vector(0)
         eval_time: 20m
         exp_samples: [{ value: 0 }]
+  - name: OutriggerNeverUsed fires once it has lasted
+    interval: 1m
+    input_series:
+      - series: outrigger_subscriptions{instance="pod-1"}
+        values: 0x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerNeverUsed", alertstate="firing"}) or vector(0)
+        eval_time: 14m
+        exp_samples: [{ value: 0 }]
+      - expr: count(ALERTS{alertname="OutriggerNeverUsed", alertstate="firing"}) or vector(0)
+        eval_time: 19m
+        exp_samples: [{ value: 1 }]
+  - name: OutriggerNeverUsed is quiet for a sidecar that publishes
+    interval: 1m
+    input_series:
+      - series: outrigger_subscriptions{instance="pod-1"}
+        values: 0x200
+      - series: outrigger_records_published_total{instance="pod-1"}
+        values: 3x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerNeverUsed", alertstate="firing"}) or vector(0)
+        eval_time: 30m
+        exp_samples: [{ value: 0 }]
+  - name: OutriggerEndpointDown fires once it has lasted
+    interval: 1m
+    input_series:
+      - series: outrigger_push_endpoint_up{group="billing",instance="pod-1"}
+        values: 0x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerEndpointDown", alertstate="firing"}) or vector(0)
+        eval_time: 4m
+        exp_samples: [{ value: 0 }]
+      - expr: count(ALERTS{alertname="OutriggerEndpointDown", alertstate="firing"}) or vector(0)
+        eval_time: 9m
+        exp_samples: [{ value: 1 }]
   - name: OutriggerNotJoined fires once it has lasted
     interval: 1m
     input_series:
@@ -237,6 +296,22 @@ tests:
       - expr: count(ALERTS{alertname="OutriggerPartitionStalled", alertstate="firing"}) or vector(0)
         eval_time: 9m
         exp_samples: [{ value: 1 }]
+  - name: OutriggerPartitionStalled fires while records pile up behind a blocked one
+    interval: 1m
+    input_series:
+      - series: outrigger_partition_status{group="billing",instance="pod-1",topic="orders",partition="0"}
+        values: 5x200
+      - series: outrigger_backlog_records{group="billing",instance="pod-1",topic="orders",partition="0"}
+        values: 1+9x200
+      - series: outrigger_blocked_records{group="billing",instance="pod-1",topic="orders",partition="0"}
+        values: 1+9x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerPartitionStalled", alertstate="firing"}) or vector(0)
+        eval_time: 4m
+        exp_samples: [{ value: 0 }]
+      - expr: count(ALERTS{alertname="OutriggerPartitionStalled", alertstate="firing"}) or vector(0)
+        eval_time: 11m
+        exp_samples: [{ value: 1 }]
   - name: OutriggerPartitionStalled is quiet while it is paused
     interval: 1m
     input_series:
@@ -267,9 +342,9 @@ tests:
       - series: outrigger_partition_status{group="billing",instance="pod-1",topic="orders",partition="0"}
         values: 5x200
       - series: outrigger_backlog_records{group="billing",instance="pod-1",topic="orders",partition="0"}
-        values: 1x200
-      - series: outrigger_blocked_keys{group="billing",instance="pod-1",topic="orders",partition="0"}
-        values: 1x200
+        values: 2x200
+      - series: outrigger_blocked_records{group="billing",instance="pod-1",topic="orders",partition="0"}
+        values: 2x200
     promql_expr_test:
       - expr: count(ALERTS{alertname="OutriggerPartitionStalled", alertstate="firing"}) or vector(0)
         eval_time: 20m
@@ -288,6 +363,46 @@ tests:
       - expr: count(ALERTS{alertname="OutriggerFarBehind", alertstate="firing"}) or vector(0)
         eval_time: 19m
         exp_samples: [{ value: 1 }]
+  - name: OutriggerFarBehind fires though a record is retried now and then
+    interval: 1m
+    input_series:
+      - series: outrigger_group_oldest_age_seconds{group="billing",instance="pod-1"}
+        values: 2400x200
+      - series: outrigger_group_catch_up_seconds{group="billing",instance="pod-1"}
+        values: 7200x200
+      - series: outrigger_group_paused_records{group="billing",instance="pod-1"}
+        values: 0x200
+      - series: outrigger_group_blocked_records{group="billing",instance="pod-1"}
+        values: 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0 0 0 1 0x9
+      - series: outrigger_group_backlog_records{group="billing",instance="pod-1"}
+        values: 9000x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerFarBehind", alertstate="firing"}) or vector(0)
+        eval_time: 14m
+        exp_samples: [{ value: 0 }]
+      - expr: count(ALERTS{alertname="OutriggerFarBehind", alertstate="firing"}) or vector(0)
+        eval_time: 21m
+        exp_samples: [{ value: 1 }]
+  - name: OutriggerFarBehind fires beside a parked record, while the rest grows
+    interval: 1m
+    input_series:
+      - series: outrigger_group_oldest_age_seconds{group="billing",instance="pod-1"}
+        values: 2400x200
+      - series: outrigger_group_catch_up_seconds{group="billing",instance="pod-1"}
+        values: 7200x200
+      - series: outrigger_group_paused_records{group="billing",instance="pod-1"}
+        values: 0x200
+      - series: outrigger_group_blocked_records{group="billing",instance="pod-1"}
+        values: 1x200
+      - series: outrigger_group_backlog_records{group="billing",instance="pod-1"}
+        values: 0+600x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerFarBehind", alertstate="firing"}) or vector(0)
+        eval_time: 14m
+        exp_samples: [{ value: 0 }]
+      - expr: count(ALERTS{alertname="OutriggerFarBehind", alertstate="firing"}) or vector(0)
+        eval_time: 21m
+        exp_samples: [{ value: 1 }]
   - name: OutriggerFarBehind is quiet while it catches up
     interval: 1m
     input_series:
@@ -295,6 +410,23 @@ tests:
         values: 2400x200
       - series: outrigger_group_catch_up_seconds{group="billing",instance="pod-1"}
         values: 600x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerFarBehind", alertstate="firing"}) or vector(0)
+        eval_time: 30m
+        exp_samples: [{ value: 0 }]
+  - name: OutriggerFarBehind is quiet while only a parked record is old
+    interval: 1m
+    input_series:
+      - series: outrigger_group_oldest_age_seconds{group="billing",instance="pod-1"}
+        values: 2400x200
+      - series: outrigger_group_catch_up_seconds{group="billing",instance="pod-1"}
+        values: 7200x200
+      - series: outrigger_group_paused_records{group="billing",instance="pod-1"}
+        values: 0x200
+      - series: outrigger_group_blocked_records{group="billing",instance="pod-1"}
+        values: 1x200
+      - series: outrigger_group_backlog_records{group="billing",instance="pod-1"}
+        values: 40x200
     promql_expr_test:
       - expr: count(ALERTS{alertname="OutriggerFarBehind", alertstate="firing"}) or vector(0)
         eval_time: 30m

@@ -1,6 +1,6 @@
 //! Membership of a consumer group, and its offset store.
 
-mod eviction;
+pub mod eviction;
 mod kafka;
 mod store;
 pub mod zookeeper;

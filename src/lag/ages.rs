@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::timeout;
 
 use super::{Observer, Store, now_ms};
-use crate::model::TopicPartition;
+use crate::{kafka::Edge, model::TopicPartition};
 
 /// In one round. Those that have waited longest go first.
 const MAX_SEARCHES: usize = 10_000;
@@ -100,7 +100,29 @@ impl Observer {
     pub async fn find_ages(&self, only: Option<&str>, patience: Duration) {
         if self.cluster.check_time_lookup().is_ok() {
             let searches = self.store().searches(only, now_ms());
-            let _ = timeout(patience, self.search(searches)).await;
+            let _ = timeout(patience, async { tokio::join!(self.search(searches), self.find_log_starts(only)) }).await;
+        }
+    }
+
+    async fn find_log_starts(&self, only: Option<&str>) {
+        let mut blocked = BTreeMap::<_, Vec<_>>::new();
+        for (group, found) in self.store().groups.iter().filter(|(group, _)| only.is_none_or(|it| it == &***group)) {
+            for (topic, windows) in &found.topics {
+                for (partition, _) in (0..).zip(windows).filter(|(_, window)| window.outline.counts.blocked > 0) {
+                    blocked.entry(TopicPartition::new(topic.clone(), partition)).or_default().push(group.clone());
+                }
+            }
+        }
+        if blocked.is_empty() {
+            return;
+        }
+        let starts = self.client.offsets(&Vec::from_iter(blocked.keys().cloned()), Edge::Earliest).await;
+        for ((name, groups), start) in blocked.iter().zip(starts) {
+            for group in groups {
+                if let (Some(window), Ok(start)) = (self.store().window_mut(group, name), &start) {
+                    window.log_start = *start;
+                }
+            }
         }
     }
 

@@ -131,7 +131,9 @@ impl Store {
         // The checkpoint may be newer than the end offset.
         let backlog = (lag - done).max(lag.min(1));
         let blocked = if counts.blocks_all { backlog } else { blocked.min(backlog) };
-        let is_due = blocked > 0 && next_try_ms.is_some_and(|time| time <= now_ms);
+        // Once retention has deleted the record that blocked them, the next owner goes on with those behind it.
+        let is_deleted = window.zip(offset).is_some_and(|(window, offset)| offset < window.log_start);
+        let is_due = blocked > 0 && (is_deleted || next_try_ms.is_some_and(|time| time <= now_ms));
         // A partition that was added while no member ran has no offset yet.
         let is_unread = offset.is_none() && ends.newest() > Some(0);
         let mut report = PartitionReport {

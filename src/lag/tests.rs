@@ -127,6 +127,8 @@ fn a_report_covers_partitions_added_later_and_names_the_first_that_is_furthest_b
     }
     store.add(&commit(2, 10, 30), 0);
     store.set_partitions(&"orders".into(), 4);
+    (0..).zip([10, 50, 50]).for_each(|(index, end)| store.add_end(&TopicPartition::new("orders", index), end, 30_000));
+    store.note_sampled("g", 30_000);
 
     let report = store.report("g", 30_000).unwrap();
     let Summary { status, complete, partitions, lag, backlog, .. } = report.summary;

@@ -67,6 +67,8 @@ pub struct Window {
     pub outline: Outline,
     /// When the record at a recent commit's offset was written.
     pub written: Option<Written>,
+    /// Where the log began at the last look. It is looked up only while records are blocked.
+    pub log_start: i64,
     /// Without its partitions.
     pub owner: Option<Arc<GroupMember>>,
 }

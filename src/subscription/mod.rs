@@ -36,7 +36,8 @@ pub use task::{
     operator::{Confirmation, Move},
     records::{Found, Target},
 };
-use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
+use futures_util::future::join_all;
+use tokio::{sync::{Notify, Semaphore, mpsc, oneshot}, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::task::{Command, Task};
@@ -46,7 +47,7 @@ use crate::{
     decode::{self, Decoder},
     delivery::{ClientId, History, Scope},
     error::Error,
-    group::Coordination,
+    group::{Coordination, eviction::evict},
     kafka::Cluster,
     model::WallClock,
 };
@@ -59,6 +60,7 @@ const MAX_CLIENTS: usize = 1000;
 /// groups must not pile up.
 const MAX_IDLE: usize = 20;
 const IDLE_SHOWN_FOR: Duration = Duration::from_secs(24 * 3600);
+const EVICTION_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What becomes of a partition whose position is not in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -322,6 +324,17 @@ impl Subscriptions {
     pub async fn shut_down(&self) {
         self.shutdown.cancel();
         self.tracker.close();
-        self.tracker.wait().await;
+        tokio::join!(self.tracker.wait(), self.evict_predecessors());
+    }
+
+    /// A process of this pod may have crashed, and its members hold their partitions until this one takes their place.
+    /// Those whose client has not come back by now would keep the group waiting for their sessions to time out.
+    async fn evict_predecessors(&self) {
+        let cluster = &self.shared.settings.cluster;
+        let named = self.idle().into_iter().filter(|idle| idle.spec.name.is_some() && cluster.pod_id.is_some());
+        let evictions = named.map(|Idle { spec, .. }| {
+            evict(cluster.for_member(&spec.topics.to_string()), spec.group.to_string(), String::new())
+        });
+        let _ = timeout(EVICTION_PATIENCE, join_all(evictions)).await;
     }
 }

@@ -95,3 +95,19 @@ fn retry_that_is_due_wakes_a_group_with_no_members() {
     scaler.await_value(Some(0));
     scaler.await_value(Some(1));
 }
+
+#[test]
+fn group_is_woken_when_retention_deletes_the_record_that_blocked_it() {
+    let topic = Topic::filled(1, 50);
+    let (scaler, mut sidecar) = (Scaler::of(&topic), Sidecar::start());
+    let mut stream = sidecar.attach(topic.subscribe().batches_of(1));
+    let batch = stream.batch();
+    stream.settle([reject(&batch)]);
+    stream.finish().unwrap();
+    sidecar.stop();
+    scaler.await_value(Some(0));
+
+    topic.delete_records_below(10);
+
+    scaler.await_value(Some(1));
+}

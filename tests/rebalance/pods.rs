@@ -8,6 +8,7 @@ under_both_protocols!(
     crashed_sidecar_has_its_partitions_back_at_once,
     stopped_sidecar_leaves_at_once_and_repeats_nothing,
     twins_do_not_evict_each_other_in_turn,
+    pod_that_is_deleted_after_a_crash_leaves_for_its_predecessor,
 );
 
 fn pod(protocol: Protocol, topic: &Topic, id: &str) -> Sidecar {
@@ -54,6 +55,20 @@ fn stopped_sidecar_leaves_at_once_and_repeats_nothing(protocol: Protocol) {
     let first = held.records.len() as i64;
     assert_eq!(offsets(&streams[0].consume((3 - first) as usize)), range(first..3));
     topic.await_committed(&[3, 3]);
+}
+
+fn pod_that_is_deleted_after_a_crash_leaves_for_its_predecessor(protocol: Protocol) {
+    let (topic, folder) = (Topic::new(2), kafka::Scratch::new());
+    let [staying, mut crashing] = ["pod-a", "pod-b"].map(|id| pod(protocol, &topic, id));
+    let mut streams = [&staying, &crashing].map(|sidecar| sidecar.attach(topic.subscribe()));
+    streams.iter_mut().for_each(|stream| drop(stream.await_owning(1)));
+    let file = folder.path().join("outrigger.toml");
+    std::fs::write(&file, format!("[subscriptions.it]\ngroup = {:?}\ntopics = [{:?}]", topic.group, topic.name)).unwrap();
+
+    crashing.sigkill();
+    protocol.sidecar(&["--pod-id", "pod-b", "--config", file.to_str().unwrap()]).stop();
+
+    streams[0].await_owning(2);
 }
 
 fn twins_do_not_evict_each_other_in_turn(protocol: Protocol) {

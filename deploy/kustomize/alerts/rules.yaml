@@ -7,9 +7,11 @@ spec:
   groups:
     - name: outrigger
       rules:
-        # A pod that is deleted has no `up`, and so does not count.
+        # A PodMonitor labels each target with its container. Without that label, a sidecar is known by what it served in
+        # the last day. A pod that is deleted has no `up`, and so does not count.
         - alert: OutriggerSidecarDown
-          expr: up == 0 and on (instance) last_over_time(outrigger_memory_budget_bytes[1h])
+          expr: |-
+            up == 0 and on (job, instance) (up{container="outrigger"} or last_over_time(outrigger_memory_budget_bytes[1d]))
           for: 5m
           labels:
             severity: critical
@@ -28,13 +30,35 @@ spec:
 
         - alert: OutriggerNoClient
           expr: |-
-            max by (group) (outrigger_clients) == 0 and on (group) max by (group) (outrigger_group_backlog_records) > 0
+            max by (group) (outrigger_clients) == 0 unless on (group) max by (group) (outrigger_group_backlog_records) == 0
           for: 5m
           labels:
             severity: critical
           annotations:
-            summary: "{{ $labels.group }} has a backlog, and no client on any sidecar"
+            summary: "{{ $labels.group }} has a backlog or has never run, and no sidecar has a client"
             description: "The service is not running, or does not reach its sidecar."
+
+        - alert: OutriggerNeverUsed
+          expr: |-
+            outrigger_subscriptions == 0
+            unless on (job, instance) outrigger_clients
+            unless on (job, instance) outrigger_push_endpoint_up
+            unless on (job, instance) outrigger_records_published_total
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: "No service uses the sidecar on {{ $labels.instance }}"
+            description: "Nothing has subscribed or published since it started."
+
+        - alert: OutriggerEndpointDown
+          expr: outrigger_push_endpoint_up == 0
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: "The sidecar on {{ $labels.instance }} waits for the endpoint of {{ $labels.group }}"
+            description: "`outrigger status` gives the cause. No record is charged meanwhile."
 
         # A rebalance that waits for slow work takes up to 5 minutes.
         - alert: OutriggerNotJoined
@@ -156,7 +180,10 @@ spec:
               outrigger_end_offset - outrigger_backlog_records
               > outrigger_end_offset offset 5m - outrigger_backlog_records offset 5m
             )
-            unless on (group, topic, partition) (outrigger_backlog_records == outrigger_blocked_keys)
+            unless on (group, topic, partition) (
+              outrigger_backlog_records == outrigger_blocked_records
+              and outrigger_backlog_records <= outrigger_backlog_records offset 5m
+            )
           for: 5m
           labels:
             severity: critical
@@ -164,12 +191,18 @@ spec:
             summary: "{{ $labels.group }} does not move on {{ $labels.topic }}[{{ $labels.partition }}]"
             description: "`outrigger status --group {{ $labels.group }}` names the record that blocks it."
 
-        # Blocked and paused records have alerts of their own.
+        # Blocked and paused records have alerts of their own, and make any group look old. Beside them, it fires only if
+        # the rest of the backlog grows.
         - alert: OutriggerFarBehind
           expr: |-
             max by (group) (outrigger_group_oldest_age_seconds) > 900
             and on (group) max by (group) (outrigger_group_catch_up_seconds) > 3600
-            unless on (group) max by (group) (outrigger_group_blocked_records + outrigger_group_paused_records) > 0
+            unless on (group) max by (group) (
+              min_over_time(outrigger_group_blocked_records[15m]) + outrigger_group_paused_records > 0
+              unless deriv(
+                (outrigger_group_backlog_records - outrigger_group_blocked_records - outrigger_group_paused_records)[15m:1m]
+              ) > 1
+            )
           for: 15m
           labels:
             severity: warning
@@ -367,7 +400,8 @@ spec:
             description: "Its verdicts are out of date. Its page and its log give the cause."
 
         - alert: OutriggerMonitorDown
-          expr: up == 0 and on (instance) last_over_time(outrigger_monitor_up[1h])
+          expr: |-
+            up == 0 and on (job, instance) (up{container="outrigger-monitor"} or last_over_time(outrigger_monitor_up[1d]))
           for: 5m
           labels:
             severity: warning

@@ -5,3 +5,4 @@ kind: Component
 patches:
   - path: sidecar.yaml
     target: { kind: Deployment, labelSelector: outrigger=sidecar }
+configurations: [names.yaml]

@@ -322,3 +322,11 @@ fn many_parked_keys_do_not_keep_the_one_record_behind_them_in_memory() {
     rig.shelve();
     assert_eq!(rig.report().shelved, 1);
 }
+
+#[test]
+fn a_gap_at_the_end_of_the_log_counts_as_done_beside_a_parked_key() {
+    let mut rig = started(policy(KEYED), "ab");
+    rig.work(|offset| offset == 0);
+    rig.core.fetched(rig.partitions[0], None, Position::at(3));
+    assert_eq!(rig.report().counts, Counts { done: 2, blocked: 1, blocks_all: false });
+}

@@ -19,7 +19,7 @@ spec:
       automountServiceAccountToken: false
       securityContext: { fsGroup: 65532 }
       containers:
-        - name: monitor
+        - name: outrigger-monitor
           image: {{ include "outrigger.image" . | quote }}
           args: {{ prepend .Values.outrigger.args "monitor" | toJson }}
           env:
