@@ -37,6 +37,7 @@ mod postgres;
 mod probes;
 mod production;
 mod pull;
+mod push;
 mod rebalance;
 mod records;
 mod refused_commits;

@@ -10,6 +10,7 @@ mod latency;
 mod operations;
 mod parallel;
 mod proxy;
+mod push;
 mod rolling;
 mod rounds;
 mod runs;
@@ -35,6 +36,8 @@ pub enum Suite {
     Fetching,
     /// Block some keys of a partition, restart the sidecar, and free them.
     Blocked,
+    /// Push to an HTTP endpoint, beside two load generators.
+    Push,
     /// Restart the members of a group one by one, under a steady load.
     Rolling,
     /// Drain a backlog in a group that ZooKeeper coordinates, and in a classic one.
@@ -64,6 +67,7 @@ impl Suite {
             Self::Scale => scale::run(stage, report),
             Self::Fetching => fetching::run(stage, report),
             Self::Blocked => blocked::run(stage, report),
+            Self::Push => push::run(stage, report),
             Self::Rolling => rolling::run(stage, report),
             Self::Zookeeper => zookeeper::run(stage, report),
             Self::Decode => decode::run(stage, report),
@@ -77,7 +81,7 @@ impl Suite {
     pub fn broker_properties(self) -> &'static [&'static str] {
         match self {
             Self::Throughput | Self::Latency | Self::Parallel | Self::Scale | Self::Fetching => &[],
-            Self::Blocked | Self::Zookeeper | Self::Decode | Self::Footprint | Self::Builds => &[],
+            Self::Blocked | Self::Push | Self::Zookeeper | Self::Decode | Self::Footprint | Self::Builds => &[],
             Self::Rolling => rolling::DEFAULT_GROUP_TIMINGS,
             Self::Operations => operations::DEFAULT_OFFSETS_TOPIC,
         }
@@ -94,6 +98,7 @@ impl Suite {
             .chain(scale::WORKLOADS)
             .chain(fetching::WORKLOADS)
             .chain(blocked::WORKLOADS)
+            .chain(push::WORKLOADS)
             .chain(rolling)
             .chain(decode::WORKLOADS)
             .chain(operations::WORKLOADS)

@@ -41,7 +41,11 @@ impl Delivery {
         let (base, shelved) = (partition.commit_point().offset, partition.shelved());
         // Gaps in what was only read ahead are left out, so that a partition with nothing done counts nothing.
         // Beside a blocked key they count, or a transaction's last marker would look like work for ever.
-        let top = if inherited.is_spent() && blocked.is_empty() { ledger.done_below().max(base) } else { ledger.position().offset };
+        let top = if inherited.is_spent() && blocked.is_empty() {
+            ledger.done_below().max(base)
+        } else {
+            ledger.position().offset
+        };
         let not_done = ledger.records_below(top) as u64 + shelved;
         let any_blocked = !blocked.is_empty() || partition.failures.inherited_holds().next().is_some();
         // Records that no lane has counted are those of the previous owner's lanes, which were mostly blocked.

@@ -30,14 +30,17 @@ use std::{
 pub use attachment::{AttachRequest, Attachment, Request, Running};
 pub use batch::{BatchId, BatchName, BatchSettlement, Token};
 pub use clients::outbox::{Event, Inbox, Item};
+use futures_util::future::join_all;
 pub use snapshot::{Idle, PartitionSnapshot, PartitionState, Snapshot, age};
 pub use spec::{Given, Spec, StartAt};
 pub use task::{
     operator::{Confirmation, Move},
     records::{Found, Target},
 };
-use futures_util::future::join_all;
-use tokio::{sync::{Notify, Semaphore, mpsc, oneshot}, time::timeout};
+use tokio::{
+    sync::{Notify, Semaphore, mpsc, oneshot},
+    time::timeout,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::task::{Command, Task};

@@ -13,6 +13,7 @@ mod journal;
 mod load;
 mod plan;
 mod proxy;
+mod push;
 mod report;
 mod round;
 mod slow;

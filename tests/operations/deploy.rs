@@ -4,14 +4,14 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{monitor::Monitor, operator::Operator, park, quickly, stock};
-use crate::support::{http::Series, *};
+use crate::support::{endpoint::*, http::Series, *};
 
 const ALERTS: &str = include_str!("../../deploy/alerts.yaml");
 const DASHBOARD: &str = include_str!("../../deploy/grafana-dashboard.json");
 const PROTO: &str = include_str!("../../proto/outrigger/v1/consumer.proto");
 
-/// Prometheus adds it to every series.
-const TARGET_LABEL: &str = "instance";
+/// Prometheus adds them to every series.
+const TARGET_LABELS: [&str; 2] = ["job", "instance"];
 
 struct Query {
     expression: String,
@@ -60,7 +60,7 @@ impl Query {
             let values_of = |label| series.iter().filter_map(move |series| series.labels.get::<str>(label));
             unknowns.extend(series.is_empty().then(|| name.to_owned()));
             for label in labels.iter().copied().chain(matchers.iter().map(|matcher| matcher[0])) {
-                if label != TARGET_LABEL && values_of(label).next().is_none() {
+                if !TARGET_LABELS.contains(&label) && values_of(label).next().is_none() {
                     unknowns.push(format!("{name}{{{label}}}"));
                 }
             }
@@ -97,10 +97,16 @@ fn every_metric_and_label_of_the_alerts_and_the_dashboard_is_served() {
         stock::commit_as(&format!("{}-{suffix}", topic.group), &topic, &[1]);
     }
 
+    let replies = Topic::new(1);
+    let (pushed, app) = (Topic::filled(1, 1), App::start(|_| Reply::new(200, &[], "a reply")));
+    let pusher = PushFile::new(&pushed, &app.url(), &format!("push-reply-topic = {:?}", replies.name)).serve(&[]);
+
     let queries: Vec<_> = alert_queries().into_iter().chain(dashboard_queries()).collect();
     eventually_eq("what is used and not served", Vec::new(), || {
-        let scraped: Vec<_> =
-            [&sidecar.http_address, &monitor.address].into_iter().flat_map(|at| http::scrape(at)).collect();
+        let scraped: Vec<_> = [&sidecar.http_address, &pusher.http_address, &monitor.address]
+            .into_iter()
+            .flat_map(|at| http::scrape(at))
+            .collect();
         queries.iter().flat_map(|query| query.unknowns(&scraped)).collect()
     });
 }

@@ -63,7 +63,8 @@ fn pod_that_is_deleted_after_a_crash_leaves_for_its_predecessor(protocol: Protoc
     let mut streams = [&staying, &crashing].map(|sidecar| sidecar.attach(topic.subscribe()));
     streams.iter_mut().for_each(|stream| drop(stream.await_owning(1)));
     let file = folder.path().join("outrigger.toml");
-    std::fs::write(&file, format!("[subscriptions.it]\ngroup = {:?}\ntopics = [{:?}]", topic.group, topic.name)).unwrap();
+    std::fs::write(&file, format!("[subscriptions.it]\ngroup = {:?}\ntopics = [{:?}]", topic.group, topic.name))
+        .unwrap();
 
     crashing.sigkill();
     protocol.sidecar(&["--pod-id", "pod-b", "--config", file.to_str().unwrap()]).stop();

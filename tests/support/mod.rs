@@ -6,6 +6,7 @@ pub mod browser;
 pub mod certificates;
 pub mod checkpoint;
 pub mod client;
+pub mod endpoint;
 pub mod http;
 // The benchmark uses parts that the tests do not.
 #[allow(dead_code)]

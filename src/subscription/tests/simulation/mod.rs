@@ -82,7 +82,7 @@ enum Fault {
     BreakerOff,
 }
 
-const FAULTS: [(Fault, f32); 40] = {
+const FAULTS: [(Fault, f32); 41] = {
     use Fault::*;
     // The highest chance of each, at each of its opportunities.
     [
