@@ -1,6 +1,6 @@
 //! The HTTP client for services that the settings name.
 
-use std::{path::PathBuf, sync::Mutex, time::Duration};
+use std::{sync::Mutex, time::Duration};
 
 use reqwest::{
     Certificate, Client, ClientBuilder, Identity, Response, Url,
@@ -10,15 +10,15 @@ use reqwest::{
 
 use crate::{
     jobs::blocking,
-    secret::{off_thread, read_file, tokens},
+    secret::{Secret, off_thread, tokens},
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct TlsFiles {
     /// Trusted in place of the system's.
-    pub ca: Option<PathBuf>,
+    pub ca: Option<Secret>,
     /// A certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
+    pub identity: Option<(Secret, Secret)>,
 }
 
 /// The CA, and the certificate with its key.
@@ -27,10 +27,8 @@ struct Pems(Option<String>, Option<String>);
 
 impl TlsFiles {
     fn read(&self) -> Result<Pems, String> {
-        let joined = |(certificate, key): &(PathBuf, PathBuf)| {
-            Ok::<_, String>(read_file(certificate)? + "\n" + &read_file(key)?)
-        };
-        Ok(Pems(self.ca.as_deref().map(read_file).transpose()?, self.identity.as_ref().map(joined).transpose()?))
+        let joined = |(certificate, key): &(Secret, Secret)| Ok::<_, String>(certificate.read()? + "\n" + &key.read()?);
+        Ok(Pems(self.ca.as_ref().map(Secret::read).transpose()?, self.identity.as_ref().map(joined).transpose()?))
     }
 
     /// Whether they can be read, and hold what they should.

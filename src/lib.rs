@@ -20,6 +20,7 @@ mod group;
 mod grpc;
 mod http;
 mod http_client;
+mod identity;
 mod jobs;
 mod kafka;
 mod lag;

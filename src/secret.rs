@@ -4,6 +4,7 @@ use std::{
     fmt, fs,
     io::Read,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -18,9 +19,20 @@ static READERS: Semaphore = Semaphore::const_new(8);
 pub enum Secret {
     Given(String),
     File(PathBuf),
+    /// From other secrets, or from a part of a file.
+    Computed(Arc<dyn Fn() -> Result<String, String> + Send + Sync>),
 }
 
 impl Secret {
+    pub fn computed(read: impl Fn() -> Result<String, String> + Send + Sync + 'static) -> Self {
+        Self::Computed(Arc::new(read))
+    }
+
+    pub fn map(&self, change: impl Fn(String) -> Result<String, String> + Send + Sync + 'static) -> Self {
+        let source = self.clone();
+        Self::computed(move || source.read().and_then(&change))
+    }
+
     /// Like `read`, for code that runs on a runtime's thread.
     pub async fn load(&self) -> Result<String, String> {
         if let Self::Given(secret) = self {
@@ -34,6 +46,7 @@ impl Secret {
     pub fn read(&self) -> Result<String, String> {
         match self {
             Self::Given(secret) => Ok(secret.clone()),
+            Self::Computed(read) => read(),
             Self::File(path) => match read_file(path)?.trim_end_matches(['\r', '\n']) {
                 "" => Err(format!("{} is empty", path.display())),
                 secret => Ok(secret.into()),
@@ -70,15 +83,19 @@ pub fn read_file(path: &Path) -> Result<String, String> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
-/// As `read_file`, for one that a person wrote. An editor on Windows may have saved it as UTF-16.
+/// As `read_file`, for one that a person wrote. What is not UTF-8 is in a comment, or the parser refuses it.
 pub fn read_text(path: &Path) -> Result<String, String> {
+    Ok(String::from_utf8_lossy(&read_bytes(path)?).into())
+}
+
+/// Without a byte-order mark. If an editor on Windows has saved the file as UTF-16, they are UTF-8.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     let decoded = fs::File::open(path).map(|file| DecodeReaderBytesBuilder::new().strip_bom(true).build(file));
     let bytes = decoded.and_then(|mut decoded| {
         let mut bytes = Vec::new();
         decoded.read_to_end(&mut bytes).map(|_| bytes)
     });
-    // What is not UTF-8 is in a comment, or the parser refuses it.
-    Ok(String::from_utf8_lossy(&bytes.map_err(|error| format!("cannot read {}: {error}", path.display()))?).into())
+    bytes.map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 #[cfg(test)]

@@ -32,7 +32,8 @@ impl Logging {
     pub fn start(self) {
         let ours = Targets::new().with_target("outrigger", self.level).with_target("librdkafka", self.level);
         // These warn of what we report ourselves, or of what does not concern us.
-        let quiet = ["zookeeper_client", "rustls_platform_verifier"].map(|target| (target, LevelFilter::OFF));
+        let quiet =
+            ["zookeeper_client", "reqsign", "rustls_platform_verifier"].map(|target| (target, LevelFilter::OFF));
         let filter = ours.with_targets(quiet).with_default(self.level.min(LevelFilter::WARN));
         // The layer would report its own errors straight to stderr, which can block.
         let lines = tracing_subscriber::fmt::layer()

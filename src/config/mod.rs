@@ -138,7 +138,7 @@ impl Config {
         let [instance_id, pod_id] = [INSTANCE_ID, POD_ID].map(|setting| sources.optional(&setting, instance_id));
         // A manifest gives every pod one. A session in ZooKeeper ends within seconds anyway.
         let pod_id = pod_id.filter(|_| instance_id.is_none() && protocol != Some(None));
-        let cluster = kafka::cluster(&mut sources, protocol.flatten().unwrap_or_default(), instance_id);
+        let (cluster, for_registry) = kafka::cluster(&mut sources, protocol.flatten().unwrap_or_default(), instance_id);
         let cluster = Cluster { pod_id, ..cluster };
         let coordination = match protocol {
             Some(None) => zookeeper::membership(&mut sources).map(Arc::new).map(Coordination::Zookeeper),
@@ -150,7 +150,7 @@ impl Config {
                 Some(Coordination::Brokers)
             }
         };
-        let decoding = registry::decoding(&mut sources);
+        let decoding = registry::decoding(&mut sources, for_registry);
         Self::finish(sources, cluster, coordination, decoding)
     }
 
@@ -242,7 +242,7 @@ pub fn migrate_args() -> Vec<Arg> {
 
 pub fn for_migrate(flags: &ArgMatches) -> Result<(Cluster, Ensemble), Vec<String>> {
     let mut sources = Sources::new(flags, MIGRATE, SERVE);
-    let cluster = kafka::cluster(&mut sources, GroupProtocol::Classic, None);
+    let (cluster, _) = kafka::cluster(&mut sources, GroupProtocol::Classic, None);
     let ensemble = zookeeper::ensemble(&mut sources);
     sources.conclude(Some(cluster).zip(ensemble))
 }
@@ -253,7 +253,7 @@ pub fn redrive_args() -> Vec<Arg> {
 
 pub fn for_redrive(flags: &ArgMatches) -> Result<Cluster, Vec<String>> {
     let mut sources = Sources::new(flags, REDRIVE, SERVE);
-    let cluster = kafka::cluster(&mut sources, GroupProtocol::Classic, None);
+    let (cluster, _) = kafka::cluster(&mut sources, GroupProtocol::Classic, None);
     sources.conclude(Some(cluster))
 }
 

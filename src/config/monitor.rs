@@ -103,7 +103,7 @@ fn watch(name: &str, sources: &mut Sources<'_>, rules: Option<Rules>) -> Option<
     if !is_legal_name(name) {
         sources.problems.push(format!("{name:?} will not do as a cluster's name; give {LEGAL_NAME}"));
     }
-    let cluster = kafka::cluster(sources, GroupProtocol::Classic, None);
+    let (cluster, _) = kafka::cluster(sources, GroupProtocol::Classic, None);
     let ensemble = if sources.is_given(&zookeeper::HOSTS) {
         Some(zookeeper::ensemble(sources)?)
     } else {

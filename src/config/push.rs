@@ -49,7 +49,7 @@ pub fn read(section: &mut Sources<'_>, folder: &Path) -> Option<Settings> {
         secret_headers(&secret.read()?).map(|_| secret)
     });
     let ca = section.optional(&CA_FILE, |text| {
-        let ca = file(text)?;
+        let ca = Secret::File(file(text)?);
         TlsFiles { ca: Some(ca.clone()), identity: None }.check().map(|()| ca)
     });
     let concurrency = section.optional(&CONCURRENCY, up_to(MAX_CONCURRENCY));

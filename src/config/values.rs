@@ -4,7 +4,7 @@ use std::{os::unix::fs::FileTypeExt, path::PathBuf, time::Duration};
 
 use reqwest::Url;
 
-use crate::secret::read_file;
+use crate::secret::read_bytes;
 
 const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 
@@ -25,7 +25,7 @@ pub fn path(text: &str) -> Result<PathBuf, String> {
     if std::fs::metadata(text).is_ok_and(|found| found.file_type().is_fifo()) {
         return Err("it is read more than once, which a pipe does not allow; give a file".into());
     }
-    read_file(text.as_ref()).map(|_| text.into())
+    read_bytes(text.as_ref()).map(|_| text.into())
 }
 
 pub fn duration(text: &str, min: Duration) -> Result<Duration, String> {

@@ -1,4 +1,4 @@
-//! Which schema a key or value was written with, and where its payload starts: in Confluent's framing or Apicurio's.
+//! Which schema a key or value was written with, and where its payload starts: in the framing of Confluent, Apicurio or Glue.
 
 use std::fmt;
 
@@ -33,6 +33,8 @@ pub enum Framing {
     Apicurio2,
     /// A content id of 4 bytes.
     Apicurio3,
+    /// The byte 3, one that says whether zlib has packed the payload, and a UUID.
+    Glue,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,6 +79,8 @@ pub enum Choice<'a> {
     Name(Option<&'a str>),
     /// By a name at the start of the payload, as a delimited message whose first field it is.
     LeadingName,
+    /// By a varint at the start of the payload, which counts through the names of the file's messages in sorted order.
+    SortedIndex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +88,8 @@ pub struct Frame<'a> {
     pub id: SchemaId,
     pub choice: Choice<'a>,
     pub payload: &'a [u8],
+    /// With zlib.
+    pub is_packed: bool,
 }
 
 impl<'a> Frame<'a> {
@@ -91,10 +97,15 @@ impl<'a> Frame<'a> {
     #[inline]
     pub fn read(framing: Framing, record: &Record<'a>, side: Side, bytes: &'a [u8]) -> Result<Self, String> {
         let mut also = "";
-        if record.headers().next().is_some() {
+        if framing != Framing::Glue && record.headers().next().is_some() {
             match header!(record, side, "__", "_schema_id").map(|header| split_id(Framing::Confluent, header)) {
                 Some(Ok((id, rest))) => {
-                    return Ok(Self { id, choice: Choice::Indexes { in_header: Some(rest) }, payload: bytes });
+                    return Ok(Self {
+                        id,
+                        choice: Choice::Indexes { in_header: Some(rest) },
+                        payload: bytes,
+                        is_packed: false,
+                    });
                 }
                 Some(Err(_)) => also = ", and its schema id header holds no id",
                 None => {}
@@ -107,10 +118,18 @@ impl<'a> Frame<'a> {
     }
 
     pub fn prefixed(framing: Framing, bytes: &'a [u8]) -> Result<Self, String> {
+        if framing == Framing::Glue {
+            let [3, packing @ (0 | 5), rest @ ..] = bytes else {
+                return Err("it does not begin with Glue's bytes, which are 3 and then 0 or 5".into());
+            };
+            let (version, payload) = rest.split_first_chunk().ok_or("it ends within the schema id")?;
+            let id = SchemaId::Guid(Uuid::from_bytes(*version));
+            return Ok(Self { id, choice: Choice::SortedIndex, payload, is_packed: *packing == 5 });
+        }
         let (id, payload) = split_id(framing, bytes)?;
         let choice =
             if framing == Framing::Confluent { Choice::Indexes { in_header: None } } else { Choice::LeadingName };
-        Ok(Self { id, choice, payload })
+        Ok(Self { id, choice, payload, is_packed: false })
     }
 
     fn in_apicurios_headers(record: &Record<'a>, side: Side, payload: &'a [u8]) -> Option<Result<Self, String>> {
@@ -125,7 +144,12 @@ impl<'a> Frame<'a> {
         let name =
             header!(record, side, "apicurio.protobuf.type.", "").or(header!(record, side, "apicurio.", ".msgType"));
         let name = name.and_then(|name| str::from_utf8(name).ok()?.rsplit(['.', '$']).next());
-        Some(Ok(Self { id, choice: Choice::Name(name.filter(|name| *name != "DynamicMessage")), payload }))
+        Some(Ok(Self {
+            id,
+            choice: Choice::Name(name.filter(|name| *name != "DynamicMessage")),
+            payload,
+            is_packed: false,
+        }))
     }
 }
 
@@ -137,6 +161,7 @@ fn split_id(framing: Framing, bytes: &[u8]) -> Result<(SchemaId, &[u8]), String>
         }
         [0, rest @ ..] => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Number(i32::from_be_bytes(*id)), rest)),
         [1, rest @ ..] => rest.split_first_chunk().map(|(guid, rest)| (SchemaId::Guid(Uuid::from_bytes(*guid)), rest)),
+        [3, 0 | 5, ..] => return Err("its magic byte is 0x03, as in Glue's framing; check --schema-registry".into()),
         [magic, ..] => return Err(format!("its magic byte is {magic:#04x}, not 0 or 1")),
         [] => return Err("it is empty".into()),
     };

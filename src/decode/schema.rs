@@ -1,11 +1,18 @@
 //! A schema, ready to decode or encode with.
 
+use std::io::Read;
+
+use flate2::bufread::ZlibDecoder;
+
 use super::{
     avro::{self, TrailingBytes},
     framing::{Choice, Frame},
     json::{Fault, Writer, take, varint},
     json_schema, protobuf,
 };
+
+/// Of a payload that its serializer has packed. A kilobyte of zlib can stand for a megabyte.
+const MAX_UNPACKED_BYTES: u64 = 16 << 20;
 
 /// A schema's text, and those that it refers to.
 pub struct SchemaText {
@@ -50,13 +57,15 @@ impl Schema {
 
     /// Returns the name of the Protobuf message if the schema has several, and else nothing.
     pub fn decode(&self, frame: Frame<'_>, trailing: TrailingBytes, out: &mut Vec<u8>) -> Result<&str, Fault> {
-        let (mut writer, mut payload, mut name) = (Writer::new(out), frame.payload, "");
+        let unpacked = frame.is_packed.then(|| unpack(frame.payload)).transpose()?;
+        let (mut writer, mut payload, mut name) = (Writer::new(out), unpacked.as_deref().unwrap_or(frame.payload), "");
         match self {
             Self::Avro(plan) => plan.decode(payload, trailing, &mut writer)?,
             Self::Protobuf(plan) => {
                 let message = match frame.choice {
                     Choice::Indexes { in_header } => plan.read_indexes(in_header, &mut payload)?,
                     Choice::Name(name) => plan.message(name).map_err(Fault::new)?,
+                    Choice::SortedIndex => plan.by_sorted_index(varint(&mut payload)?)?,
                     Choice::LeadingName => plan.message(Some(leading_name(&mut payload)?)).map_err(Fault::new)?,
                 };
                 plan.decode(message, payload, &mut writer)?;
@@ -65,6 +74,15 @@ impl Schema {
             Self::Json(_) => json_schema::decode(payload, &mut writer)?,
         }
         writer.reserve(0).map(|()| name)
+    }
+}
+
+fn unpack(packed: &[u8]) -> Result<Vec<u8>, Fault> {
+    let mut unpacked = Vec::new();
+    match ZlibDecoder::new(packed).take(MAX_UNPACKED_BYTES + 1).read_to_end(&mut unpacked) {
+        Ok(length) if length as u64 <= MAX_UNPACKED_BYTES => Ok(unpacked),
+        Ok(_) => Err(Fault::new(format_args!("unpacked, it has over {MAX_UNPACKED_BYTES} bytes"))),
+        Err(error) => Err(Fault::new(format_args!("zlib cannot unpack it: {error}"))),
     }
 }
 

@@ -35,6 +35,10 @@ type Properties<'a> = &'a [(&'a str, &'a str)];
 const CLIENT_ID: &str = "outrigger";
 const DEFAULT_ASSIGNOR: &str = "cooperative-sticky";
 
+/// Load balancers and NAT gateways drop an idle connection without a word, Azure's after four minutes, and the system's
+/// keep-alive begins only after two hours. So we close it first.
+pub(super) const MAX_IDLE_MS: &str = "180000";
+
 const COMMON: Properties = &[
     ("client.id", CLIENT_ID),
     ("allow.auto.create.topics", "false"),
@@ -43,6 +47,7 @@ const COMMON: Properties = &[
     // The default of 10 s would prolong every outage by up to that much.
     ("reconnect.backoff.max.ms", "2000"),
     ("socket.keepalive.enable", "true"),
+    ("connections.max.idle.ms", MAX_IDLE_MS),
 ];
 
 const PRODUCE: Properties = &[

@@ -106,6 +106,9 @@ impl ClientContext for Context {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let error = Error { text: reason.into(), ..error.into() };
+        if error.is_change_of_principal() {
+            return;
+        }
         if error.code == ErrorCode::Authentication {
             self.login.note_refusal();
         }

@@ -13,7 +13,9 @@ mod notices;
 mod producer;
 pub mod properties;
 
-pub use client::{Client, Connection, Edge, Layout, Server, Settings, Topic, Topics, is_true, text, topic_name};
+pub use client::{
+    Client, Connection, Edge, Layout, Right, Server, Settings, Step, Topic, Topics, is_true, text, topic_name,
+};
 pub use cluster::{Cluster, GroupProtocol};
 pub use dead_letters::{Letter, Returned};
 pub use handle::{Event, Handle, JoinStep};
@@ -53,6 +55,12 @@ impl Error {
     /// A login or a certificate was refused.
     pub fn is_refusal(&self) -> bool {
         matches!(self.code, ErrorCode::Authentication | ErrorCode::SSL)
+    }
+
+    /// librdkafka logs in again on the same connection, and a broker refuses that if the principal has changed, as it does
+    /// when AWS names a new session. librdkafka then connects anew, and all is well.
+    pub fn is_change_of_principal(&self) -> bool {
+        self.code == ErrorCode::Authentication && self.text.contains("Cannot change principals")
     }
 
     /// Whether asking again may bring another answer, with nothing changed by a person.

@@ -63,6 +63,9 @@ impl ClientContext for Context {
         // Each record that it affects reports it.
         debug!(%error, reason, "the producer met an error");
         let error = Error { text: reason.into(), ..error.into() };
+        if error.is_change_of_principal() {
+            return;
+        }
         if error.code == ErrorCode::Authentication {
             self.0.note_refusal();
         }

@@ -1,4 +1,4 @@
-//! librdkafka's properties as users give them: in a file, misspelt, or meant for Java.
+//! librdkafka's properties as users give them: which may stand, and what a misspelt one was meant to be.
 
 use rdkafka::ClientConfig;
 
@@ -7,16 +7,27 @@ use super::{Error, client::is_true, native};
 /// We serve these ourselves, and librdkafka never sees them.
 pub const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
 pub const UNSECURED_TOKENS: &str = "enable.sasl.oauthbearer.unsecure.jwt";
-pub const OURS: [&str; 9] = [
+pub const METHOD: &str = "sasl.oauthbearer.method";
+pub const OURS: [&str; 19] = [
     UNSECURED_TOKENS,
     "sasl.oauthbearer.config",
-    "sasl.oauthbearer.method",
+    METHOD,
     "sasl.oauthbearer.client.id",
     "sasl.oauthbearer.client.secret",
     "sasl.oauthbearer.scope",
     "sasl.oauthbearer.extensions",
     TOKEN_URL,
+    "sasl.oauthbearer.assertion.file",
+    "sasl.oauthbearer.grant.type",
+    "sasl.oauthbearer.header.urlencode",
     "https.ca.location",
+    "aws.region",
+    "aws.profile",
+    "aws.role.arn",
+    "aws.role.session.name",
+    "aws.role.external.id",
+    "aws.sts.region",
+    "google.principal",
 ];
 
 /// Those that have no default, which librdkafka's own list leaves out.
@@ -33,62 +44,6 @@ const UNLISTED: [&str; 11] = [
     "ssl.keystore.password",
     "client.rack",
 ];
-
-/// Each `key=value` of a properties file, or the number of a line that is none.
-pub fn parse(text: &str) -> Vec<Result<(String, String), usize>> {
-    let (mut entries, mut continued, mut in_pem) = (Vec::new(), false, false);
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        if in_pem {
-            // Its Base64 may end in `=`, and must not be shown as a key. It is one error, at its last line.
-            in_pem = !line.contains("-----END");
-            entries.extend((!in_pem).then_some(Err(number)));
-        } else if continued {
-            continued = line.ends_with('\\');
-        } else if !line.is_empty() && !line.starts_with(['#', '!']) {
-            let entry = line.split_once(['=', ':']).map(|(key, value)| (key.trim_end(), value.trim_start()));
-            let entry = entry.filter(|(key, _)| !key.contains(char::is_whitespace));
-            // librdkafka's files have no escapes, and a password may end in a backslash. Java's go on in the next line.
-            continued = entry.is_some_and(|(key, value)| for_java(key, value).is_some() && value.ends_with('\\'));
-            in_pem = !continued && line.contains("-----BEGIN") && !line.contains("-----END");
-            entries.push(entry.map(|(key, value)| (key.into(), value.into())).ok_or(number));
-        }
-    }
-    entries.extend(in_pem.then(|| Err(text.lines().count())));
-    entries
-}
-
-/// What to write in place of a property of Kafka's Java client.
-fn for_java(key: &str, value: &str) -> Option<&'static str> {
-    let is_jks = value.to_lowercase().ends_with("jks");
-    Some(match key {
-        "sasl.jaas.config" => {
-            "write sasl.username and sasl.password, or for OAUTHBEARER sasl.oauthbearer.client.id, .client.secret and \
-             .token.endpoint.url"
-        }
-        "ssl.truststore.certificates" => "write ssl.ca.location, with a PEM file",
-        "ssl.truststore.location" | "ssl.truststore.password" | "ssl.truststore.type" => {
-            "write ssl.ca.location, with a PEM file; `keytool -exportcert -rfc` makes one from a JKS store"
-        }
-        "ssl.keystore.location" | "ssl.keystore.type" if is_jks => {
-            "write ssl.certificate.location and ssl.key.location, with PEM files; or have `keytool -importkeystore \
-             -deststoretype pkcs12` convert the JKS store, and give that as ssl.keystore.location"
-        }
-        "ssl.keystore.type" => "leave it out; ssl.keystore.location takes PKCS#12, and ssl.certificate.location PEM",
-        "ssl.keystore.key" | "ssl.keystore.certificate.chain" => "write ssl.key.location and ssl.certificate.location",
-        "ssl.endpoint.identification.algorithm" if value.is_empty() => "write `none` for the empty value",
-        "sasl.login.callback.handler.class" | "sasl.client.callback.handler.class" => {
-            "write sasl.oauthbearer.method=oidc with the client's id, secret and token URL, or use --kafka-token-file"
-        }
-        "key.deserializer" | "value.deserializer" | "key.serializer" | "value.serializer" => {
-            "leave it out; clients choose key_format and value_format"
-        }
-        "max.poll.records" => "leave it out; clients set their window",
-        "schema.registry.url" => "use --schema-registry",
-        "basic.auth.user.info" | "basic.auth.credentials.source" => "use --schema-registry-login",
-        "ssl.protocol" | "ssl.enabled.protocols" => "leave it out; the newest protocol of both sides is used",
-        _ => return None,
-    })
-}
 
 /// Why a user may not set a property, by each of librdkafka's names for it.
 fn reserved(key: &str) -> Option<&'static str> {
@@ -124,6 +79,11 @@ fn one_sided(key: &str, value: &str) -> Option<&'static str> {
 
 /// Whether the property may stand, on its own. The error shows nothing of a value that may be secret.
 pub fn check(key: &str, value: &str) -> Result<(), String> {
+    check_among(key, value, std::iter::empty())
+}
+
+/// As `check`. If the key is unknown, it may be a slip for one of the `others` too.
+pub fn check_among(key: &str, value: &str, others: impl Iterator<Item = &'static str>) -> Result<(), String> {
     let agrees = [("acks", "all"), ("acks", "-1"), ("enable.idempotence", "true"), ("enable.auto.commit", "false")];
     if OURS.contains(&key) || agrees.contains(&(key, &value.to_lowercase())) {
         return Ok(());
@@ -134,20 +94,33 @@ pub fn check(key: &str, value: &str) -> Result<(), String> {
     if let Some(reason) = one_sided(key, value) {
         return Err(format!("it would not apply to the connections that fetch, since {reason}"));
     }
-    if let Some(advice) = for_java(key, value) {
-        return Err(format!("it is for Kafka's Java client; {advice}"));
-    }
-    ClientConfig::new().set(key, value).create_native_config().map(drop).map_err(|error| {
-        match Error::from(error).text {
-            text if text.starts_with("No such configuration property") => {
-                let known =
-                    native::property_names().into_iter().chain(OURS.into_iter().chain(UNLISTED).map(String::from));
-                let nearest = known.min_by_key(|known| strsim::damerau_levenshtein(known, &key.to_lowercase()));
-                format!("no such property; the nearest is {}", nearest.unwrap_or_default())
-            }
-            text => text,
+    match refusal(key, value) {
+        Some(text) if text.starts_with(UNKNOWN) => {
+            Err(format!("no such property; the nearest is {}", nearest(key, others).1))
         }
-    })
+        Some(text) => Err(text),
+        None => Ok(()),
+    }
+}
+
+const UNKNOWN: &str = "No such configuration property";
+
+fn refusal(key: &str, value: &str) -> Option<String> {
+    ClientConfig::new().set(key, value).create_native_config().err().map(|error| Error::from(error).text)
+}
+
+/// With how far it is from the key.
+fn nearest(key: &str, others: impl Iterator<Item = &'static str>) -> (usize, String) {
+    let known =
+        native::property_names().into_iter().chain(OURS.into_iter().chain(UNLISTED).chain(others).map(String::from));
+    known.map(|known| (strsim::damerau_levenshtein(&known, &key.to_lowercase()), known)).min().unwrap_or_default()
+}
+
+/// Whether the key is some other program's: it is unknown, no slip for a known one, and not about security.
+pub fn is_foreign(key: &str, others: impl Iterator<Item = &'static str>) -> bool {
+    !["ssl.", "sasl.", "security."].iter().any(|start| key.starts_with(start))
+        && refusal(key, "").is_some_and(|text| text.starts_with(UNKNOWN))
+        && nearest(key, others).0 > 2
 }
 
 #[cfg(test)]
@@ -167,23 +140,6 @@ mod tests {
             assert!(check(key, value).unwrap_err().contains("the connections that fetch"), "{key}");
         }
         assert_eq!([check("api.version.request", "True"), check("queued.min.messages", "4000")], [Ok(()), Ok(())]);
-    }
-
-    #[test]
-    fn a_file_is_read_as_people_write_it() {
-        let text =
-            "# a\r\n a.b = x=y:z \r\n\r\nsasl.jaas.config=M required \\\n password=\"s\";\np: ends\\\nwhat is=this\n";
-        let entry = |key: &str, value: &str| Ok((key.into(), value.into()));
-        assert_eq!(
-            parse(text),
-            [entry("a.b", "x=y:z"), entry("sasl.jaas.config", "M required \\"), entry("p", "ends\\"), Err(7)]
-        );
-    }
-
-    #[test]
-    fn no_line_of_a_key_is_taken_for_a_property() {
-        let entries = parse("ssl.key.pem=-----BEGIN PRIVATE KEY-----\nhush\nhush==\n-----END PRIVATE KEY-----\na=b\n");
-        assert_eq!(entries[1..], [Err(4), Ok(("a".into(), "b".into()))]);
     }
 
     #[test]

@@ -15,7 +15,7 @@ mod reply;
 mod report;
 mod verdict;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 pub use endpoint::{Target, secret_headers};
 use futures_util::future::join_all;
@@ -53,7 +53,7 @@ pub struct Settings {
     pub target: Target,
     pub dialect: Dialect,
     pub headers: Option<Secret>,
-    pub ca: Option<PathBuf>,
+    pub ca: Option<Secret>,
     /// The most requests at once.
     pub concurrency: u32,
     pub timeout: Duration,

@@ -19,6 +19,7 @@ pub async fn start() -> io::Result<RegistrySettings> {
     Ok(RegistrySettings {
         urls: vec![url],
         credentials: None,
+        headers: Default::default(),
         tls: TlsFiles::default(),
         timeout: Duration::from_secs(10),
         context: None,

@@ -93,6 +93,22 @@ impl Plan {
         chosen.map_err(|index| Fault::new(format_args!("the schema has no message with the index {index}")))
     }
 
+    /// Glue's index. It counts nested messages too, and the entries of maps.
+    pub fn by_sorted_index(&self, index: u64) -> Result<MessageId, Fault> {
+        let sorted = self.sorted.get_or_init(|| {
+            let (mut open, mut all) = (self.top_level.clone(), std::collections::BTreeMap::new());
+            while let Some(id) = open.pop() {
+                let message = &self.messages[id];
+                if all.insert(&message.name, id).is_none() {
+                    open.extend(message.nested.iter().chain(&message.nested_otherwise));
+                }
+            }
+            all.into_values().collect()
+        });
+        let found = usize::try_from(index).ok().and_then(|index| sorted.get(index).copied());
+        found.ok_or_else(|| Fault::new(format_args!("the schema has no message with the index {index}")))
+    }
+
     /// Serializers disagree on the index of a nested message that is declared after a `map<>`.
     fn both_readings(&self, input: &mut &[u8]) -> Result<(Reading, Reading), Fault> {
         // No indexes at all, or a count of zero, mean the first message.

@@ -52,7 +52,13 @@ struct Linker<'a> {
 }
 
 fn link(files: &[File]) -> Result<Plan, String> {
-    let plan = Plan { messages: Vec::new(), enums: Vec::new(), top_level: Vec::new(), by_name: HashMap::new() };
+    let plan = Plan {
+        messages: Vec::new(),
+        enums: Vec::new(),
+        top_level: Vec::new(),
+        by_name: HashMap::new(),
+        sorted: Default::default(),
+    };
     let mut linker = Linker { files, plan, names: Names::new(), declared: files.iter().map(|_| Vec::new()).collect() };
     let in_file = |index: usize| move |cause| format!("{cause}, in {}", files[index].name);
     let top_levels = (0..files.len()).map(|index| linker.declare_file(index).map_err(in_file(index)));

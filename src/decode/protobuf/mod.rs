@@ -15,7 +15,7 @@ mod special;
 mod tree;
 mod wire;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::OnceLock};
 
 use prost::encoding::WireType;
 
@@ -122,6 +122,8 @@ pub struct Plan {
     enums: Vec<Enum>,
     top_level: Vec<MessageId>,
     by_name: HashMap<String, MessageId>,
+    /// The messages of the main file by their names, once a record of Glue's has needed them.
+    sorted: OnceLock<Vec<MessageId>>,
 }
 
 impl Plan {

@@ -1,13 +1,17 @@
 //! Requests to the registry, and which of its answers are about a schema and which about the registry.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use reqwest::{
     StatusCode, Url,
-    header::{ACCEPT, RETRY_AFTER},
+    header::{ACCEPT, HeaderMap, RETRY_AFTER},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
@@ -16,6 +20,7 @@ use crate::{
     decode::framing::Framing,
     http_client,
     http_client::{TlsFiles, Web},
+    identity::{Aws, Kept, TokenSource},
     secret::Secret,
 };
 
@@ -25,11 +30,20 @@ pub const MAX_BYTES: usize = 16 << 20;
 const MAX_REQUESTS: usize = 8;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Credentials {
     /// `user:password`.
     Basic(Secret),
     Bearer(Secret),
+    Tokens(Arc<TokenSource>),
+    /// For Glue, whose API is its own.
+    Aws(Arc<Aws>),
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(credentials)")
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +51,8 @@ pub struct RegistrySettings {
     /// Replicas of one registry, with no login in them. Each is asked until one has the answer.
     pub urls: Vec<Url>,
     pub credentials: Option<Credentials>,
+    /// Confluent Cloud needs these beside a token, to know the registry and the identity pool.
+    pub headers: HeaderMap,
     pub tls: TlsFiles,
     pub timeout: Duration,
     /// As it stands before a subject: `:.name:`.
@@ -68,9 +84,10 @@ struct Refusal {
 
 pub struct Http {
     pub settings: RegistrySettings,
-    web: Web,
+    pub(super) web: Web,
+    token: Kept<String>,
     current: AtomicUsize,
-    requests: Semaphore,
+    pub(super) requests: Semaphore,
 }
 
 type Query<'a> = &'a [(&'a str, &'a str)];
@@ -79,7 +96,13 @@ type Parse<T> = fn(Vec<u8>) -> Option<T>;
 impl Http {
     pub fn new(settings: RegistrySettings) -> Self {
         let web = Web::new(&settings.urls, settings.tls.clone(), settings.timeout);
-        Self { settings, web, current: AtomicUsize::new(0), requests: Semaphore::new(MAX_REQUESTS) }
+        Self {
+            settings,
+            web,
+            token: Kept::default(),
+            current: AtomicUsize::new(0),
+            requests: Semaphore::new(MAX_REQUESTS),
+        }
     }
 
     /// None only if each replica answers 404, with one of the `error_code`s in `not_found`. Any other 404 is that of a
@@ -160,7 +183,9 @@ impl Http {
                 Ok(Refusal { error_code }) if not_found.contains(&error_code) => return Ok(None),
                 _ => ", and not as a registry does for an unknown schema; check --schema-registry and its path",
             },
-            StatusCode::UNAUTHORIZED => "; check --schema-registry-login or --schema-registry-token",
+            StatusCode::UNAUTHORIZED => {
+                "; check --schema-registry-login or --schema-registry-token, or the bearer.auth properties"
+            }
             StatusCode::FORBIDDEN => "; let this sidecar's principal read the subject",
             _ => "",
         };
@@ -168,11 +193,15 @@ impl Http {
     }
 
     async fn send(&self, url: &Url) -> Result<(StatusCode, Duration, Vec<u8>), String> {
-        let request = self.web.client().await?.get(url.clone());
+        let request = self.web.client().await?.get(url.clone()).headers(self.settings.headers.clone());
         let request =
             request.header(ACCEPT, "application/vnd.schemaregistry.v1+json, application/json;q=0.9, */*;q=0.1");
         let request = match &self.settings.credentials {
-            None => request,
+            None | Some(Credentials::Aws(_)) => request,
+            Some(Credentials::Tokens(source)) => {
+                let fetch = async { source.for_http().await.map(|token| (token.value, token.expires)) };
+                request.bearer_auth(self.token.get(fetch).await?)
+            }
             Some(Credentials::Bearer(token)) => {
                 request.bearer_auth(token.load().await?.trim().trim_start_matches("Bearer "))
             }
@@ -183,6 +212,9 @@ impl Http {
             }
         };
         let response = request.send().await.map_err(http_client::explain)?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.token.forget().await;
+        }
         let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let retry_after = Duration::from_secs(seconds.unwrap_or(0)).min(MAX_RETRY_AFTER);
         Ok((response.status(), retry_after, http_client::body(response, MAX_BYTES).await?))

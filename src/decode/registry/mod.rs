@@ -2,6 +2,7 @@
 
 mod apicurio;
 mod confluent;
+mod glue;
 mod http;
 mod references;
 mod rules;
@@ -123,7 +124,14 @@ impl Registry {
     }
 
     pub async fn check(&self) -> Result<String, String> {
-        self.http.answers().await.map(|()| "it answers".into()).map_err(outage)
+        let answers = match self.http.glue() {
+            Some(aws) => match self.http.glue_schema(aws, uuid::Uuid::nil()).await {
+                Ok(_) | Err(Miss::Unknown(_)) => Ok(()),
+                Err(miss) => Err(miss),
+            },
+            None => self.http.answers().await,
+        };
+        answers.map(|()| "it answers".into()).map_err(outage)
     }
 
     async fn subject_name(&self, subject: &Subject) -> Result<String, Miss> {
@@ -138,6 +146,9 @@ impl Registry {
     /// The id of a version of the subject, or of its latest. The inner error says that there is none. In an outage, the
     /// last answer stands.
     pub async fn id_of(&self, subject: &Subject, version: Option<u32>) -> Result<Result<SchemaId, String>, Outage> {
+        if self.http.glue().is_some() {
+            return Ok(Err("Glue's registry has no subjects".into()));
+        }
         let key = (subject.clone(), version);
         let last = self.state().versions.get(&key).copied();
         if let Some((id, _)) = last.filter(|(_, at)| at.elapsed() < SUBJECT_LIFE) {
@@ -208,6 +219,9 @@ impl Registry {
     }
 
     async fn fetch(&self, Key { subject, id, purpose }: &Key, as_descriptors: bool) -> Result<SchemaText, Miss> {
+        if let (Some(aws), SchemaId::Guid(version)) = (self.http.glue(), id) {
+            return self.http.glue_schema(aws, *version).await;
+        }
         if let SchemaId::Global(id) = *id
             && self.http.is_apicurio()
         {

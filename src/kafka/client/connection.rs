@@ -70,6 +70,17 @@ impl AsRef<[u8]> for Frame {
     }
 }
 
+/// What it takes to open a connection, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Name,
+    Connection,
+    Tls,
+    /// The first request, which shows whether it is a broker and expects what we speak.
+    Protocol,
+    Login,
+}
+
 pub struct Connection {
     pub server: Server,
     stream: BufReader<Box<dyn Socket>>,
@@ -113,7 +124,13 @@ impl From<io::Error> for Error {
 impl Connection {
     /// Connects, agrees on versions and logs in.
     pub async fn open(cluster: &Cluster, settings: &Settings, server: Server) -> Result<Self, Error> {
-        let opened = timeout(settings.setup_timeout, Self::set_up(cluster, settings, server.clone())).await;
+        Self::open_by_steps(cluster, settings, server).await.map_err(|(_, error)| error)
+    }
+
+    /// As `open`, with the step that failed.
+    pub async fn open_by_steps(cluster: &Cluster, settings: &Settings, server: Server) -> Result<Self, (Step, Error)> {
+        let mut step = Step::Name;
+        let opened = timeout(settings.setup_timeout, Self::set_up(cluster, settings, server.clone(), &mut step)).await;
         let error = match opened.unwrap_or_else(|_| Err(timed_out())) {
             Ok(connection) => return Ok(connection),
             Err(error) => error,
@@ -121,12 +138,16 @@ impl Connection {
         if error.code == ErrorCode::Authentication {
             cluster.login.note_refusal();
         }
-        Err(error.at(&server))
+        Err((step, error.at(&server)))
     }
 
-    async fn set_up(cluster: &Cluster, settings: &Settings, server: Server) -> Result<Self, Error> {
+    async fn set_up(cluster: &Cluster, settings: &Settings, server: Server, step: &mut Step) -> Result<Self, Error> {
+        let addresses = look_up(&server, settings).await?;
+        *step = Step::Tls;
         let tls = if settings.uses_tls { Some(cluster.tls_context().await?) } else { None };
-        let socket = dial(&server, settings).await?;
+        *step = Step::Connection;
+        let socket = dial(addresses, settings).await?;
+        *step = Step::Tls;
         let stream: Box<dyn Socket> = match tls {
             Some(tls) => Box::new(tls::connect(&tls, socket, &server.host, settings.checks_host_name).await?),
             None => Box::new(socket),
@@ -143,6 +164,7 @@ impl Connection {
             used_at: Instant::now(),
             retire_at: None,
         };
+        *step = Step::Protocol;
         connection.learn_versions().await.map_err(|error| match error.code {
             ErrorCode::BrokerTransportFailure | ErrorCode::BadMessage => {
                 Error { text: format!("{error}; check security.protocol, and that this is a Kafka listener"), ..error }
@@ -150,6 +172,7 @@ impl Connection {
             _ => error,
         })?;
         if let Some(mechanism) = &settings.mechanism {
+            *step = Step::Login;
             let began = Instant::now();
             let lifetime = sasl::log_in(&mut connection, cluster, mechanism).await?;
             connection.retire_at = lifetime.and_then(|lifetime| began.checked_add(lifetime.mul_f64(0.85)));
@@ -285,13 +308,16 @@ impl Connection {
     }
 }
 
-/// The name is looked up each time, since a broker may have moved. Its addresses are tried in random order, each soon
-/// after the one before, so that a dead one costs little.
-async fn dial(server: &Server, settings: &Settings) -> Result<TcpStream, Error> {
-    const HEAD_START: Duration = Duration::from_millis(250);
+/// The name is looked up each time, since a broker may have moved.
+async fn look_up(server: &Server, settings: &Settings) -> Result<Vec<SocketAddr>, Error> {
     let found = lookup_host((&*server.host, server.port)).await;
     let found = found.map_err(|error| Error { code: ErrorCode::Resolve, text: error.to_string() })?;
-    let mut addresses: Vec<_> = found.filter(|it| settings.only_ipv6.is_none_or(|ipv6| it.is_ipv6() == ipv6)).collect();
+    Ok(found.filter(|it| settings.only_ipv6.is_none_or(|ipv6| it.is_ipv6() == ipv6)).collect())
+}
+
+/// The addresses are tried in random order, each soon after the one before, so that a dead one costs little.
+async fn dial(mut addresses: Vec<SocketAddr>, settings: &Settings) -> Result<TcpStream, Error> {
+    const HEAD_START: Duration = Duration::from_millis(250);
     fastrand::shuffle(&mut addresses);
     let mut error = Error { code: ErrorCode::Resolve, text: "it has no address of broker.address.family".into() };
     let mut trying = FuturesUnordered::new();

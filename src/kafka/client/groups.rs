@@ -53,7 +53,7 @@ fn assigned(mut bytes: Bytes) -> Vec<TopicPartition> {
 }
 
 impl Client {
-    async fn coordinator(&self, group: &str) -> Result<Server, Error> {
+    pub(super) async fn coordinator(&self, group: &str) -> Result<Server, Error> {
         if let Some(server) = self.state().coordinators.get(group) {
             return Ok(server.clone());
         }

@@ -4,6 +4,7 @@
 mod connection;
 mod groups;
 mod lookup;
+mod rights;
 mod sasl;
 mod settings;
 mod stored_offsets;
@@ -28,8 +29,9 @@ use kafka_protocol::{
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 pub use self::{
-    connection::{Connection, Server},
+    connection::{Connection, Server, Step},
     lookup::{Edge, Layout, Topic, Topics},
+    rights::Right,
     settings::{Settings, is_true},
 };
 use super::{Cluster, Error, ErrorCode};
@@ -134,7 +136,12 @@ impl Client {
             Ok((connection, answer))
         };
         let answer = timeout_at(Instant::now() + TIMEOUT, asking).await;
-        let (connection, answer) = answer.map_err(|_| Error::from(ErrorCode::OperationTimedOut).at(server))??;
+        let Ok(answer) = answer else {
+            // If something on the way has dropped this connection, it has dropped the other idle ones too.
+            self.state().idle.remove(server);
+            return Err(Error::from(ErrorCode::OperationTimedOut).at(server));
+        };
+        let (connection, answer) = answer?;
         let mut state = self.state();
         let idle = state.idle.entry(server.clone()).or_default();
         idle.extend((idle.len() < MAX_IDLE).then_some(connection));

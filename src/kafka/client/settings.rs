@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::{backoff::Backoff, kafka::Cluster};
+use crate::{
+    backoff::Backoff,
+    kafka::{Cluster, cluster::MAX_IDLE_MS},
+};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -102,7 +105,7 @@ impl Settings {
             },
             setup_timeout: given.millis("socket.connection.setup.timeout.ms", 10_000),
             request_timeout: given.millis("socket.timeout.ms", 30_000),
-            max_idle: given.interval("connections.max.idle.ms", 0),
+            max_idle: given.interval("connections.max.idle.ms", MAX_IDLE_MS.parse().expect("it is a number")),
             reconnect: Backoff {
                 initial: given.millis("reconnect.backoff.ms", 100).max(Duration::from_millis(10)),
                 max: given.millis("reconnect.backoff.max.ms", 2000).max(Duration::from_millis(10)),

@@ -4,8 +4,7 @@ use std::{fs, net::IpAddr, path::Path, pin::Pin};
 
 use openssl::{
     error::ErrorStack,
-    pkcs12::Pkcs12,
-    pkey::{PKey, Private},
+    pkey::PKey,
     provider::Provider,
     ssl::{Ssl, SslContext, SslContextBuilder, SslMethod, SslMode, SslOptions, SslVerifyMode},
     x509::{X509, X509VerifyResult, verify::X509VerifyFlags},
@@ -59,13 +58,9 @@ pub fn context(config: &ClientConfig) -> Result<SslContext, Error> {
         Ok(tls.cert_store_mut().set_flags(X509VerifyFlags::CRL_CHECK)?)
     })?;
     apply("ssl.certificate.location", &|tls, path| Ok(tls.set_certificate_chain_file(path)?))?;
-    apply("ssl.certificate.pem", &|tls, pem| present(tls, X509::stack_from_pem(pem.as_bytes())?, None))?;
+    apply("ssl.certificate.pem", &|tls, pem| present(tls, X509::stack_from_pem(pem.as_bytes())?))?;
     apply("ssl.key.location", &|tls, path| Ok(tls.set_private_key(&*private_key(&fs::read(path)?)?)?))?;
     apply("ssl.key.pem", &|tls, pem| Ok(tls.set_private_key(&*private_key(pem.as_bytes())?)?))?;
-    apply("ssl.keystore.location", &|tls, path| {
-        let store = Pkcs12::from_der(&fs::read(path)?)?.parse2(password("ssl.keystore.password"))?;
-        present(tls, store.cert.into_iter().chain(store.ca.into_iter().flatten()).collect(), store.pkey)
-    })?;
 
     // The system's CAs count only if no other is given. Like librdkafka, we go on without those that cannot be read.
     if matches!(password("ssl.ca.location"), "" | "probe") && password("ssl.ca.pem").is_empty() {
@@ -85,11 +80,10 @@ fn trust(tls: &mut SslContextBuilder, path: &Path) -> Result<(), ErrorStack> {
 }
 
 /// `chain` begins with the client's own certificate.
-fn present(tls: &mut SslContextBuilder, chain: Vec<X509>, key: Option<PKey<Private>>) -> Result<(), Failure> {
+fn present(tls: &mut SslContextBuilder, chain: Vec<X509>) -> Result<(), Failure> {
     let mut chain = chain.into_iter();
     tls.set_certificate(&*chain.next().ok_or("it holds no certificate")?)?;
-    chain.try_for_each(|issuer| tls.add_extra_chain_cert(issuer))?;
-    Ok(key.map_or(Ok(()), |key| tls.set_private_key(&key))?)
+    Ok(chain.try_for_each(|issuer| tls.add_extra_chain_cert(issuer))?)
 }
 
 pub async fn connect(

@@ -9,7 +9,6 @@ mod token;
 use std::{
     collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
-    path::PathBuf,
     sync::{
         Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -19,12 +18,12 @@ use std::{
 
 use openssl::ssl::SslContext;
 use rdkafka::ClientConfig;
-pub use token::{ClientCredentials, Token, TokenSource, Unsecured};
 use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
-use super::{Cluster, Error, client::tls, native, properties};
+use super::{Cluster, Error, client::tls, native};
 use crate::{
+    identity::{Token, TokenSource},
     jobs::blocking,
     secret::{Secret, read_file},
 };
@@ -32,34 +31,12 @@ use crate::{
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// The properties that name a file which a handle reads once.
-const TLS_FILES: [&str; 5] =
-    ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.keystore.location", "ssl.crl.location"];
+const TLS_FILES: [&str; 4] = ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.crl.location"];
 
 /// These two must fit together, and may be replaced one after the other. So handles get the text of the last pair that
 /// did, by the second name.
 const PAIR: [(&str, &str); 2] =
     [("ssl.certificate.location", "ssl.certificate.pem"), ("ssl.key.location", "ssl.key.pem")];
-
-/// Where the value of a property is kept.
-#[derive(Clone, Debug)]
-pub enum Kept {
-    Alone(Secret),
-    /// In a file of properties.
-    Among(PathBuf),
-}
-
-impl Kept {
-    /// It blocks.
-    pub fn read(&self, key: &str) -> Result<String, String> {
-        match self {
-            Self::Alone(secret) => secret.read(),
-            Self::Among(path) => {
-                let found = properties::parse(&read_file(path)?).into_iter().flatten().rfind(|(name, _)| name == key);
-                found.map(|(_, value)| value).ok_or_else(|| format!("{} has no {key}", path.display()))
-            }
-        }
-    }
-}
 
 /// A consumer or a producer.
 pub(super) trait Client: Send + Sync {
@@ -78,10 +55,12 @@ struct State {
 
 #[derive(Default)]
 pub struct Login {
-    kept: BTreeMap<String, Kept>,
-    token_source: Option<TokenSource>,
+    kept: BTreeMap<String, Secret>,
+    token_source: Option<Arc<TokenSource>>,
     /// Keys and values in turn.
     extensions: Vec<String>,
+    /// The keys that were given, and mean nothing here.
+    pub unused: Vec<String>,
     state: Mutex<State>,
     /// None until the source has been asked once.
     token: watch::Sender<Option<Result<Token, String>>>,
@@ -92,8 +71,13 @@ pub struct Login {
 
 impl Login {
     /// The properties must hold the values that `kept` has now.
-    pub fn new(kept: BTreeMap<String, Kept>, token_source: Option<TokenSource>, extensions: Vec<String>) -> Self {
-        Self { kept, token_source, extensions, ..Self::default() }
+    pub fn new(
+        kept: BTreeMap<String, Secret>,
+        token_source: Option<Arc<TokenSource>>,
+        extensions: Vec<String>,
+        unused: Vec<String>,
+    ) -> Self {
+        Self { kept, token_source, extensions, unused, ..Self::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -153,8 +137,11 @@ impl Login {
 impl Cluster {
     /// Starts the tasks that watch the files and fetch tokens. Call it once, on the runtime.
     pub fn keep_logged_in(&self) {
-        if self.login.token_source.is_some() {
-            tokio::spawn(token::keep_fresh(self.login.clone()));
+        if !self.login.unused.is_empty() {
+            info!("these Kafka properties mean nothing here, and are not used: {}", self.login.unused.join(", "));
+        }
+        if let Some(source) = &self.login.token_source {
+            tokio::spawn(token::keep_fresh(self.login.clone(), source.clone()));
         }
         if !self.login.kept.is_empty() || TLS_FILES.iter().any(|key| self.properties.contains_key(*key)) {
             self.login.state().pair = self.read_pair();
@@ -216,7 +203,7 @@ impl Watcher {
 
     fn take_up_changes(&mut self) -> Result<(), String> {
         let (cluster, login) = (&self.cluster, &self.cluster.login);
-        let values = login.kept.iter().map(|(key, kept)| Ok((key.clone(), kept.read(key)?)));
+        let values = login.kept.iter().map(|(key, kept)| Ok((key.clone(), kept.read()?)));
         let values = values.collect::<Result<BTreeMap<_, _>, String>>()?;
         let [before, now] = [login.values(), values.clone()]
             .map(|values| cluster.properties.clone().into_iter().chain(values).collect::<BTreeMap<_, _>>());

@@ -8,7 +8,7 @@ use std::{
 use rdkafka::{bindings as c, client::NativeClient, types::RDKafkaRespErr};
 
 use super::{Owned, borrowed, lossy};
-use crate::kafka::login::Token;
+use crate::identity::Token;
 
 fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "")).expect("it has no NUL left")

@@ -1,4 +1,6 @@
-//! `outrigger serve --check`: tries each server that the settings name, and looks for the named subscriptions' topics.
+//! `outrigger serve --check`: tries each server that the settings name, and what the named subscriptions need of them.
+
+mod brokers;
 
 use super::{Failure, table::say};
 use crate::{
@@ -6,7 +8,7 @@ use crate::{
     config::Config,
     decode::Decoder,
     group::{Coordination, zookeeper::Directory},
-    kafka::{Client, Cluster, unreachable},
+    kafka::{Client, Right},
     model::{PartitionCounts, Selection},
     push::{self, Dialect},
     subscription::{Settings, Spec},
@@ -25,14 +27,20 @@ pub async fn run(config: Config) -> Result<(), Failure> {
         )
     };
     let decoder = Decoder::new(decoding);
-    let (brokers, registry, zookeeper) = tokio::join!(brokers(&cluster), decoder.check(), zookeeper);
+    let client = Client::new(&cluster);
+    let (brokers::Steps { passed, topics: brokers }, registry, zookeeper) =
+        tokio::join!(brokers::check(&cluster, &client), decoder.check(), zookeeper);
     let shown = |topics: &PartitionCounts| format!("{} answers, and shows {} topics", cluster.brokers, topics.len());
+    let valid = match &cluster.login.unused[..] {
+        [] => "they are valid".into(),
+        unused => format!("they are valid; these Kafka properties mean nothing here: {}", unused.join(", ")),
+    };
     let mut results = vec![
-        ("settings".to_owned(), Some(Ok("they are valid".into()))),
+        ("settings".to_owned(), Some(Ok(valid))),
         ("brokers".into(), Some(brokers.as_ref().map(shown).map_err(String::clone))),
-        ("schema registry".into(), registry),
-        ("zookeeper".into(), zookeeper),
     ];
+    results.extend(passed.into_iter().map(|(step, found)| (format!("  {step}"), Some(Ok(found)))));
+    results.extend([("schema registry".into(), registry), ("zookeeper".into(), zookeeper)]);
     for (name, Named { spec, push }) in &config.access.named {
         let mut specs = vec![spec.clone()];
         if let Some(push) = push {
@@ -44,7 +52,12 @@ pub async fn run(config: Config) -> Result<(), Failure> {
         }
         if let Some(topics) = brokers.as_ref().ok().filter(|_| !specs.is_empty()) {
             let reply_topic = push.as_ref().and_then(|push| push.reply_topic.as_deref());
-            results.push((format!("subscription {name}"), Some(subscription(&specs, reply_topic, topics))));
+            let mut result = subscription(&specs, reply_topic, topics);
+            if let Ok(found) = &result {
+                let rights = rights(&client, &specs, reply_topic, topics, &coordination).await;
+                result = rights.map(|rights| format!("{found}, and {rights}"));
+            }
+            results.push((format!("subscription {name}"), Some(result)));
         }
     }
     for (what, result) in &results {
@@ -60,14 +73,35 @@ pub async fn run(config: Config) -> Result<(), Failure> {
     }
 }
 
-async fn brokers(cluster: &Cluster) -> Result<PartitionCounts, String> {
-    let client = Client::new(cluster);
-    let mut answer = client.partition_counts().await;
-    // A first TLS handshake with a busy broker can outlast one try.
-    if answer.as_ref().is_err_and(|error| !error.is_refusal()) {
-        answer = client.partition_counts().await;
+async fn rights(
+    client: &Client,
+    specs: &[Spec],
+    reply_topic: Option<&str>,
+    topics: &PartitionCounts,
+    coordination: &Coordination,
+) -> Result<&'static str, String> {
+    let read = topics.keys().filter(|topic| specs.iter().any(|spec| spec.topics.includes(topic)));
+    let written = specs.iter().filter_map(|spec| spec.policy.retry.dead_letter_topic.as_deref()).chain(reply_topic);
+    let mut answers = Vec::new();
+    for (topic, right) in read.map(|topic| (&**topic, Right::Read)).chain(written.map(|topic| (topic, Right::Write))) {
+        answers.push((format!("{right:?} on the topic {topic}"), client.may_use_topic(topic, right).await));
     }
-    answer.map_err(|error| unreachable(cluster, &error).message)
+    if matches!(coordination, Coordination::Brokers) {
+        let group = &specs[0].group;
+        answers.push((format!("Read on the group {group:?}"), client.may_join(group).await));
+    }
+    let (mut lacking, mut is_told) = (Vec::new(), true);
+    for (right, answer) in answers {
+        match answer.map_err(|error| format!("cannot ask about {right}: {}", error.with_advice()))? {
+            Some(false) => lacking.push(right),
+            answer => is_told &= answer.is_some(),
+        }
+    }
+    match (&lacking[..], is_told) {
+        ([], true) => Ok("this principal has the rights for them and for the group"),
+        ([], false) => Ok("the brokers do not tell whether this principal has the rights for them"),
+        _ => Err(format!("grant this sidecar's principal {}", lacking.join(", and "))),
+    }
 }
 
 fn subscription(specs: &[Spec], reply_topic: Option<&str>, topics: &PartitionCounts) -> Result<String, String> {
