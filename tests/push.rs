@@ -54,7 +54,7 @@ impl Switch {
 fn trickle(topic: &Topic, mut is_over: impl FnMut() -> bool) {
     let writer = topic.writer(&[]);
     eventually("the end of the trickle", || {
-        writer.write([Entry::of("{}")]);
+        writer.write((0..20).map(|_| Entry::of("{}")));
         std::thread::sleep(Duration::from_millis(100));
         is_over().then_some(())
     });

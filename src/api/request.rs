@@ -326,9 +326,12 @@ fn batch_settlement(settlement: proto::Settlement) -> Result<BatchSettlement, Er
         outcome if hung && outcome != proto::Outcome::Extend => {
             return invalid("hung", "it needs OUTCOME_EXTEND; set that, or leave it out");
         }
-        proto::Outcome::NotNow => {
-            Outcome::NotNow { delay: delay.filter(|delay| !delay.is_zero()), whole_subscription, reason: reason() }
-        }
+        proto::Outcome::NotNow => Outcome::NotNow {
+            delay: delay.filter(|delay| !delay.is_zero()),
+            whole_subscription,
+            then: Duration::ZERO,
+            reason: reason(),
+        },
         _ if whole_subscription => {
             return invalid("whole_subscription", "it needs OUTCOME_NOT_NOW; set that, or leave it out");
         }

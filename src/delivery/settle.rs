@@ -44,6 +44,8 @@ pub enum Outcome {
     NotNow {
         delay: Option<Duration>,
         whole_subscription: bool,
+        /// The records themselves wait this much longer, which lets others go first.
+        then: Duration,
         reason: Arc<str>,
     },
     /// It failed, but the cause may well lie elsewhere. That feeds the breaker, and is never counted as an attempt.
@@ -179,12 +181,12 @@ impl Delivery {
                     self.give_back(id, &named, Cause::Retry { delay: *delay, reason }, now)
                 }
                 Outcome::Reject { reason } => self.give_back(id, &named, Cause::Reject { reason }, now),
-                Outcome::NotNow { delay, whole_subscription, reason } => {
+                Outcome::NotNow { delay, whole_subscription, then, reason } => {
                     let mut delay = delay.unwrap_or(self.policy.retry.schedule.first());
                     if *whole_subscription {
                         self.history.gate.put_off(now + std::mem::take(&mut delay), reason);
                     }
-                    self.give_back(id, &named, Cause::NotNow { delay, reason }, now);
+                    self.give_back(id, &named, Cause::NotNow { delay: delay + *then, reason }, now);
                 }
                 Outcome::Excused { delay, reason } => {
                     self.give_back(id, &named, Cause::Excused { delay: *delay, reason }, now);

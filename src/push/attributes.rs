@@ -52,11 +52,12 @@ fn text_of<'a>(record: &Record<'a>, name: &str) -> Option<&'a str> {
 
 /// Only if it has the form that W3C Trace Context gives it.
 pub fn traceparent<'a>(record: &Record<'a>) -> Option<&'a str> {
-    let is_valid = |parent: &&str| {
-        let is_hex = |part: &str| part.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        parent.split('-').map(str::len).eq([2, 32, 16, 2]) && parent.split('-').all(is_hex)
-    };
-    ["traceparent", "ce_traceparent"].into_iter().find_map(|name| text_of(record, name).filter(is_valid))
+    ["traceparent", "ce_traceparent"].into_iter().find_map(|name| text_of(record, name).filter(|it| is_traceparent(it)))
+}
+
+pub fn is_traceparent(text: &str) -> bool {
+    let is_hex = |part: &str| part.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    text.split('-').map(str::len).eq([2, 32, 16, 2]) && text.split('-').all(is_hex)
 }
 
 pub fn tracestate<'a>(record: &Record<'a>) -> Option<&'a str> {

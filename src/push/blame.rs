@@ -1,30 +1,44 @@
 //! Tells when a fault that points at the endpoint is really the record's own.
 //!
-//! An endpoint that is down or wrongly named fails everything. So a record is blamed only when it has failed several
-//! times, and each time others have succeeded in between. Requests are numbered as they are sent, and those numbers give
-//! the order here, since an answer that comes late says nothing of how the endpoint is now.
+//! An endpoint that is down fails everything, and one with a bad replica fails records at random. So each time that a
+//! record fails again, the question is how likely that was by chance, given how new records fared since its last try. It
+//! is blamed once all its faults together are too unlikely. While nothing succeeds, no fault is unlikely.
 
 use std::{num::NonZero, time::Duration};
 
+use foldhash::HashMap;
 use lru::LruCache;
 
-use super::verdict::Fault;
 use crate::{
     backoff::Backoff,
     model::{KeptRecord, TopicPartition},
 };
 
-/// A record that is forgotten starts again with no strike, which errs on its side.
+/// A record that is forgotten starts again with nothing against it, which errs on its side.
 const MAX_SUSPECTS: NonZero<usize> = NonZero::new(50_000).expect("it is not zero");
 /// Not the subscription's own schedule, which may be hours long and is meant for the record's own failures.
 const EXCUSED: Backoff = Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(10) };
+/// The odds against chance at which a record is blamed.
+const PROOF: f64 = 1_000_000.0;
+/// The most that one fault can count for. An outage may have begun just before it, however many succeeded until then.
+const MAX_ODDS: f64 = 100.0;
 
 type RecordName = (TopicPartition, i64);
+/// Stands for what handles a record in the application. One handler's successes say nothing of another.
+pub type Handler = u64;
+
+/// How the first tries of a handler's records have ended.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    successes: u64,
+    faults: u64,
+}
 
 struct Suspect {
     faults: u32,
-    strikes: u32,
-    last_request: u64,
+    odds: f64,
+    /// The handler of its last fault, and that one's tally then.
+    last: (Handler, Tally),
     /// It is to blame, or else another record of a batch that it was in.
     must_go_alone: bool,
 }
@@ -37,13 +51,12 @@ pub struct Finding {
     pub delay: Duration,
 }
 
+/// It outlives the application's restarts, since a record may be their cause.
 pub struct Blame {
     suspects: LruCache<RecordName, Suspect>,
+    tallies: HashMap<Handler, Tally>,
     has_loners: bool,
-    newest_success: u64,
-    /// The newest request in which a record met its first fault. If that came after the last success, an outage may have
-    /// begun since.
-    newest_first_fault: u64,
+    has_seen_success: bool,
     rng: fastrand::Rng,
 }
 
@@ -53,19 +66,21 @@ fn name(record: &KeptRecord) -> RecordName {
 
 impl Blame {
     pub fn new() -> Self {
-        let suspects = LruCache::sparse(MAX_SUSPECTS);
-        Self { suspects, has_loners: false, newest_success: 0, newest_first_fault: 0, rng: fastrand::Rng::new() }
+        let (suspects, tallies) = (LruCache::sparse(MAX_SUSPECTS), HashMap::default());
+        Self { suspects, tallies, has_loners: false, has_seen_success: false, rng: fastrand::Rng::new() }
     }
 
-    pub fn succeeded(&mut self, request: u64) {
-        self.newest_success = self.newest_success.max(request);
+    /// The records are those of one request.
+    pub fn succeeded<'a>(&mut self, handler: Handler, records: impl Iterator<Item = &'a KeptRecord>) {
+        let suspects = &mut self.suspects;
+        let first_tries = records.filter(|record| suspects.is_empty() || suspects.pop(&name(record)).is_none()).count();
+        self.tallies.entry(handler).or_default().successes += first_tries as u64;
+        self.has_loners &= !self.suspects.is_empty();
+        self.has_seen_success = true;
     }
 
-    pub fn forget(&mut self, record: &KeptRecord) {
-        if !self.suspects.is_empty() {
-            self.suspects.pop(&name(record));
-            self.has_loners &= !self.suspects.is_empty();
-        }
+    pub fn has_seen_success(&self) -> bool {
+        self.has_seen_success
     }
 
     /// If not, `must_go_alone` need not be asked.
@@ -78,27 +93,27 @@ impl Blame {
     }
 
     /// A fault that `is_shared` with other records is never the record's own. It has them sent apart instead.
-    pub fn judge(&mut self, record: &KeptRecord, fault: Fault, request: u64, is_shared: bool) -> Finding {
-        self.judge_named(name(record), fault, request, is_shared)
+    pub fn judge(&mut self, handler: Handler, record: &KeptRecord, is_shared: bool) -> Finding {
+        self.judge_named(handler, name(record), is_shared)
     }
 
-    fn judge_named(&mut self, record: RecordName, fault: Fault, request: u64, is_shared: bool) -> Finding {
+    fn judge_named(&mut self, handler: Handler, record: RecordName, is_shared: bool) -> Finding {
+        let tally = self.tallies.entry(handler).or_default();
         let new = || {
-            self.newest_first_fault = self.newest_first_fault.max(request);
-            Suspect { faults: 0, strikes: 1, last_request: u64::MAX, must_go_alone: false }
+            tally.faults += 1;
+            Suspect { faults: 0, odds: 1.0, last: (handler, *tally), must_go_alone: false }
         };
         let suspect = self.suspects.get_or_insert_mut(record, new);
-        let stands_out = self.newest_success >= suspect.last_request.max(self.newest_first_fault);
+        let (last_handler, before) = std::mem::replace(&mut suspect.last, (handler, *tally));
+        let before = if last_handler == handler { before } else { *tally };
+        let (successes, faults) = (tally.successes - before.successes, tally.faults - before.faults);
+        suspect.odds *= (1.0 + successes as f64 / (faults + 1) as f64).min(MAX_ODDS);
         suspect.faults = suspect.faults.saturating_add(1);
-        suspect.strikes = suspect.strikes.saturating_add(stands_out.into());
-        suspect.last_request = request;
-        // An application in a crash loop may well be down at two tries of one record, and serve others in between.
-        let needed = if matches!(fault, Fault::Down { .. }) { 3 } else { 2 };
-        let is_found = stands_out && suspect.strikes >= needed;
-        suspect.must_go_alone |= is_found && is_shared;
+        // Sending a batch's records apart costs them nothing, so it needs no proof.
+        suspect.must_go_alone |= is_shared && successes > 0;
         self.has_loners |= suspect.must_go_alone;
-        let delay = EXCUSED.after(suspect.faults, &mut self.rng);
-        Finding { is_own: is_found && !is_shared, is_first: suspect.faults == 1, delay }
+        let is_own = !is_shared && successes > 0 && suspect.odds >= PROOF;
+        Finding { is_own, is_first: suspect.faults == 1, delay: EXCUSED.after(suspect.faults, &mut self.rng) }
     }
 }
 
@@ -106,44 +121,54 @@ impl Blame {
 mod tests {
     use super::*;
 
-    const DOWN: Fault = Fault::Down { is_overloaded: false };
+    fn succeed(blame: &mut Blame, handler: Handler, records: u64) {
+        blame.tallies.entry(handler).or_default().successes += records;
+    }
 
-    /// Each character is a request: `.` succeeds, and a letter is that record's fault. Returns the records found out.
-    fn blamed(fault: Fault, requests: &str) -> String {
-        let (mut blame, mut found) = (Blame::new(), String::new());
-        for (request, c) in (1..).zip(requests.chars()) {
-            if c == '.' {
-                blame.succeeded(request);
-            } else if blame.judge_named((TopicPartition::new("t", 0), c as i64), fault, request, false).is_own {
-                found.push(c);
+    fn is_blamed(blame: &mut Blame, offset: i64) -> bool {
+        blame.judge_named(0, (TopicPartition::new("t", 0), offset), false).is_own
+    }
+
+    /// How many faults it takes until one is the record's own, if `handler` has so many successes before each.
+    fn faults_until_blamed(handler: Handler, successes: u64) -> Option<usize> {
+        let mut blame = Blame::new();
+        (1..1000).find(|_| {
+            succeed(&mut blame, handler, successes);
+            is_blamed(&mut blame, 0)
+        })
+    }
+
+    #[test]
+    fn a_record_is_blamed_the_sooner_the_more_others_succeed() {
+        let faults = [0, 1, 10, 100, 1_000_000].map(|successes| faults_until_blamed(0, successes));
+        assert_eq!(faults, [None, Some(21), Some(7), Some(4), Some(4)]);
+    }
+
+    #[test]
+    fn another_handlers_successes_are_no_evidence() {
+        assert_eq!(faults_until_blamed(1, 1000), None);
+    }
+
+    #[test]
+    fn a_record_that_was_found_out_is_not_blamed_for_an_outage() {
+        let mut blame = Blame::new();
+        while !is_blamed(&mut blame, 0) {
+            succeed(&mut blame, 0, 100);
+        }
+        assert!(!is_blamed(&mut blame, 0));
+    }
+
+    #[test]
+    fn faults_at_random_are_not_blamed() {
+        for (percent, arrivals) in [(5, 200), (45, 1), (45, 50), (90, 20)] {
+            let (mut blame, mut rng, mut failed) = (Blame::new(), fastrand::Rng::with_seed(percent), Vec::new());
+            for round in 0..5000 / arrivals {
+                failed.retain(|_| rng.u64(..100) < percent);
+                for offset in round * arrivals..(round + 1) * arrivals {
+                    if rng.u64(..100) < percent { failed.push(offset) } else { succeed(&mut blame, 0, 1) }
+                }
+                assert!(!failed.iter().any(|&offset| is_blamed(&mut blame, offset)), "{percent}% of {arrivals}");
             }
         }
-        found
-    }
-
-    #[test]
-    fn nothing_is_blamed_while_nothing_succeeds() {
-        assert_eq!(blamed(Fault::NotFound, "....aaaaaaaaaa"), "");
-        assert_eq!(blamed(Fault::NotFound, "..abcabcabcabc"), "");
-    }
-
-    #[test]
-    fn a_record_is_blamed_each_time_that_others_have_succeeded_in_between() {
-        assert_eq!(blamed(Fault::NotFound, "a.aaa.a"), "aa");
-        assert_eq!(blamed(DOWN, "a.a"), "");
-        assert_eq!(blamed(DOWN, "a.a.a"), "a");
-    }
-
-    #[test]
-    fn a_second_outage_is_no_evidence() {
-        assert_eq!(blamed(Fault::NotFound, "a..bcaaa"), "");
-    }
-
-    #[test]
-    fn a_slow_success_from_before_the_outage_is_no_evidence() {
-        let (mut blame, record) = (Blame::new(), || (TopicPartition::new("t", 0), 0));
-        blame.judge_named(record(), Fault::NotFound, 2, false);
-        blame.succeeded(1);
-        assert!(!blame.judge_named(record(), Fault::NotFound, 3, false).is_own);
     }
 }

@@ -215,6 +215,7 @@ pub fn read_batch(answer: &Answer, records: usize, wants_replies: bool) -> Said 
                 Box::new(Reply { key: reply_key.map(Into::into), value: json.get().to_owned().into(), headers })
             })),
             Verdict::Fault(Fault::Busy(Some(wait)), reason) => Verdict::NotNow(wait, reason),
+            Verdict::Refuse(reason) => Verdict::Reject(reason),
             other => other,
         })
     };

@@ -14,7 +14,10 @@ use reqwest::{
     Client, Method, Request, StatusCode, Url,
     header::{CONTENT_LENGTH, HeaderMap},
 };
-use tokio::{sync::Semaphore, time::sleep};
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::sleep,
+};
 use tower::{BoxError, util::MapResultLayer};
 use tracing::warn;
 
@@ -104,6 +107,8 @@ pub struct Endpoint {
     pub ceiling: u32,
     /// Keeps the ceiling across all the topics of a Dapr application.
     pub slots: Semaphore,
+    /// A request has failed as it would if the application had been replaced.
+    pub may_have_changed: Notify,
     web: Web,
     /// It makes a connection as `web` does, and then sends nothing. Any request could run the application's handler.
     knocker: Web,
@@ -129,7 +134,17 @@ impl Endpoint {
         let (web, knocker) = (new_web(), new_web().with(move |it| it.connector_layer(MapResultLayer::new(hang_up))));
         let current = Mutex::new(read_files(&web, settings.headers.as_ref()).await?);
         let (slots, headers_file) = (Semaphore::new(concurrency as usize), settings.headers.clone());
-        Ok(Self { target, timeout, ceiling: concurrency, slots, web, knocker, headers_file, current })
+        Ok(Self {
+            target,
+            timeout,
+            ceiling: concurrency,
+            slots,
+            may_have_changed: Notify::new(),
+            web,
+            knocker,
+            headers_file,
+            current,
+        })
     }
 
     fn current(&self) -> MutexGuard<'_, (Client, HeaderMap)> {
@@ -211,6 +226,12 @@ impl Endpoint {
             401 | 403 => "check push-headers-file",
             404 | 410 => "check the path, though some frameworks answer so for a path that takes only POST",
             502..=504 => "the application behind it seems to be down",
+            // A handler that takes every method answers so too, since there is no record.
+            400 => {
+                return Ok(
+                    "answers OPTIONS with 400; if records get that too, check the scheme and the host name".into()
+                );
+            }
             _ => return Ok("answers".into()),
         };
         Err(format!("{} answers OPTIONS with {status}; {fix}", self.target))

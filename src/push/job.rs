@@ -9,16 +9,17 @@ use std::{
         Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use foldhash::{HashSet, fast::FixedState};
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use tokio::time::sleep;
+use tracing::warn;
 
 use super::{
     Plan, Reporter,
-    blame::{Blame, Finding},
+    blame::{Blame, Finding, Handler},
     cloudevents,
     endpoint::{Endpoint, MAX_ANSWER_BYTES, NoAnswer},
     pace::Pace,
@@ -46,18 +47,14 @@ pub struct Finished {
     pub found_no_endpoint: bool,
 }
 
-struct Learned {
-    pace: Pace,
-    blame: Blame,
-}
-
 /// What the jobs of one pump share.
 pub struct Worker<'a> {
     pub plan: Plan,
     pub endpoint: &'a Endpoint,
     pub reporter: &'a Reporter,
     replies: Option<&'a Replies>,
-    learned: Mutex<Learned>,
+    blame: &'a Mutex<Blame>,
+    pace: Mutex<Pace>,
 }
 
 /// The records of one request, by their place in the job. `route` is an error for those that need no request.
@@ -66,23 +63,28 @@ struct Part<'a> {
     route: Result<&'a str, Verdict>,
 }
 
-impl<'a> Worker<'a> {
-    pub fn new(plan: Plan, endpoint: &'a Endpoint, replies: Option<&'a Replies>, reporter: &'a Reporter) -> Self {
-        let learned = Mutex::new(Learned { pace: Pace::new(endpoint.ceiling), blame: Blame::new() });
-        Self { plan, endpoint, reporter, replies, learned }
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the process")
+}
 
-    fn learned(&self) -> MutexGuard<'_, Learned> {
-        self.learned.lock().expect("a panic ends the process")
+impl<'a> Worker<'a> {
+    pub fn new(
+        plan: Plan,
+        endpoint: &'a Endpoint,
+        replies: Option<&'a Replies>,
+        reporter: &'a Reporter,
+        blame: &'a Mutex<Blame>,
+    ) -> Self {
+        Self { plan, endpoint, reporter, replies, blame, pace: Mutex::new(Pace::new(endpoint.ceiling)) }
     }
 
     /// How many jobs may run at once.
     pub fn limit(&self) -> usize {
-        self.learned().pace.limit()
+        lock(&self.pace).limit()
     }
 
     pub fn start_slowly(&self) {
-        self.learned().pace.start_again();
+        lock(&self.pace).start_again();
     }
 
     /// Equal for records that must not be worked on at once. If two others are equal by chance, one only waits.
@@ -101,8 +103,11 @@ impl<'a> Worker<'a> {
         parts.reverse();
         while let Some(Part { mut places, route }) = parts.pop()
             && failures_in_a_row < HOPELESS
-            && !is_withdrawn.load(Relaxed)
         {
+            let slot = self.endpoint.slots.acquire().await.expect("it is never closed");
+            if is_withdrawn.load(Relaxed) {
+                break;
+            }
             places.retain(|&place| failed_lanes.is_empty() || !failed_lanes.contains(&self.lane(&records[place])));
             let sent: Vec<_> = places.iter().map(|&place| &records[place]).collect();
             let (request, said) = match &route {
@@ -110,12 +115,13 @@ impl<'a> Worker<'a> {
                 Ok(route) => self.exchange(&sent, route).await,
                 Err(verdict) => (None, Some(Said::Each(vec![verdict.clone(); sent.len()]))),
             };
+            drop(slot);
             let (verdicts, is_shared) = match said {
                 None => {
                     finished.found_no_endpoint = true;
                     break;
                 }
-                Some(Said::All(Verdict::Retry(_) | Verdict::Reject(_))) if sent.len() > 1 => {
+                Some(Said::All(verdict)) if sent.len() > 1 && verdict.is_of_a_record() => {
                     let later = places.split_off(places.len() / 2);
                     parts.extend([later, places].map(|places| Part { places, route: route.clone() }));
                     continue;
@@ -125,7 +131,9 @@ impl<'a> Worker<'a> {
             };
             let has_timed_out = matches!(verdicts[0], Verdict::Fault(Fault::TimedOut, _));
             let must_stop = has_timed_out || matches!(verdicts[0], Verdict::Fault(Fault::Busy(_), _));
-            let outcomes = self.conclude(&sent, verdicts, request, is_shared).await;
+            let handler =
+                FixedState::default().hash_one(self.plan.dapr.as_ref().map(|_| (&sent[0].partition.topic, route.ok())));
+            let outcomes = self.conclude(handler, &sent, verdicts, request, is_shared).await;
             for (place, outcome) in places.into_iter().zip(outcomes) {
                 if matches!(outcome, Outcome::Ack) {
                     failures_in_a_row = 0;
@@ -148,14 +156,14 @@ impl<'a> Worker<'a> {
 
     /// In the order in which they must go.
     fn parts(&self, records: &[KeptRecord]) -> Vec<Part<'_>> {
-        let learned = self.learned();
-        if self.plan.dapr.is_none() && !learned.blame.has_loners() {
+        let blame = lock(self.blame);
+        if self.plan.dapr.is_none() && !blame.has_loners() {
             return vec![Part { places: (0..records.len()).collect(), route: Ok("") }];
         }
         let route = |record| self.plan.dapr.as_ref().map_or(Ok(""), |dapr| dapr.route(record));
         let routes: Vec<_> = records.iter().map(route).collect();
         let company = |place: usize| {
-            let is_alone = learned.blame.must_go_alone(&records[place]);
+            let is_alone = blame.must_go_alone(&records[place]);
             routes[place].as_ref().ok().filter(|_| !is_alone)
         };
         let mut places: Vec<_> = (0..records.len()).collect();
@@ -169,7 +177,6 @@ impl<'a> Worker<'a> {
 
     /// The request's number, and what the endpoint said of the records. That is None if it cannot be reached.
     async fn exchange(&self, records: &[&KeptRecord], route: &str) -> (Option<u64>, Option<Said>) {
-        let _slot = self.endpoint.slots.acquire().await.expect("it is never closed");
         let (url, format) = (&self.endpoint.target.url, &self.plan.spec.formats.value);
         let (is_batch, wants_replies) = (self.plan.batching.is_some(), self.replies.is_some());
         let call = match &self.plan.dapr {
@@ -182,15 +189,18 @@ impl<'a> Worker<'a> {
             Err(cause) => return (None, Some(Said::All(Verdict::Reject(cause.into())))),
         };
         let needs_body = is_batch || wants_replies || self.plan.dapr.is_some();
-        let (request, began) = (self.learned().pace.send(), Instant::now());
+        let (request, began) = (lock(&self.pace).send(), Instant::now());
         self.reporter.began();
         let result = self.endpoint.send(Method::POST, call, if needs_body { MAX_ANSWER_BYTES } else { 0 }).await;
         self.reporter.ended(&result, began.elapsed());
+        if result.as_ref().ok().is_none_or(|answer| answer.status == StatusCode::NOT_FOUND) {
+            self.endpoint.may_have_changed.notify_one();
+        }
         let fault = |fault, why| Some(Said::All(Verdict::Fault(fault, self.endpoint.explain(why).into())));
         let said = match result {
             Err(NoAnswer::Unreachable(_)) => {
                 // A Unix socket whose backlog is full refuses connections too.
-                self.learned().pace.overloaded(request);
+                lock(&self.pace).overloaded(request);
                 None
             }
             Err(ref why @ NoAnswer::Broken(_)) => fault(Fault::Down { is_overloaded: false }, why),
@@ -208,45 +218,69 @@ impl<'a> Worker<'a> {
     /// verdict between them, which none can be charged for.
     async fn conclude(
         &self,
+        handler: Handler,
         records: &[&KeptRecord],
         mut verdicts: Vec<Verdict>,
         request: Option<u64>,
         is_shared: bool,
     ) -> Vec<Outcome> {
         if let Some(replies) = self.replies {
+            let mut failed_lanes = HashSet::default();
+            for (record, verdict) in records.iter().zip(&mut verdicts) {
+                if !verdict.is_done() {
+                    failed_lanes.insert(self.lane(record));
+                } else if !failed_lanes.is_empty() && failed_lanes.contains(&self.lane(record)) {
+                    *verdict = Verdict::OutOfTurn;
+                }
+            }
             replies.confirm(records, &mut verdicts).await;
         }
-        let Learned { pace, blame } = &mut *self.learned();
-        if let Some(request) = request.filter(|_| verdicts.iter().any(Verdict::is_done)) {
+        let (mut pace, mut blame) = (lock(&self.pace), lock(self.blame));
+        if verdicts.iter().any(Verdict::is_done) {
             pace.succeeded();
-            blame.succeeded(request);
+            let done = records.iter().zip(&verdicts).filter(|(_, verdict)| verdict.is_done());
+            blame.succeeded(handler, done.map(|(record, _)| *record));
         }
         let request = request.unwrap_or_default();
         let dropped = |reason| match self.plan.spec.policy.retry.dead_letter_topic {
             Some(_) => Outcome::Reject { reason },
             None => Outcome::Ack,
         };
-        let not_now =
-            |wait, whole_subscription, reason| Outcome::NotNow { delay: Some(wait), whole_subscription, reason };
+        let key_waits = |wait, reason| Outcome::NotNow {
+            delay: Some(wait),
+            whole_subscription: false,
+            then: Duration::ZERO,
+            reason,
+        };
         let outcome = |(record, verdict): (&&KeptRecord, Verdict)| match verdict {
-            Verdict::Done(_) => {
-                blame.forget(record);
-                Outcome::Ack
-            }
+            Verdict::Done(_) => Outcome::Ack,
+            Verdict::OutOfTurn => Outcome::Release,
             Verdict::Retry(reason) => Outcome::Retry { delay: None, reason },
-            Verdict::Reject(reason) => Outcome::Reject { reason },
+            Verdict::Refuse(reason) if !blame.has_seen_success() => {
+                Outcome::Excused { delay: blame.judge(handler, record, is_shared).delay, reason }
+            }
+            Verdict::Refuse(reason) | Verdict::Reject(reason) => Outcome::Reject { reason },
             Verdict::Drop(reason) => dropped(reason),
-            Verdict::NotNow(wait, reason) => not_now(wait, false, reason),
+            Verdict::NotNow(wait, reason) => key_waits(wait, reason),
             Verdict::Fault(fault, reason) => {
-                let Finding { is_own, is_first, delay } = blame.judge(record, fault, request, is_shared);
+                let Finding { is_own, is_first, delay } = blame.judge(handler, record, is_shared);
                 // One record that hangs again and again must not bring the limit down to one.
                 if is_first && fault.asks_for_less() {
                     pace.overloaded(request);
                 }
                 match (fault, is_own) {
-                    (Fault::Busy(Some(wait)), _) => not_now(wait, !is_own, reason),
+                    (Fault::Busy(Some(wait)), true) => key_waits(wait, reason),
+                    (Fault::Busy(Some(wait)), false) => {
+                        // A few records that always get this answer would else take every turn.
+                        let then = if is_first { Duration::ZERO } else { delay };
+                        Outcome::NotNow { delay: Some(wait), whole_subscription: true, then, reason }
+                    }
                     (Fault::Busy(None) | Fault::ReplyFailed, _) | (_, false) => Outcome::Excused { delay, reason },
-                    (Fault::NotFound, true) => dropped(reason),
+                    (Fault::NotFound, true) => {
+                        let (partition, offset) = (&record.partition, record.offset());
+                        warn!(%partition, offset, "the record is dropped, since it keeps getting 404 while others succeed");
+                        dropped(reason)
+                    }
                     (Fault::Misnamed | Fault::Down { .. } | Fault::TimedOut, true) => {
                         Outcome::Retry { delay: None, reason }
                     }

@@ -15,16 +15,21 @@ mod reply;
 mod report;
 mod verdict;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 pub use endpoint::{Target, secret_headers};
 use futures_util::future::join_all;
 pub use report::{Report, Reporter};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, info_span};
+use tracing::{Instrument, info, info_span};
 
-use self::{endpoint::Endpoint, job::Worker, reply::Replies};
+use self::{blame::Blame, dapr::Listing, endpoint::Endpoint, job::Worker, reply::Replies};
 use crate::{
     backoff::Backoff,
     model::printable,
@@ -87,18 +92,19 @@ struct Plan {
 }
 
 /// Connects, and learns what the application wants if its dialect lets it say.
-async fn plans(spec: &Spec, settings: &Settings, endpoint: &Endpoint) -> Result<Vec<Plan>, String> {
+async fn plans(spec: &Spec, settings: &Settings, endpoint: &Endpoint) -> Result<(Vec<Plan>, Option<Listing>), String> {
     endpoint.reach().await?;
-    match settings.dialect {
-        Dialect::CloudEvents => Ok(vec![Plan { spec: spec.clone(), batching: settings.batching, dapr: None }]),
-        Dialect::Dapr => dapr::discover(spec, endpoint).await,
+    if settings.dialect == Dialect::CloudEvents {
+        return Ok((vec![Plan { spec: spec.clone(), batching: settings.batching, dapr: None }], None));
     }
+    let listing = Listing::ask(endpoint).await?;
+    Ok((listing.plans(spec, endpoint)?, Some(listing)))
 }
 
 /// Tries the endpoint without sending it a record. Returns what it answered, and the subscriptions that would run.
 pub async fn check(spec: &Spec, settings: &Settings) -> Result<(String, Vec<Spec>), String> {
     let endpoint = Endpoint::open(settings).await?;
-    let specs = plans(spec, settings, &endpoint).await?.into_iter().map(|plan| plan.spec).collect();
+    let specs = plans(spec, settings, &endpoint).await?.0.into_iter().map(|plan| plan.spec).collect();
     let found = match settings.dialect {
         Dialect::CloudEvents => endpoint.ask_options().await?,
         Dialect::Dapr => "lists its subscriptions".into(),
@@ -110,7 +116,14 @@ pub async fn check(spec: &Spec, settings: &Settings) -> Result<(String, Vec<Spec
 pub fn start(spec: Spec, settings: Settings, subscriptions: Arc<Subscriptions>, publisher: Arc<Publisher>) -> Reporter {
     let reporter = Reporter::new(&spec, &settings);
     let span = info_span!("push", subscription = spec.name.as_deref().map(printable));
-    let pusher = Pusher { spec, settings, subscriptions, publisher, reporter: reporter.clone() };
+    let pusher = Pusher {
+        spec,
+        settings,
+        subscriptions,
+        publisher,
+        reporter: reporter.clone(),
+        blame: Mutex::new(Blame::new()),
+    };
     tokio::spawn(pusher.run().instrument(span));
     reporter
 }
@@ -121,6 +134,7 @@ struct Pusher {
     subscriptions: Arc<Subscriptions>,
     publisher: Arc<Publisher>,
     reporter: Reporter,
+    blame: Mutex<Blame>,
 }
 
 impl Pusher {
@@ -141,20 +155,31 @@ impl Pusher {
     /// The subscriptions are joined only while the application is there, so a pod without one holds no partitions.
     async fn serve_application(&self) -> Result<(), String> {
         let endpoint = Endpoint::open(&self.settings).await?;
-        let plans = plans(&self.spec, &self.settings, &endpoint).await?;
+        let (plans, listing) = plans(&self.spec, &self.settings, &endpoint).await?;
         if plans.len() > 1 && self.subscriptions.settings().cluster.instance_id.is_some() {
             return Err(
                 "the application has several topics, and each needs a member; use --pod-id for --instance-id".into()
             );
         }
         let replies = self.settings.reply_topic.clone().map(|topic| Replies::new(topic, self.publisher.clone()));
-        let workers: Vec<_> =
-            plans.into_iter().map(|plan| Worker::new(plan, &endpoint, replies.as_ref(), &self.reporter)).collect();
+        let workers: Vec<_> = plans
+            .into_iter()
+            .map(|plan| Worker::new(plan, &endpoint, replies.as_ref(), &self.reporter, &self.blame))
+            .collect();
         // An application that comes back may want other topics, so when one pump finds it gone, all end.
         let gone = CancellationToken::new();
         let pumps = join_all(workers.iter().map(|worker| pump::run(worker, &self.subscriptions, &gone)));
+        let follow_listing = async {
+            if let Some(listing) = &listing {
+                listing.outdated(&endpoint).await;
+                info!("the application's subscriptions have changed, so they are started again");
+                gone.cancel();
+            }
+            pending::<Infallible>().await
+        };
         tokio::select! {
             results = pumps => results.into_iter().collect(),
+            never = follow_listing => match never {},
             never = endpoint.follow_files() => match never {},
         }
     }

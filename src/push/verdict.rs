@@ -23,6 +23,10 @@ pub enum Verdict {
     Done(Option<Box<Reply>>),
     Retry(Arc<str>),
     Reject(Arc<str>),
+    /// A rejection by 400 or 415. Servers also answer so to a wrong scheme, host name or format, whatever the record.
+    Refuse(Arc<str>),
+    /// It is done, but an earlier record of its lane is not, so its reply must not be written yet.
+    OutOfTurn,
     /// Dapr's: the record is rejected if there is a dead-letter topic, and else it is done.
     Drop(Arc<str>),
     NotNow(Duration, Arc<str>),
@@ -75,9 +79,15 @@ impl Verdict {
             (429, _) | (502..=504, Some(_)) => Self::Fault(Fault::Busy(wait), reason),
             (502..=504, None) => Self::Fault(Fault::Down { is_overloaded: status != StatusCode::BAD_GATEWAY }, reason),
             (_, Some(wait)) => Self::NotNow(wait, reason),
-            (400 | 413 | 414 | 415 | 422 | 431, None) => Self::Reject(reason),
+            (400 | 415, None) => Self::Refuse(reason),
+            (413 | 414 | 422 | 431, None) => Self::Reject(reason),
             (_, None) => Self::Retry(reason),
         }
+    }
+
+    /// Whether it is a failure that, said of a whole batch, may be meant for only one of its records.
+    pub fn is_of_a_record(&self) -> bool {
+        matches!(self, Self::Retry(_) | Self::Reject(_) | Self::Refuse(_) | Self::NotNow(..))
     }
 
     pub fn is_done(&self) -> bool {

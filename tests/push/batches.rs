@@ -113,3 +113,35 @@ fn record_that_breaks_every_batch_that_it_is_in_ends_up_alone() {
     trickle(&topic, || topic.committed()[0] >= 8);
     assert_eq!(dead.dead_offsets(), [3]);
 }
+
+#[test]
+fn replies_of_a_key_keep_their_order_when_an_earlier_record_fails() {
+    let (topic, replies) = (Topic::keyed(["one"; 3]), Topic::new(1));
+    let app = App::start(|seen| {
+        let result = |event: &serde_json::Value| match (event["kafkaoffset"].as_str(), event["kafkaattempt"].as_i64()) {
+            (Some("0"), Some(1)) => json!({"status": 500}),
+            (offset, _) => json!({"status": 200, "reply": offset}),
+        };
+        Reply::json(seen.events().iter().map(result).collect())
+    });
+
+    let _sidecar =
+        push(&topic, &app, &format!("push-batch-size = 3\nmax-per-key = 3\npush-reply-topic = {:?}", replies.name));
+
+    topic.await_committed(&[3]);
+    let values: Vec<_> = replies.read(0).into_iter().map(|it| it.value.unwrap()).collect();
+    assert_eq!(values, [br#""0""#, br#""1""#, br#""2""#]);
+}
+
+#[test]
+fn batch_that_must_wait_is_split_to_find_the_key() {
+    let topic = many_keys(20);
+    let app =
+        App::start(
+            |seen| if seen.offsets().contains(&3) { Reply::new(409, &["retry-after: 600"], "") } else { ok(seen) },
+        );
+
+    let sidecar = push(&topic, &app, "push-batch-size = 20");
+
+    sidecar.await_metric("outrigger_backlog_records", &[("group", &topic.group)], 1.0);
+}

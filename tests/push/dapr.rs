@@ -160,3 +160,27 @@ fn list_that_will_not_do_is_named_by_the_check() {
         assert!(output.contains(problem), "{output}");
     }
 }
+
+#[test]
+fn route_that_is_renamed_without_a_break_loses_nothing() {
+    let (topic, renamed) = (Topic::new(1), Switch::default());
+    let (is_renamed, name) = (renamed.clone(), topic.name.clone());
+    let app = App::start(move |seen| {
+        let path = if is_renamed.is_set() { "/new" } else { "/old" };
+        let routes = json!({"rules": [{"match": "event.type == 'order'", "path": path}], "default": "/other"});
+        match &*seen.path {
+            "/dapr/subscribe" => Reply::json(json!([{"topic": name, "routes": routes}])),
+            asked if asked == path || asked == "/other" => ok(seen),
+            _ => Reply::status(404),
+        }
+    });
+    let _sidecar = file(&topic, &app, "").serve(&[]);
+    topic.write([Entry::of(json!({"type": "order", "traceid": TRACE}).to_string())]);
+    assert_eq!(app.await_posts(1)[0].header("traceparent"), Some(TRACE));
+
+    renamed.set();
+    topic.write(["order", "other", "other"].map(|kind| envelope(kind, json!({}))));
+
+    topic.await_committed(&[4]);
+    assert_eq!(app.tries(1).last().unwrap().path, "/new");
+}

@@ -27,7 +27,7 @@ fn status_decides_and_the_body_is_the_reason() {
 #[test]
 fn endpoint_that_is_down_or_wrongly_named_costs_no_dead_letter() {
     let elsewhere = App::start(ok);
-    let replies = [307, 401, 403, 404, 405, 429, 502, 503, 504]
+    let replies = [307, 400, 401, 403, 404, 405, 415, 429, 502, 503, 504]
         .map(|status| Reply::new(status, &[&format!("location: {}", elsewhere.url())], "").0);
     let cases = replies.into_iter().chain([b"".into(), b"\0\xffgarbage".into()]).map(|bytes| {
         let (topic, mended) = (Topic::keyed(["one"; 3]), Switch::default());
@@ -106,4 +106,53 @@ fn retry_after_on_another_status_holds_only_its_key() {
 
     assert_eq!(Vec::from_iter(app.posts().iter().map(Seen::offset)), [0, 2]);
     assert!(sidecar.metric("outrigger_next_try_seconds", &[]).unwrap() > 500.0);
+}
+
+#[test]
+fn bad_replica_costs_no_dead_letter() {
+    let (topic, dead, rng) = (many_keys(1), Topic::new(1), std::sync::Mutex::new(fastrand::Rng::with_seed(1)));
+    let app = App::start(move |seen| if rng.lock().unwrap().u8(..100) < 30 { Reply::status(502) } else { ok(seen) });
+    let _sidecar = push(&topic, &app, &strict(&dead));
+
+    trickle(&topic, || app.posts().len() > 1500);
+
+    assert_eq!(dead.read(0), []);
+}
+
+#[test]
+fn record_that_kills_the_application_becomes_a_dead_letter() {
+    let (topic, dead, (kill, killed)) = (many_keys(1), Topic::new(1), std::sync::mpsc::channel());
+    let app = App::start(move |seen| {
+        if seen.offset() == 0 {
+            kill.send(()).unwrap();
+            std::thread::sleep(Duration::from_secs(2));
+            return Reply(Vec::new());
+        }
+        ok(seen)
+    });
+    let _sidecar = push(&topic, &app, &strict(&dead));
+    let mut down_since = None;
+
+    trickle(&topic, || {
+        if killed.try_recv().is_ok() {
+            app.kill();
+            down_since = Some(Instant::now());
+        }
+        if down_since.take_if(|since| since.elapsed() > Duration::from_millis(500)).is_some() {
+            app.listen();
+        }
+        topic.committed()[0] > 0
+    });
+
+    assert_eq!(dead.dead_offsets(), [0]);
+}
+
+#[test]
+fn keys_that_are_always_throttled_do_not_take_every_turn() {
+    let topic = many_keys(60);
+    let app = App::start(|seen| if seen.offset() < 10 { Reply::new(429, &["retry-after: 1"], "") } else { ok(seen) });
+
+    let sidecar = push(&topic, &app, "");
+
+    sidecar.await_metric("outrigger_backlog_records", &[("group", &topic.group)], 10.0);
 }

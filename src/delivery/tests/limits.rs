@@ -12,7 +12,7 @@ fn at_most(rate: f64) -> Limits {
 }
 
 fn not_now(seconds: f64, whole_subscription: bool) -> Outcome {
-    Outcome::NotNow { delay: Some(secs(seconds)), whole_subscription, reason: "busy".into() }
+    Outcome::NotNow { delay: Some(secs(seconds)), whole_subscription, then: secs(0.0), reason: "busy".into() }
 }
 
 #[test]

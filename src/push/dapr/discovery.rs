@@ -1,12 +1,13 @@
 //! Asks a Dapr application what it subscribes to.
 //!
 //! Each topic becomes a subscription of its own in the one group, since it may have its own dead-letter topic and bulk
-//! size. So one topic's successes are also no evidence against the records of another, whose handler is down.
+//! size.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
+use tokio::time::{sleep, timeout};
 
 use super::{Routing, below, parse, rules::Rules};
 use crate::{
@@ -17,13 +18,15 @@ use crate::{
 };
 
 const PATH: &str = "/dapr/subscribe";
+/// The least and the most time until the list is asked for again.
+const ASK_AGAIN: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 /// Dapr's defaults.
 const BULK: Batching = Batching { records: 100, wait: Duration::from_secs(1) };
 /// An application that names a dead-letter topic expects records that keep failing to go there.
 const ATTEMPTS_BEFORE_DEAD_LETTER: u32 = 3;
 
 /// The names are in lower case, as `parse` leaves them.
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 struct Wanted {
     pubsubname: Option<String>,
     topic: String,
@@ -34,56 +37,83 @@ struct Wanted {
     bulksubscribe: Option<Bulk>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 struct Routes {
     rules: Option<Vec<Rule>>,
     default: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 struct Rule {
     r#match: Option<String>,
     path: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 struct Bulk {
     enabled: Option<bool>,
     maxmessagescount: Option<i64>,
     maxawaitdurationms: Option<i64>,
 }
 
-/// `base` has the settings of the file. If it has topics, only those of the application's are taken.
-pub async fn discover(base: &Spec, endpoint: &Endpoint) -> Result<Vec<Plan>, String> {
-    let url = below(&endpoint.target.url, PATH);
-    let problem = |what: &str| format!("GET {} of {} {what}", url.path(), endpoint.target);
-    let answer = endpoint.ask(Method::GET, url.clone()).await?;
-    if answer.status != StatusCode::OK {
-        return Err(problem(&format!("answers {}", reason(answer.status, &answer.body))));
+/// The application's answer, by topic, since some SDKs list them in no fixed order.
+#[derive(PartialEq)]
+pub struct Listing(Vec<Wanted>);
+
+fn problem(endpoint: &Endpoint, what: &str) -> String {
+    format!("GET {} of {} {what}", below(&endpoint.target.url, PATH).path(), endpoint.target)
+}
+
+impl Listing {
+    pub async fn ask(endpoint: &Endpoint) -> Result<Self, String> {
+        let answer = endpoint.ask(Method::GET, below(&endpoint.target.url, PATH)).await?;
+        if answer.status != StatusCode::OK {
+            return Err(problem(endpoint, &format!("answers {}", reason(answer.status, &answer.body))));
+        }
+        let listed = parse::<Option<Vec<Wanted>>>(&answer.body);
+        let listed = listed.map_err(|cause| problem(endpoint, &format!("gives no list of subscriptions: {cause}")))?;
+        let mut listed = listed.unwrap_or_default();
+        listed.sort_by(|one, other| (&one.topic, &one.pubsubname).cmp(&(&other.topic, &other.pubsubname)));
+        Ok(Self(listed))
     }
-    let listed = parse::<Option<Vec<Wanted>>>(&answer.body);
-    let listed = listed.map_err(|cause| problem(&format!("gives no list of subscriptions: {cause}")))?;
-    let takes_all = matches!(&base.topics, Selection::Named(names) if names.is_empty());
-    let mut plans = BTreeMap::<String, Plan>::new();
-    for wanted in listed.into_iter().flatten().filter(|wanted| takes_all || base.topics.includes(&wanted.topic)) {
-        let topic = wanted.topic.clone();
-        let wrong = |cause: &str| problem(&format!("lists the topic {topic:?}, but {cause}"));
-        let plan = plan(base, wanted).map_err(|cause| wrong(&cause))?;
-        let pubsub = |plan: &Plan| plan.dapr.as_ref().map(|routing| routing.pubsub.clone());
-        let name = pubsub(&plan);
-        // Within one pub/sub the last counts, as in Dapr.
-        if plans.insert(topic.clone(), plan).is_some_and(|earlier| pubsub(&earlier) != name) {
-            return Err(wrong("for two pub/subs, and this sidecar has one cluster"));
+
+    /// Ends when the application lists something else. It may be replaced without one request failing.
+    pub async fn outdated(&self, endpoint: &Endpoint) {
+        let [least, most] = ASK_AGAIN;
+        loop {
+            sleep(least).await;
+            let _ = timeout(most, endpoint.may_have_changed.notified()).await;
+            if Self::ask(endpoint).await.is_ok_and(|now| now != *self) {
+                return;
+            }
         }
     }
-    if plans.is_empty() {
-        return Err(problem(if takes_all {
-            "lists no subscription"
-        } else {
-            "lists none of the subscription's topics"
-        }));
+
+    /// `base` has the settings of the file. If it has topics, only those of the application's are taken.
+    pub fn plans(&self, base: &Spec, endpoint: &Endpoint) -> Result<Vec<Plan>, String> {
+        let problem = |what: &str| problem(endpoint, what);
+        let takes_all = matches!(&base.topics, Selection::Named(names) if names.is_empty());
+        let mut plans = BTreeMap::<String, Plan>::new();
+        for wanted in self.0.iter().filter(|wanted| takes_all || base.topics.includes(&wanted.topic)) {
+            let topic = wanted.topic.clone();
+            let wrong = |cause: &str| problem(&format!("lists the topic {topic:?}, but {cause}"));
+            let plan = plan(base, wanted.clone()).map_err(|cause| wrong(&cause))?;
+            let pubsub = |plan: &Plan| plan.dapr.as_ref().map(|routing| routing.pubsub.clone());
+            let name = pubsub(&plan);
+            // Within one pub/sub the last counts, as in Dapr.
+            if plans.insert(topic.clone(), plan).is_some_and(|earlier| pubsub(&earlier) != name) {
+                return Err(wrong("for two pub/subs, and this sidecar has one cluster"));
+            }
+        }
+        if plans.is_empty() {
+            return Err(problem(if takes_all {
+                "lists no subscription"
+            } else {
+                "lists none of the subscription's topics"
+            }));
+        }
+        Ok(plans.into_values().collect())
     }
-    Ok(plans.into_values().collect())
 }
 
 fn plan(base: &Spec, wanted: Wanted) -> Result<Plan, String> {

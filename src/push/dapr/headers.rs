@@ -55,7 +55,7 @@ pub fn metadata(kept: &KeptRecord) -> BTreeMap<String, String> {
     headers.chain(place(kept).map(|(name, value)| (name.into(), value))).collect()
 }
 
-pub fn of_request(kept: &KeptRecord) -> Result<HeaderMap, String> {
+pub fn of_request(kept: &KeptRecord, event: &[u8]) -> Result<HeaderMap, String> {
     cloudevents::check_headers(kept)?;
     let mut headers = HeaderMap::new();
     for header in kept.get().headers() {
@@ -65,5 +65,16 @@ pub fn of_request(kept: &KeptRecord) -> Result<HeaderMap, String> {
     }
     headers.extend(place(kept).map(|(name, text)| (HeaderName::from_static(name), value(text.as_bytes()))));
     cloudevents::add_trace(&mut headers, kept);
+    // Dapr's own publishers put the trace into the event.
+    let members = cloudevents::members(event).unwrap_or_default();
+    let member = |name: &str| serde_json::from_str::<String>(members.get(name)?.get()).ok();
+    if let Some(parent) =
+        ["traceparent", "traceid"].into_iter().filter_map(member).find(|it| attributes::is_traceparent(it))
+    {
+        headers.insert("traceparent", value(parent.as_bytes()));
+        headers.remove("tracestate");
+        let state = member("tracestate").filter(|it| !it.is_empty());
+        headers.extend(state.map(|state| (HeaderName::from_static("tracestate"), value(state.as_bytes()))));
+    }
     Ok(headers)
 }

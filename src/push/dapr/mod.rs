@@ -8,7 +8,7 @@ mod rules;
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-pub use discovery::discover;
+pub use discovery::Listing;
 use reqwest::{
     StatusCode, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue},
@@ -86,7 +86,8 @@ impl Routing {
         let (mut headers, body, content_type) = if is_bulk {
             (HeaderMap::new(), self.bulk(records)?, "application/json")
         } else {
-            (headers::of_request(records[0])?, self.event(records[0])?, "application/cloudevents+json")
+            let event = self.event(records[0])?;
+            (headers::of_request(records[0], &event)?, event, "application/cloudevents+json")
         };
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         headers.insert("pubsubname", headers::value(self.pubsub.as_bytes()));
@@ -181,7 +182,7 @@ pub fn read(answer: &Answer, records: &[&KeptRecord], is_bulk: bool) -> Said {
             Verdict::Fault(_, reason) if answer.status == StatusCode::NOT_FOUND => {
                 Verdict::Fault(Fault::NotFound, reason)
             }
-            Verdict::Reject(reason) => Verdict::Retry(reason),
+            Verdict::Reject(reason) | Verdict::Refuse(reason) => Verdict::Retry(reason),
             other => other,
         });
     }

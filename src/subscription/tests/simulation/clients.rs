@@ -356,9 +356,12 @@ impl World {
                     delivery::Outcome::Excused { delay: secs(0.5), reason: "bad gateway".into() }
                 }
                 (Outcome::Release, None) => delivery::Outcome::Release,
-                (Outcome::Release, Some((delay, whole_subscription))) => {
-                    delivery::Outcome::NotNow { delay: Some(delay), whole_subscription, reason: "busy".into() }
-                }
+                (Outcome::Release, Some((delay, whole_subscription))) => delivery::Outcome::NotNow {
+                    delay: Some(delay),
+                    whole_subscription,
+                    then: Duration::ZERO,
+                    reason: "busy".into(),
+                },
             },
         };
         self.record(Event::Settled { batch: number, offsets: offsets.clone(), outcome });
