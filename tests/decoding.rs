@@ -6,6 +6,7 @@
 mod calls;
 mod encoding;
 mod files;
+mod glue;
 mod mapping;
 mod memory;
 mod missing;

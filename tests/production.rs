@@ -5,8 +5,10 @@ mod mount;
 mod tap;
 
 mod check;
+mod cloud;
 mod door;
 mod fetching;
+mod java_files;
 mod logins;
 mod named;
 mod publishing;

@@ -96,7 +96,10 @@ impl Aws {
             let assumed = assumed.and_then(|found| found.ok_or("STS gave no credentials".into()));
             credential = assumed.map_err(|cause| format!("the role {arn} cannot be assumed: {cause}"))?;
         }
-        let expires = credential.expires_in.map_or(SystemTime::now() + ASSUMED_LIFETIME, |time| time.as_system_time());
+        credential.session_token.take_if(|token| token.is_empty());
+        // The signer would refuse one that expires before the signature does, as an instance's often will.
+        let expires =
+            credential.expires_in.take().map_or(SystemTime::now() + ASSUMED_LIFETIME, |time| time.as_system_time());
         Ok((credential, expires))
     }
 

@@ -7,7 +7,11 @@ use crate::support::stub_registry::StubRegistry;
 #[track_caller]
 fn check(flags: &[&str], code: i32) -> Vec<String> {
     let report = Process::run(outrigger(&["serve", "--check"]).args(flags), code).stdout();
-    report.lines().map(|line| line.split(": ").take(2).collect::<Vec<_>>().join(": ")).collect()
+    report
+        .lines()
+        .filter(|line| !line.starts_with(' '))
+        .map(|line| line.split(": ").take(2).collect::<Vec<_>>().join(": "))
+        .collect()
 }
 
 fn check_all(brokers: &str, registry: &str, zookeeper: &str, code: i32) -> Vec<String> {
@@ -51,14 +55,43 @@ fn unknown_keys_suggest_the_nearest() {
 }
 
 #[test]
-fn keys_of_the_java_client_get_advice() {
-    let text = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \\\n  \
-                username=\"app\" password=\"hush\";\nssl.truststore.location=/t.jks\nssl.keystore.location=/k.jks\n";
-    let mount = Mount::of(&[("properties", text)]);
+fn check_names_the_first_step_that_fails() {
+    let (nobody, plain) = (Port::reserve(), cluster().listener("PLAIN").user("PLAIN", PLAIN_USER.0));
+    for (login, step, fix) in [
+        (cluster().listener("OPEN").at(&nobody.address()), "connection", "check the port"),
+        (cluster().listener("OPEN").set("security.protocol", "ssl"), "TLS", "no TLS"),
+        (cluster().listener_without_ca("TLS"), "TLS", "ssl.ca.location"),
+        (cluster().listener("OPEN").at(cluster().address("TLS")), "protocol", "security.protocol"),
+        (cluster().listener("OPEN").at(cluster().address("BRIEF")), "login", "sasl.mechanism"),
+        (plain.password("mistyped-hush"), "login", "uthentication"),
+        (cluster().listener("MISNAMED"), "advertised addresses", "advertised.listeners"),
+    ] {
+        assert_says(&login.run(&["serve", "--check"], 1), &[&format!("at the step \"{step}\""), fix]);
+    }
+}
 
-    let complaint = refused_start(&["--kafka-config", &mount.path("properties")]);
+#[test]
+fn check_names_the_rights_that_a_subscription_lacks() {
+    let (topic, dead) = (cluster().topic(0), cluster().topic(0));
+    let text = format!(
+        "[subscriptions.it]\ngroup = {:?}\ntopics = [{:?}]\ndead-letter-topic = {:?}",
+        topic.group, topic.name, dead.name
+    );
+    let mount = Mount::of(&[("toml", &text)]);
+    let login = cluster()
+        .listener("PLAIN")
+        .user("PLAIN", PLAIN_USER.0)
+        .password(PLAIN_USER.1)
+        .flag("--config", &mount.path("toml"));
+    cluster().allow(PLAIN_USER.0, &[&topic, &dead].map(|it| (Operation::Describe, Resource::Topic(&it.name))));
 
-    assert_says(&complaint, &["sasl.jaas.config", "sasl.username", "ssl.ca.location", "ssl.certificate.location"]);
+    assert_says(
+        &login.run(&["serve", "--check"], 1),
+        &["Read on the topic", "Write on the topic", "Read on the group"],
+    );
+
+    cluster().allow(PLAIN_USER.0, &[&consuming(&topic)[..], &writing(&dead)].concat());
+    assert_says(&login.run(&["serve", "--check"], 0), &["  login: ok: PLAIN is accepted", "has the rights"]);
 }
 
 #[test]

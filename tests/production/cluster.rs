@@ -34,7 +34,7 @@ pub const SESSION: Duration = Duration::from_secs(3);
 pub const PLAIN_USER: (&str, &str) = ("plain", "plain-hush");
 
 /// Names, protocols and mechanisms.
-const LISTENERS: [(&str, &str, &[&str]); 8] = [
+const LISTENERS: [(&str, &str, &[&str]); 10] = [
     ("TLS", "SSL", &[]),
     ("MTLS", "SSL", &[]),
     // It is reached at 127.0.0.1, and then calls itself `localhost`, which its certificate does not.
@@ -44,6 +44,9 @@ const LISTENERS: [(&str, &str, &[&str]); 8] = [
     ("OAUTH", "SASL_SSL", &["OAUTHBEARER"]),
     ("BRIEF", "SASL_PLAINTEXT", &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]),
     ("OPEN", "PLAINTEXT", &[]),
+    // `CloudLogins.java` checks these. A login lasts as long as its token.
+    ("CLOUD", "SASL_PLAINTEXT", &["OAUTHBEARER"]),
+    ("CLOUDTLS", "SASL_SSL", &["OAUTHBEARER", "AWS_MSK_IAM"]),
 ];
 
 pub struct Cluster {
@@ -53,6 +56,7 @@ pub struct Cluster {
     pub brief: Tap,
     /// Before the listener `OPEN`, which needs no login and may do everything.
     pub open: Tap,
+    pub cloud: Tap,
     /// Where a client begins, by listener.
     addresses: BTreeMap<&'static str, String>,
     _ports: Vec<Port>,
@@ -81,9 +85,13 @@ impl Cluster {
     fn start() -> Self {
         let files = Certificates::issue();
         let ports: BTreeMap<_, _> = LISTENERS.iter().map(|(name, ..)| (*name, Port::reserve())).collect();
-        let [brief, open] = ["BRIEF", "OPEN"].map(|name| Tap::before(ports[name].address()));
+        let [brief, open, cloud] = ["BRIEF", "OPEN", "CLOUD"].map(|name| Tap::before(ports[name].address()));
         let mut addresses: BTreeMap<_, _> = ports.iter().map(|(name, port)| (*name, port.address())).collect();
-        addresses.extend([("BRIEF", brief.address.clone()), ("OPEN", open.address.clone())]);
+        addresses.extend([
+            ("BRIEF", brief.address.clone()),
+            ("OPEN", open.address.clone()),
+            ("CLOUD", cloud.address.clone()),
+        ]);
 
         let mut lines = vec![
             "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer".to_owned(),
@@ -102,6 +110,10 @@ impl Cluster {
                 lines.extend(
                     (*name == "BRIEF").then(|| format!("{prefix}.connections.max.reauth.ms={}", SESSION.as_millis())),
                 );
+                if name.starts_with("CLOUD") {
+                    lines.push(format!("{prefix}.sasl.server.callback.handler.class=CloudLogins"));
+                    lines.push(format!("{prefix}.connections.max.reauth.ms=3600000"));
+                }
             }
         }
         let listeners = LISTENERS.map(|(name, protocol, _)| kafka::Listener {
@@ -114,9 +126,17 @@ impl Cluster {
             },
         });
         let properties: Vec<_> = lines.iter().map(String::as_str).collect();
-        let options = kafka::Options { jvm_flags: kafka::QUICK_JVM, properties: &properties, sasl_users: &[] };
+        let jars = format!("{}:{}", kafka::classpath().display(), files.path(""));
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/production/cloud/CloudLogins.java");
+        let mut javac = kafka::Tethered::command("javac");
+        Process::run(
+            javac.args(["-Xlint:all,-path", "-Werror", "-proc:none", "-cp", &jars, "-d", &files.path(""), source]),
+            0,
+        );
+        let jvm_flags = &[kafka::QUICK_JVM, &["-cp", &jars]].concat();
+        let options = kafka::Options { jvm_flags, properties: &properties, sasl_users: &[] };
         let kafka = Kafka::start_with_listeners(&options, &listeners);
-        let cluster = Self { kafka, files, brief, open, addresses, _ports: ports.into_values().collect() };
+        let cluster = Self { kafka, files, brief, open, cloud, addresses, _ports: ports.into_values().collect() };
         // A JVM's first handshake takes seconds on a busy machine, which `--check` would count against the broker.
         cluster.await_login("PLAIN", "PLAIN", PLAIN_USER);
         cluster
@@ -133,6 +153,10 @@ impl Cluster {
         self.kafka.end_offsets(&topic.name, 1)[0]
     }
 
+    pub fn address(&self, listener: &str) -> &str {
+        &self.addresses[listener]
+    }
+
     /// With nothing yet to log in by.
     pub fn listener(&self, name: &str) -> Login {
         let login = self.listener_without_ca(name);
@@ -144,7 +168,9 @@ impl Cluster {
     }
 
     pub fn listener_without_ca(&self, name: &str) -> Login {
-        let login = Login { brokers: self.addresses[name].clone(), flags: Vec::new(), secrets: Vec::new() };
+        let login = Login { brokers: self.addresses[name].clone(), ..Login::default() };
+        // Google's credentials are also looked for there.
+        let login = login.env("HOME", &self.files.path("")).env("XDG_CONFIG_HOME", &self.files.path(""));
         login.set("security.protocol", protocol_of(name))
     }
 
@@ -257,10 +283,11 @@ impl Issuer {
 }
 
 /// The flags by which any command reaches one listener.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Login {
     brokers: String,
     flags: Vec<String>,
+    variables: BTreeMap<String, String>,
     /// What no output may show.
     pub secrets: Vec<String>,
 }
@@ -269,6 +296,15 @@ impl Login {
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.flags.extend([name.into(), value.into()]);
         self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn at(self, brokers: &str) -> Self {
+        Self { brokers: brokers.into(), ..self }
     }
 
     pub fn set(self, key: &str, value: &str) -> Self {
@@ -316,13 +352,14 @@ impl Login {
 
     /// It may publish, and logs all that it can.
     pub fn sidecar(&self) -> Sidecar {
-        Sidecar::on(&self.brokers, &[&self.flags()[2..], &PUBLISH_ANYWHERE, &["--log-level", "trace"]].concat())
+        let flags = [&self.flags()[2..], &PUBLISH_ANYWHERE, &["--log-level", "trace"]].concat();
+        Sidecar::launch(serve_command(&self.brokers).args(flags).envs(&self.variables))
     }
 
     /// Runs a command to an end that must be the exit status `code`, and returns all that it printed.
     #[track_caller]
     pub fn run(&self, args: &[&str], code: i32) -> String {
-        let process = Process::run(outrigger(args).args(self.flags()), code);
+        let process = Process::run(outrigger(args).args(self.flags()).envs(&self.variables), code);
         let output = process.stdout() + &process.stderr();
         assert_hides(&output, &self.secrets);
         output

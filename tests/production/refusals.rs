@@ -152,13 +152,6 @@ fn redrive_writes_nothing_to_a_topic_whose_settings_it_may_not_see() {
 }
 
 #[test]
-fn check_names_a_wrong_password() {
-    let report = plain().password("mistyped-hush").run(&["serve", "--check"], 1);
-
-    assert_says(&report, &["brokers: FAILED", "uthentication"]);
-}
-
-#[test]
 fn librdkafkas_own_debug_log_shows_no_secret() {
     let token = token("debugged", 3600);
     let mount = Mount::of(&[("token", &token)]);

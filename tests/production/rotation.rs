@@ -3,17 +3,17 @@
 use super::{cluster::*, mount::Mount, *};
 
 /// A sidecar with a client that has used every kind of connection.
-struct Running {
-    topic: Topic,
+pub struct Running {
+    pub topic: Topic,
     dead: Topic,
-    login: Login,
-    sidecar: Sidecar,
-    stream: Stream,
+    pub login: Login,
+    pub sidecar: Sidecar,
+    pub stream: Stream,
     rounds: i64,
 }
 
 impl Running {
-    fn start(users: &[&str], login: Login) -> Self {
+    pub fn start(users: &[&str], login: Login) -> Self {
         let (topic, dead) = (cluster().topic(0), cluster().topic(0));
         for user in users {
             cluster().allow(user, &[&consuming(&topic)[..], &writing(&topic), &writing(&dead)].concat());
@@ -27,7 +27,7 @@ impl Running {
 
     /// One record is published, delivered once, rejected, committed, tailed and counted.
     #[track_caller]
-    fn go_round(&mut self) {
+    pub fn go_round(&mut self) {
         let (client, offset) = (self.sidecar.client(), self.topic.read(0).len() as i64);
         assert_eq!(client.publish_one(&self.topic, "round"), offset);
         let batch = self.stream.batch();
@@ -43,7 +43,7 @@ impl Running {
 
     /// Goes round until every connection to the listener `BRIEF` has had to log in again.
     #[track_caller]
-    fn outlast_the_sessions(&mut self) {
+    pub fn outlast_the_sessions(&mut self) {
         throughout(SESSION + QUIET, || self.stream.assert_no_batch());
         self.go_round();
         assert!(!self.stream.has_given_up_any(), "there was a rebalance");

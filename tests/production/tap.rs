@@ -1,6 +1,8 @@
 //! A relay before one of the broker's unencrypted listeners. It notes logins, and can hold up requests.
 
 use std::{
+    cell::Cell,
+    collections::HashMap,
     io::{self, Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
@@ -13,7 +15,7 @@ use std::{
 
 use bytes::Buf;
 
-use crate::support::{Duration, PATIENCE};
+use crate::support::{Duration, Instant, PATIENCE};
 
 const PRODUCE: i16 = 0;
 const FIND_COORDINATOR: i16 = 10;
@@ -24,6 +26,8 @@ struct State {
     logins: Vec<String>,
     /// By group.
     search_delays: Vec<(String, Duration)>,
+    /// By client id: how long a connection may be idle, and how many were used after that.
+    idle_limits: HashMap<String, (Duration, usize)>,
     /// By topic. Each springs once.
     traps: Vec<(String, Sender<Held>)>,
 }
@@ -65,6 +69,16 @@ impl Tap {
         self.state.lock().unwrap().search_delays.push((group.into(), delay));
     }
 
+    /// As a load balancer does: once a connection of this client has been idle, nothing passes, and it stays open.
+    pub fn forget_idle(&self, client_id: &str, limit: Duration) {
+        self.state.lock().unwrap().idle_limits.insert(client_id.into(), (limit, 0));
+    }
+
+    /// How many connections of this client were used after they were forgotten.
+    pub fn swallowed(&self, client_id: &str) -> usize {
+        self.state.lock().unwrap().idle_limits[client_id].1
+    }
+
     /// Holds the next write to `topic`.
     pub fn trap(&self, topic: &str) -> Trap {
         let (sender, receiver) = mpsc::channel();
@@ -100,7 +114,12 @@ fn relay(client: &TcpStream, broker: &TcpStream, state: &Mutex<State>) {
             pass_frames(broker, client, |_| !loses_answer.load(Ordering::SeqCst));
             drop(cut());
         });
+        let last_request = Cell::new(Instant::now());
         pass_frames(client, broker, |request| {
+            if is_forgotten(request, last_request.replace(Instant::now()).elapsed(), state) {
+                let _ = io::copy(&mut { client }, &mut io::sink());
+                return false;
+            }
             inspect(request, state).map(|loses| loses_answer.fetch_or(loses, Ordering::SeqCst)).is_some()
         });
         drop(cut());
@@ -117,6 +136,13 @@ fn pass_frames(mut from: &TcpStream, mut to: &TcpStream, passes: impl Fn(&[u8]) 
         io::Result::Ok(frame)
     };
     while next().is_ok_and(|frame| passes(&frame[4..]) && to.write_all(&frame).is_ok()) {}
+}
+
+fn is_forgotten(request: &[u8], idle: Duration, state: &Mutex<State>) -> bool {
+    let client_id = String::from_utf8_lossy(&request[10..][..(&request[8..]).get_i16().max(0) as usize]);
+    let mut state = state.lock().unwrap();
+    let passed = state.idle_limits.get_mut(&*client_id).filter(|(limit, _)| idle > *limit);
+    passed.map(|(_, count)| *count += 1).is_some()
 }
 
 /// Whether its answer is to be lost, or None if the request itself is.

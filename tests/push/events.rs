@@ -144,7 +144,7 @@ fn record_is_done_only_once_its_reply_is_confirmed() {
     let (dead, replies) = (Topic::new(1), Topic::planned(broker(), 1));
     let app = App::start(|seen| match seen.offset() {
         2 => Reply::new(202, &[], "accepted"),
-        3 => Reply::new(200, &[], &String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(2 << 20))),
+        3 => Reply::new(200, &[], &String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(20_000))),
         4 => Reply::new(200, &["ce-id: a%20b", "ce-partitionkey: other", "set-cookie: no"], "event"),
         offset => Reply::new(200, &["content-type: text/plain"], &format!("reply {offset}")),
     });
@@ -154,7 +154,7 @@ fn record_is_done_only_once_its_reply_is_confirmed() {
     eventually("a second try", || (app.tries(0).len() > 1).then_some(()));
     assert_eq!((topic.committed(), app.tries(1).len()), (vec![0], 0));
     assert_eq!(app.posts()[0].header("prefer"), Some("reply"));
-    let replies = replies.create(broker(), &[]);
+    let replies = replies.create(broker(), &[("max.message.bytes", "2000")]);
 
     topic.await_committed(&[5]);
     let of =

@@ -226,7 +226,7 @@ impl Kafka {
         let log_path = self.dir.path().join("broker.log");
         let log = File::create(&log_path).unwrap();
         let mut java = Tethered::command("java");
-        java.args(&self.jvm_flags).arg("-cp").arg(&self.jars).arg("kafka.Kafka");
+        java.arg("-cp").arg(&self.jars).args(&self.jvm_flags).arg("kafka.Kafka");
         java.arg(self.dir.path().join("server.properties")).stdout(log.try_clone().unwrap()).stderr(log);
         let mut jvm = Tethered::spawn(&mut java);
 
@@ -390,6 +390,20 @@ fn run_java(class: &str, args: &[&str]) -> String {
     stdout
 }
 
+/// How the names of the variables begin that would give a program the credentials of whoever runs the tests.
+const CLOUDS: [&str; 6] = ["AWS_", "AZURE_", "CLOUDSDK_", "GCE_", "GOOGLE_", "ECS_"];
+
+/// Every address of a cloud that a program would use by default becomes a port on which nothing can listen. The shell does
+/// it, so it also holds for a command whose environment was cleared.
+const NO_CLOUD: &str = r#"
+    unset AWS_CONTAINER_CREDENTIALS_RELATIVE_URI
+    export AWS_EC2_METADATA_SERVICE_ENDPOINT="${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://127.0.0.1:0}"
+    export AWS_ENDPOINT_URL="${AWS_ENDPOINT_URL:-http://127.0.0.1:0}"
+    export AZURE_AUTHORITY_HOST="${AZURE_AUTHORITY_HOST:-http://127.0.0.1:0}"
+    export GCE_METADATA_HOST="${GCE_METADATA_HOST:-127.0.0.1:0}"
+    export AWS_SHARED_CREDENTIALS_FILE="${AWS_SHARED_CREDENTIALS_FILE:-/dev/null}" AWS_CONFIG_FILE=/dev/null
+"#;
+
 /// A child process that cannot outlive us, even if we are killed or never drop it.
 ///
 /// A shell in the child's process group reads a pipe that only we hold open, and kills the group when it closes.
@@ -404,7 +418,11 @@ impl Tethered {
     pub fn command(program: impl AsRef<OsStr>) -> Command {
         let script = r#"exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-"#;
         let mut command = Command::new("sh");
-        command.args(["-c", script, "sh"]).arg(program).stdin(Stdio::piped()).process_group(0);
+        command.args(["-c", &format!("{NO_CLOUD}{script}"), "sh"]).arg(program).stdin(Stdio::piped()).process_group(0);
+        let is_a_clouds = |name: &OsStr| CLOUDS.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_a_clouds(name)) {
+            command.env_remove(name);
+        }
         command
     }
 

@@ -41,7 +41,7 @@ pub use self::{
     reader::Stored,
     requests::*,
     runbook::Runbook,
-    sidecar::{Sidecar, outrigger},
+    sidecar::{Sidecar, outrigger, serve_command},
     stream::Stream,
     topic::{Entry, Topic},
     wait::*,

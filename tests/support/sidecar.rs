@@ -21,6 +21,17 @@ pub fn outrigger(args: &[&str]) -> Command {
     command
 }
 
+/// Its defaults are in the environment, so that flags can override them.
+pub fn serve_command(brokers: &str) -> Command {
+    let mut command = outrigger(&["serve", "--brokers", brokers]);
+    command.envs([
+        ("OUTRIGGER_LISTEN", "127.0.0.1:0"),
+        ("OUTRIGGER_HTTP_LISTEN", "127.0.0.1:0"),
+        ("OUTRIGGER_COMMIT_INTERVAL", "100ms"),
+    ]);
+    command
+}
+
 pub struct Sidecar {
     pub process: Process,
     /// One for each `--listen`.
@@ -39,14 +50,7 @@ impl Sidecar {
     }
 
     pub fn on(brokers: &str, flags: &[&str]) -> Self {
-        let mut command = outrigger(&["serve", "--brokers", brokers]);
-        // By environment, so that `flags` can override them.
-        command.envs([
-            ("OUTRIGGER_LISTEN", "127.0.0.1:0"),
-            ("OUTRIGGER_HTTP_LISTEN", "127.0.0.1:0"),
-            ("OUTRIGGER_COMMIT_INTERVAL", "100ms"),
-        ]);
-        Self::launch(command.args(flags))
+        Self::launch(serve_command(brokers).args(flags))
     }
 
     pub fn demo() -> Self {

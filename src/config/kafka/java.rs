@@ -266,7 +266,9 @@ fn login(given: &mut Given) -> Result<(), String> {
             // A broker's own file lists its users there.
             _ if option.starts_with("user_") || value == "false" => {}
             _ => {
-                return Err(problem(format!("its option {option} has no counterpart here, and may change who logs in")));
+                return Err(problem(format!(
+                    "its option {option} has no counterpart here, and may change who logs in"
+                )));
             }
         }
     }
