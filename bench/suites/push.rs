@@ -90,7 +90,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result {
         if workload.batch_size.is_some() {
             report.target("Records/s in batches".into(), rate(0), Bound::AtLeast(300_000.0));
         } else if workload.work_ms > 0 {
-            let ideal = f64::from(workload.concurrency * 1000 / workload.work_ms);
+            let ideal = f64::from(workload.concurrency * 1000) / f64::from(workload.work_ms);
             report.target(
                 "Time with 10 ms of work, against the ideal".into(),
                 rate(0).map(|it| ideal / it),

@@ -55,7 +55,11 @@ pub fn check_schema(kind: &str, input: &[u8]) -> bool {
     let (text, payload) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
     let Ok(text) = str::from_utf8(text) else { return false };
     let Ok(schema) = compile(kind, text) else { return false };
-    decode(&schema, Frame { id: SchemaId::Number(1), choice: Choice::Indexes { in_header: None }, payload }).is_ok()
+    decode(
+        &schema,
+        Frame { id: SchemaId::Number(1), choice: Choice::Indexes { in_header: None }, payload, is_packed: false },
+    )
+    .is_ok()
 }
 
 pub fn schema_seed(text: &str, payload: &[u8]) -> Vec<u8> {

@@ -17,7 +17,8 @@ fn compile(kind: &str, text: &str) -> Schema {
 /// Whatever comes out is checked to be JSON.
 fn decode(schema: &Schema, payload: &[u8]) -> Result<String, String> {
     let mut out = Vec::new();
-    let frame = Frame { id: SchemaId::Number(1), choice: Choice::Indexes { in_header: None }, payload };
+    let frame =
+        Frame { id: SchemaId::Number(1), choice: Choice::Indexes { in_header: None }, payload, is_packed: false };
     schema.decode(frame, TrailingBytes::Refuse, &mut out).map_err(|fault| fault.to_string())?;
     super::json::check(&out).unwrap_or_else(|fault| panic!("{fault}: {}", out.escape_ascii()));
     Ok(String::from_utf8(out).unwrap())

@@ -359,7 +359,7 @@ impl World {
                 (Outcome::Release, Some((delay, whole_subscription))) => delivery::Outcome::NotNow {
                     delay: Some(delay),
                     whole_subscription,
-                    then: Duration::ZERO,
+                    then: std::time::Duration::ZERO,
                     reason: "busy".into(),
                 },
             },
