@@ -155,7 +155,8 @@ fn credentials(given: &Given, kafkas_tokens: Option<Arc<TokenSource>>) -> Result
             let (id, secret) = (needed("bearer.auth.client.id")?, needed("bearer.auth.client.secret")?);
             let proof = Proof::Secret { id, secret, is_form_encoded: false };
             let ca = given.text("https.ca.location").map(|path| Secret::File(path.into()));
-            let source = tokens::client(ISSUER, &needed(ISSUER)?.read()?, proof, given.text("bearer.auth.scope"), ca)?;
+            let scope = tokens::parameters(given, &[("scope", "bearer.auth.scope")]);
+            let source = tokens::client(ISSUER, &needed(ISSUER)?.read()?, proof, scope, ca)?;
             Credentials::Tokens(Arc::new(source))
         }
         ("GOOGLE_CLOUD_OAUTH", _) => Credentials::Tokens(Arc::new(TokenSource::Google(Google { principal: None }))),

@@ -103,7 +103,8 @@ impl Validator {
     }
 }
 
-fn on_stack<T: Send>(bytes: usize, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+/// For a library that recurses deeply.
+pub fn on_stack<T: Send>(bytes: usize, work: impl FnOnce() -> T + Send) -> io::Result<T> {
     let thread = thread::Builder::new().stack_size(bytes);
     thread::scope(|scope| Ok(thread.spawn_scoped(scope, work)?.join().expect("a panic ends the process")))
 }

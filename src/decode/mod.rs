@@ -31,6 +31,7 @@ use std::{
 pub use encode::{Encoder, Encoding, Version};
 pub use format::{Format, Formats};
 pub use framing::{Framing, SchemaId, Side};
+pub use json_schema::on_stack;
 pub use registry::{Credentials, RegistrySettings, Subject};
 pub use source::{Lacking, Source};
 use tokio::{sync::Semaphore, time::sleep};

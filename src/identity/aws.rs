@@ -6,9 +6,10 @@ use axum::http::{Request, request::Parts};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use reqsign_aws_v4::{
     AssumeRoleCredentialProvider, AssumeRoleWithWebIdentityCredentialProvider, Credential, DefaultCredentialProvider,
-    ECSCredentialProvider, PayloadChecksumMode, PayloadHash, RequestSigner, StaticCredentialProvider,
+    ECSCredentialProvider, EnvCredentialProvider, IMDSv2CredentialProvider, PayloadChecksumMode, PayloadHash,
+    ProcessCredentialProvider, RequestSigner, SharedConfig, StaticCredentialProvider,
 };
-use reqsign_core::{ProvideCredential, SignRequest, Signer};
+use reqsign_core::{Error, ProvideCredential, SignRequest, Signer};
 
 use super::{
     ASSUMED_LIFETIME, Kept, Token,
@@ -45,35 +46,54 @@ fn variable(name: &str) -> Option<String> {
     CONTEXT.env_var(name).filter(|value| !value.is_empty())
 }
 
+/// None if there is no such profile, or it names no source of credentials.
+async fn from_profile(name: &str) -> Result<Option<Credential>, Error> {
+    let profile = SharedConfig::new().with_profile(name).load(&CONTEXT).await?;
+    let has = |keys: &[&str]| keys.iter().any(|key| profile.get(key).is_some());
+    let chain = DefaultCredentialProvider::builder().with_profile(name);
+    let found = if has(&["source_profile", "credential_source"]) {
+        let chain = if profile.get("credential_source") == Some("Environment") { chain } else { chain.no_env() };
+        chain.build().provide_credential(&CONTEXT).await?
+    } else if has(&["web_identity_token_file"]) {
+        chain.no_env().no_process().no_ecs().no_imds().build().provide_credential(&CONTEXT).await?
+    } else if has(&["aws_access_key_id", "sso_account_id"]) {
+        chain.no_env().no_web_identity().no_process().no_ecs().no_imds().build().provide_credential(&CONTEXT).await?
+    } else if has(&["credential_process"]) {
+        ProcessCredentialProvider::new().with_profile(name).provide_credential(&CONTEXT).await?
+    } else {
+        return Ok(None);
+    };
+    found.map(Some).ok_or_else(|| Error::config_invalid("its source gave none"))
+}
+
 impl Aws {
     pub fn new(region: String, sts_region: Option<String>, profile: Option<String>, role: Option<Role>) -> Self {
         Self { sts_region: sts_region.unwrap_or(region.clone()), region, profile, role, kept: Kept::default() }
     }
 
-    /// A pod's own identity is tried alone. In a chain, its failure would be passed over, and the sidecar would go on with
-    /// the node's identity.
+    /// Only one source is tried. In a chain, its failure would be passed over, and the sidecar would go on with another
+    /// identity, such as the node's.
     async fn own_credential(&self) -> Result<Credential, String> {
         let is_set = |names: &[&str]| names.iter().any(|name| variable(name).is_some());
-        let chain = || DefaultCredentialProvider::builder().no_ecs();
-        let (source, found) = if let Some(profile) = &self.profile {
-            let chain = chain().no_env().no_imds().with_profile(profile).build();
-            ("the profile", chain.provide_credential(&CONTEXT).await)
-        } else if is_set(&["AWS_ACCESS_KEY_ID", "AWS_PROFILE"]) {
-            ("the environment or AWS_PROFILE", chain().no_imds().build().provide_credential(&CONTEXT).await)
-        } else if is_set(&["AWS_WEB_IDENTITY_TOKEN_FILE"]) {
+        let (source, found) = if self.profile.is_none() && is_set(&["AWS_ACCESS_KEY_ID"]) {
+            ("the environment".into(), EnvCredentialProvider::new().provide_credential(&CONTEXT).await)
+        } else if let Some(name) = self.profile.clone().or(variable("AWS_PROFILE")) {
+            (format!("the profile {name:?}"), from_profile(&name).await)
+        } else if is_set(&["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"]) {
             let provider = AssumeRoleWithWebIdentityCredentialProvider::new()
                 .with_role_session_name(variable("AWS_ROLE_SESSION_NAME").unwrap_or(SESSION_NAME.into()))
                 .with_region(self.sts_region.clone())
                 .with_regional_sts_endpoint();
-            ("AWS_WEB_IDENTITY_TOKEN_FILE and AWS_ROLE_ARN", provider.provide_credential(&CONTEXT).await)
+            ("AWS_WEB_IDENTITY_TOKEN_FILE and AWS_ROLE_ARN".into(), provider.provide_credential(&CONTEXT).await)
         } else if is_set(&["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"]) {
-            ("the container's endpoint", ECSCredentialProvider::new().provide_credential(&CONTEXT).await)
+            ("the container's endpoint".into(), ECSCredentialProvider::new().provide_credential(&CONTEXT).await)
+        } else if let Some(found) = from_profile("default").await.transpose() {
+            ("the default profile".into(), found.map(Some))
         } else {
-            ("the environment, the default profile or the instance", chain().build().provide_credential(&CONTEXT).await)
+            ("the instance".into(), IMDSv2CredentialProvider::new().provide_credential(&CONTEXT).await)
         };
-        let found = found.map_err(|error| format!("no AWS credentials came from {source}: {}", explain(error)))?;
-        found
-            .ok_or_else(|| format!("no AWS credentials came from {source}; give the pod a role, or check its settings"))
+        let failed = |cause: &str| format!("no AWS credentials came from {source}: {cause}");
+        found.map_err(|error| failed(&explain(error)))?.ok_or_else(|| failed("it has none; give the pod a role"))
     }
 
     /// With the time at which it expires.

@@ -9,6 +9,7 @@ use openssl::{error::ErrorStack, hash::MessageDigest, pkey::PKey, sign::Signer};
 use reqsign_core::{
     CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, OsEnv, Result, Sleep, crypto::CryptoProvider,
 };
+use reqwest::Url;
 
 use crate::{
     http_client::{self, TlsFiles, Web},
@@ -29,7 +30,7 @@ pub static CONTEXT: LazyLock<Context> = LazyLock::new(|| {
     context.with_file_read(Host).with_command_execute(Host).with_sleep(Host).with_crypto(Host)
 });
 
-/// With its causes. `reqsign` keeps secrets out of its messages.
+/// With its causes.
 pub fn explain(error: Error) -> String {
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     let text = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
@@ -48,15 +49,34 @@ impl fmt::Debug for Http {
     }
 }
 
+/// `reqsign` obeys these variables everywhere but for a role that a profile assumes.
+fn sts_in_place_of(url: &Url) -> Option<Url> {
+    let is_sts = url.host_str().is_some_and(|host| host.starts_with("sts.") && host.contains(".amazonaws.com"));
+    let variable = |name| CONTEXT.env_var(name).filter(|value| !value.is_empty());
+    if !is_sts || variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS").is_some_and(|it| it.eq_ignore_ascii_case("true")) {
+        return None;
+    }
+    let mut own: Url = variable("AWS_ENDPOINT_URL_STS").or(variable("AWS_ENDPOINT_URL"))?.parse().ok()?;
+    own.set_query(url.query());
+    Some(own)
+}
+
 impl HttpSend for Http {
     async fn http_send(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
-        let web = if request.uri().scheme_str() == Some("https") { &self.secure } else { &self.plain };
         let failed = |error| Error::unexpected(http_client::explain(error));
-        let client = web.client().await.map_err(Error::unexpected)?;
-        let answer = client.execute(request.try_into().map_err(failed)?).await.map_err(failed)?;
+        let mut request = reqwest::Request::try_from(request).map_err(failed)?;
+        if let Some(url) = sts_in_place_of(request.url()) {
+            *request.url_mut() = url;
+        }
+        let is_secure = request.url().scheme() == "https";
+        let client = if is_secure { &self.secure } else { &self.plain }.client().await.map_err(Error::unexpected)?;
+        let answer = client.execute(request).await.map_err(failed)?;
         let mut response = Response::new(Bytes::new());
         (*response.status_mut(), *response.headers_mut()) = (answer.status(), answer.headers().clone());
-        *response.body_mut() = http_client::body(answer, MAX_ANSWER_BYTES).await.map_err(Error::unexpected)?.into();
+        // `reqsign` puts an error's body into its message, and an agent on the host may repeat our token there.
+        if is_secure || answer.status().is_success() {
+            *response.body_mut() = http_client::body(answer, MAX_ANSWER_BYTES).await.map_err(Error::unexpected)?.into();
+        }
         Ok(response)
     }
 }

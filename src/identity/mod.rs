@@ -94,7 +94,7 @@ impl TokenSource {
 }
 
 /// Keeps a token or a credential until it is time to renew it, for a user who needs one only now and then.
-pub struct Kept<T>(Mutex<Option<(T, Instant)>>);
+pub struct Kept<T>(Mutex<Option<(T, Instant, SystemTime)>>);
 
 impl<T> Default for Kept<T> {
     fn default() -> Self {
@@ -103,15 +103,20 @@ impl<T> Default for Kept<T> {
 }
 
 impl<T: Clone> Kept<T> {
-    /// `fetch` also gives the time at which the value expires. Callers that come together share one fetch.
+    /// `fetch` also gives the time at which the value expires. Callers that come together share one fetch. While that
+    /// fails, the old value serves until it expires.
     pub async fn get(&self, fetch: impl Future<Output = Result<(T, SystemTime), String>>) -> Result<T, String> {
         let mut kept = self.0.lock().await;
-        if let Some((value, _)) = kept.as_ref().filter(|(_, until)| Instant::now() < *until) {
-            return Ok(value.clone());
+        if kept.as_ref().is_none_or(|(_, renew_at, _)| Instant::now() >= *renew_at) {
+            match fetch.await {
+                Ok((value, expires)) => {
+                    *kept = Some((value, Instant::now() + left_until(expires).mul_f64(RENEWED_AT), expires));
+                }
+                Err(_) if kept.as_ref().is_some_and(|(.., expires)| SystemTime::now() < *expires) => {}
+                Err(cause) => return Err(cause),
+            }
         }
-        let (value, expires) = fetch.await?;
-        *kept = Some((value.clone(), Instant::now() + left_until(expires).mul_f64(RENEWED_AT)));
-        Ok(value)
+        Ok(kept.as_ref().expect("it was there, or has just come").0.clone())
     }
 
     /// The server has refused it.
@@ -133,6 +138,15 @@ mod tests {
         assert_eq!(minutes("opaque\n", None), Ok(60));
         assert_eq!(minutes(&jwt("1e18"), Some(Duration::from_secs(120))), Ok(2));
         assert_eq!(minutes(&jwt("60.5"), None), Err("the token expired at 1970-01-01T00:01:00Z".into()));
+    }
+
+    #[tokio::test]
+    async fn a_value_that_cannot_be_renewed_serves_until_it_expires() {
+        let hour = Duration::from_secs(3600);
+        for (expires, expected) in [(SystemTime::now() + hour, Ok(1)), (SystemTime::now() - hour, Err("down".into()))] {
+            let kept = Kept(Mutex::new(Some((1, Instant::now(), expires))));
+            assert_eq!(kept.get(async { Err("down".into()) }).await, expected);
+        }
     }
 
     #[test]

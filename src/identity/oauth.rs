@@ -28,7 +28,8 @@ pub struct OAuthClient {
     pub url: Url,
     pub web: Web,
     pub proof: Proof,
-    pub scope: Option<String>,
+    /// The scope, and whatever else the request's form has.
+    pub parameters: Vec<(&'static str, String)>,
 }
 
 impl OAuthClient {
@@ -57,7 +58,7 @@ impl OAuthClient {
                 "check the scope, and that the issuer trusts the assertion"
             }
         };
-        form.extend(self.scope.clone().map(|scope| ("scope", scope)));
+        form.extend(self.parameters.clone());
 
         let failed = |cause| format!("the token URL on {} {cause}", self.url.host_str().unwrap_or_default());
         let response = request.form(&form).send().await;
@@ -70,6 +71,7 @@ impl OAuthClient {
             let word = answer["error"].as_str().filter(|code| code.len() <= 32).map(printable);
             let number = answer["error_codes"][0].as_u64().map(|number| format!("AADSTS{number}"));
             let codes: String = word.into_iter().chain(number).map(|code| format!(" ({code})")).collect();
+            let fix = if status.is_server_error() { "it seems to be down" } else { fix };
             return Err(failed(format!("answered {status}{codes} and gave no token; {fix}")));
         };
         let seconds = answer["expires_in"].as_f64().or_else(|| answer["expires_in"].as_str()?.parse().ok());

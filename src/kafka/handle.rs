@@ -67,6 +67,7 @@ pub(super) struct Context {
     events: Mutex<VecDeque<Event>>,
     /// Nobody is left to answer a rebalance, and closing waits until somebody does.
     closing: AtomicBool,
+    has_changed_principal: AtomicBool,
     login: Arc<Login>,
 }
 
@@ -106,7 +107,9 @@ impl ClientContext for Context {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let error = Error { text: reason.into(), ..error.into() };
-        if error.is_change_of_principal() {
+        // The end of that one connection is no outage, even if there was no other.
+        let follows_one = self.has_changed_principal.swap(error.is_change_of_principal(), Ordering::Relaxed);
+        if error.is_change_of_principal() || follows_one && error.code == ErrorCode::AllBrokersDown {
             return;
         }
         if error.code == ErrorCode::Authentication {

@@ -100,10 +100,13 @@ impl Error {
         let says = |words: &[&str]| words.iter().any(|word| self.text.contains(word));
         let advice = match self.code {
             _ if says(&["certificate verify failed"]) => {
-                "the broker's certificate is not of a CA in ssl.ca.location, or not for its name"
+                "the broker's certificate is not of a root CA in ssl.ca.location or the trust store, or not for its name"
             }
             _ if says(&["certificate required", "bad certificate", "unknown ca", "certificate unknown"]) => {
-                "the broker refused this client's certificate; check ssl.certificate.location and ssl.key.location"
+                "the broker refused this client's certificate; check ssl.certificate.location and ssl.key.location, or the key store"
+            }
+            _ if says(&["the token URL on", "no AWS credentials", "no Google credentials", "cannot be assumed"]) => {
+                "the login failed, since no token could be had"
             }
             ErrorCode::Authentication => {
                 "the login failed; check the user name and password or the token, and sasl.mechanism"

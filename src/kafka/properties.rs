@@ -8,13 +8,14 @@ use super::{Error, client::is_true, native};
 pub const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
 pub const UNSECURED_TOKENS: &str = "enable.sasl.oauthbearer.unsecure.jwt";
 pub const METHOD: &str = "sasl.oauthbearer.method";
-pub const OURS: [&str; 19] = [
+pub const OURS: [&str; 20] = [
     UNSECURED_TOKENS,
     "sasl.oauthbearer.config",
     METHOD,
     "sasl.oauthbearer.client.id",
     "sasl.oauthbearer.client.secret",
     "sasl.oauthbearer.scope",
+    "sasl.oauthbearer.audience",
     "sasl.oauthbearer.extensions",
     TOKEN_URL,
     "sasl.oauthbearer.assertion.file",
@@ -116,10 +117,14 @@ fn nearest(key: &str, others: impl Iterator<Item = &'static str>) -> (usize, Str
     known.map(|known| (strsim::damerau_levenshtein(&known, &key.to_lowercase()), known)).min().unwrap_or_default()
 }
 
+pub fn is_known(key: &str) -> bool {
+    OURS.contains(&key) || !refusal(key, "").is_some_and(|text| text.starts_with(UNKNOWN))
+}
+
 /// Whether the key is some other program's: it is unknown, no slip for a known one, and not about security.
 pub fn is_foreign(key: &str, others: impl Iterator<Item = &'static str>) -> bool {
     !["ssl.", "sasl.", "security."].iter().any(|start| key.starts_with(start))
-        && refusal(key, "").is_some_and(|text| text.starts_with(UNKNOWN))
+        && !is_known(key)
         && nearest(key, others).0 > 2
 }
 

@@ -165,6 +165,33 @@ fn msk_by_irsa_and_never_by_the_node_in_its_place() {
     assert_logs_in_as("node", of_node);
 }
 
+#[test]
+fn profile_gives_its_own_identity_or_none() {
+    let (sts, node) = (sts(), instance());
+    let profiles = format!(
+        "[default]\ncredential_process = false\n\
+         [across]\nrole_arn = {ROLE}\nrole_session_name = across\ncredential_source = Ec2InstanceMetadata\n"
+    );
+    let mount = Mount::of(&[("profiles", &profiles), ("token", "hush")]);
+    let login = msk("CLOUD").env("AWS_SHARED_CREDENTIALS_FILE", &mount.path("profiles"));
+    let login = login.env("AWS_EC2_METADATA_SERVICE_ENDPOINT", &origin(&node)).env("AWS_ENDPOINT_URL", &origin(&sts));
+    let misspelt = login.clone().env("AWS_PROFILE", "acros").env("AWS_WEB_IDENTITY_TOKEN_FILE", &mount.path("token"));
+
+    assert_says(&login.run(&["serve", "--check"], 1), &["the default profile"]);
+    assert_says(&misspelt.env("AWS_ROLE_ARN", ROLE).run(&["serve", "--check"], 1), &["the profile \"acros\""]);
+    assert_eq!(node.seen().len() + sts.seen().len(), 0);
+
+    assert_logs_in_as("across", login.env("AWS_PROFILE", "across"));
+}
+
+#[test]
+fn agent_that_repeats_our_token_does_not_get_it_into_the_log() {
+    let agent = App::start(|seen| Reply::new(400, &[], seen.header("authorization").unwrap()));
+    let login = msk("CLOUD").env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &agent.url());
+
+    assert_says(&login.env("AWS_CONTAINER_AUTHORIZATION_TOKEN", "hush").run(&["serve", "--check"], 1), &["400"]);
+}
+
 /// Pod Identity and ECS have the same protocol. Pod Identity names each session anew, and so each principal.
 #[test]
 fn msk_by_pod_identity_outlasts_its_credentials_and_their_session_names() {
@@ -184,6 +211,7 @@ fn msk_by_pod_identity_outlasts_its_credentials_and_their_session_names() {
     }
 
     running.outlast_the_sessions();
+    assert_hides(&running.sidecar.process.stderr(), &["BROKERS_UNREACHABLE"]);
 }
 
 pub fn granted(subject: &str) -> String {

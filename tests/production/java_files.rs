@@ -90,6 +90,22 @@ fn plain_with_a_jks_trust_store_in_a_file_as_people_write_it() {
 }
 
 #[test]
+fn tuning_that_librdkafka_would_refuse_and_old_line_ends() {
+    let text = format!(
+        "security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.username=plain\n\
+         sasl.jaas.config={KAFKAS}.plain.PlainLoginModule required \\\n username=\"plain\" password=\"plain-hush\";\n\
+         ssl.cipher.suites=TLS_AES_256_GCM_SHA384,TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384\nretries=0\nacks=1\n\
+         max.in.flight.requests.per.connection=10\nmax.poll.interval.ms=30000\nfetch.max.bytes=524288\n\
+         request.timeout.ms=1200000\ndebug=true\ntopic: orders\nschema.registry.ur=x\nSG.hush.stray\n{}",
+        trusting("trust.jks")
+    );
+
+    let log = both_read("PLAIN", PLAIN_USER.0, text.replace('\n', "\r"), &[]);
+
+    assert_says(&log, &["acks", "schema.registry.ur"]);
+}
+
+#[test]
 fn scram_with_a_pkcs12_trust_store_and_a_password_full_of_escapes() {
     cluster().set_password("SCRAM-SHA-512", "escaped", r#"hush"\;=#"#);
     let module = format!(r#"{KAFKAS}.scram.ScramLoginModule required username="escaped" password="hush\\"\\\\;\=#";"#);
@@ -185,6 +201,7 @@ fn what_would_change_safety_is_refused_with_its_cause() {
         ("sasl.login.callback.handler.class=com.shop.Tokens", "Java code"),
         ("sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required password=\"hush\";", "login module"),
         ("ssl.truststore.location=absent.jks", "absent.jks"),
+        ("ssl.enabled.protocols=TLSv1.3,", "1.2 cannot be turned off"),
         (&wrong_password, "password"),
     ] {
         let mount = Mount::of(&[("properties", &format!("security.protocol=SSL\n{line}\n"))]);
@@ -192,4 +209,11 @@ fn what_would_change_safety_is_refused_with_its_cause() {
         assert_says(&complaint, &[cause]);
         assert_hides(&complaint, &["hush"]);
     }
+}
+
+#[test]
+fn security_that_has_only_a_prefix_is_not_passed_over() {
+    let mount = Mount::of(&[("properties", "consumer.security.protocol=SSL\nkey.deserializer=X\n")]);
+
+    assert_says(&refused_start(&["--kafka-config", &mount.path("properties")]), &["drop the prefix"]);
 }

@@ -28,7 +28,8 @@ pub fn read(path: &Path) -> Result<File, String> {
 
 fn parse(bytes: &[u8]) -> File {
     let native = of_librdkafka(&String::from_utf8_lossy(bytes));
-    let has_own_login = native.iter().flatten().any(|(key, _)| LIBRDKAFKA_LOGINS.contains(&&**key));
+    let has = |wanted: &str| native.iter().flatten().any(|(key, _)| key == wanted);
+    let has_own_login = LIBRDKAFKA_LOGINS.into_iter().any(has) && !has("sasl.jaas.config");
     let is_accepted = |entry: &Entry| {
         entry.as_ref().is_ok_and(|(key, value)| match &**key {
             "bootstrap.servers" | "metadata.broker.list" => !value.contains('\\'),
@@ -47,7 +48,7 @@ fn parse(bytes: &[u8]) -> File {
 fn of_librdkafka(text: &str) -> Vec<Entry> {
     let (mut entries, mut in_pem) = (Vec::new(), false);
     let wrong = |number: usize| Err(format!("line {number} is not key=value"));
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+    for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\r', '\n']).map(str::trim)) {
         if in_pem {
             // Its Base64 may end in `=`, and must not be shown as a key. It is one error, at its last line.
             in_pem = !line.contains("-----END");
@@ -92,7 +93,10 @@ fn of_java(text: &str) -> Vec<Entry> {
         }
         entries.push(match value {
             // A stray line may be the rest of a secret, so it is named only if it looks like a property.
-            Some(value) if is_key(key) && (key.contains('.') || rest.starts_with('=') && !is_secret(key)) => {
+            Some(value) if value.trim().trim_matches('=').is_empty() && !is_known(key) => {
+                Ok((format!("line {number}"), String::new()))
+            }
+            Some(value) if is_key(key) && (key.contains('.') || rest.starts_with(['=', ':']) && !is_secret(key)) => {
                 Ok((key.into(), value.trim().into()))
             }
             Some(_) => {
@@ -102,6 +106,10 @@ fn of_java(text: &str) -> Vec<Entry> {
         });
     }
     entries
+}
+
+fn is_known(key: &str) -> bool {
+    properties::is_known(key) || java::names().any(|name| name == key)
 }
 
 /// These are options of `sasl.jaas.config`, on a line that was meant to continue it.
@@ -144,6 +152,10 @@ mod tests {
             entries,
             [entry("client.id", "x=y:z"), entry("ssl.key.password", "a\\nb\\"), entry("client.rack", "é")]
         );
+        assert_eq!(
+            parse(b"client.id=a\rsasl.password=b\r").entries,
+            [entry("client.id", "a"), entry("sasl.password", "b")]
+        );
         let beside_javas = parse(b"sasl.password=a\\b\nschema.registry.url=http://r").entries;
         assert_eq!(beside_javas[0], entry("sasl.password", "a\\b"));
     }
@@ -152,7 +164,7 @@ mod tests {
     fn javas_file_is_read_as_java_reads_it() {
         let text = b"# C:\\users \\\nkey.deserializer X \r\na.b : caf\xe9\\ud83d\\ude00\\:\\\\\rc.d=one \\\n   # two\\\n\n e.f\ng.h=\\";
         let expected =
-            [("key.deserializer", "X"), ("a.b", "café😀:\\"), ("c.d", "one # two"), ("e.f", ""), ("g.h", "")];
+            [("key.deserializer", "X"), ("a.b", "café😀:\\"), ("c.d", "one # two"), ("line 7", ""), ("line 8", "")];
         assert_eq!(parse(text).entries, expected.map(|(key, value)| entry(key, value)));
         assert_eq!(parse(b"bootstrap.servers=k\\:9092").entries, [entry("bootstrap.servers", "k:9092")]);
     }
@@ -163,9 +175,10 @@ mod tests {
             "ssl.key.pem=-----BEGIN PRIVATE KEY-----\nhush\nhush==\n-----END PRIVATE KEY-----\n",
             "sasl.username=a\nssl.key.pem=-----BEGIN PRIVATE KEY-----\nhush\nhush==\n-----END PRIVATE KEY-----\n",
             "sasl.jaas.config=M required\n password=\"hush\";\nhush",
+            "key.deserializer=X\nhushBase64==\nSG.hush.abc\n",
         ] {
             let entries = parse(text.as_bytes()).entries;
-            assert!(entries.iter().any(Result::is_err) && !format!("{entries:?}").contains("hush"), "{entries:?}");
+            assert!(!format!("{entries:?}").contains("hush"), "{entries:?}");
         }
     }
 }

@@ -26,6 +26,16 @@ const TAKEN: &str = "sasl.jaas.config sasl.login.callback.handler.class sasl.cli
     ssl.truststore.type ssl.truststore.certificates ssl.keystore.type ssl.keystore.key ssl.keystore.certificate.chain \
     fetch.max.wait.ms";
 pub const OF_REGISTRY: &str = "schema.registry. basic.auth. bearer.auth.";
+/// Those of them that are read. Each may also have `schema.registry.` before it.
+const READ_OF_REGISTRY: &str = "url ssl.truststore.location ssl.truststore.password ssl.truststore.type \
+    ssl.truststore.certificates ssl.keystore.location ssl.keystore.password ssl.keystore.type ssl.keystore.key \
+    ssl.keystore.certificate.chain ssl.key.password basic.auth.credentials.source basic.auth.user.info \
+    bearer.auth.credentials.source bearer.auth.token bearer.auth.issuer.endpoint.url bearer.auth.client.id \
+    bearer.auth.client.secret bearer.auth.scope bearer.auth.logical.cluster bearer.auth.identity.pool.id \
+    bearer.auth.custom.provider.class";
+/// librdkafka has these too, but refuses values that Java takes. Without them we are as safe, or safer.
+const TUNING: &str = "enable.idempotence max.in.flight.requests.per.connection request.timeout.ms fetch.max.bytes \
+    client.dns.lookup";
 const IGNORED: &str = "key.deserializer value.deserializer key.serializer value.serializer max.poll.records \
     bootstrap.controllers bootstrap.resolve.timeout.ms buffer.memory buffer.memory. compression.gzip. compression.lz4. \
     compression.zstd. default.api.timeout.ms exclude.internal.topics internal.throw. max.block.ms max.request.size \
@@ -54,7 +64,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 pub fn use_of(key: &str, value: &str) -> Option<Use> {
     let only = |known: &str| value.split(',').all(|class| class.trim().is_empty() || class.contains(known));
     Some(match key {
-        "interceptor.classes" if !only("io.confluent.monitoring.") => {
+        "interceptor.classes" | "consumer.interceptor.classes" if !only("io.confluent.monitoring.") => {
             Use::Refused("an interceptor may change or decrypt records, and no Java class runs here")
         }
         "partitioner.class" if !only(".DefaultPartitioner") => Use::Refused(OTHER_PARTITIONS),
@@ -67,21 +77,25 @@ pub fn use_of(key: &str, value: &str) -> Option<Use> {
         {
             Use::Refused("it names Java code that secures the connection, and none runs here")
         }
-        "ssl.enabled.protocols" if value == "TLSv1.3" => {
-            Use::Refused("TLS 1.3 is used where the broker has it, but 1.2 cannot be turned off here")
-        }
+        "ssl.enabled.protocols" if value.contains("TLSv1.3") && only("TLSv1.3") => Use::Refused(ONLY_TLS_1_3),
+        "ssl.cipher.suites" if value.contains("TLS_") && !value.contains("_WITH_") => Use::Refused(ONLY_TLS_1_3),
+        "ssl.cipher.suites" if value.contains("_WITH_") => Use::Taken,
         _ if is_among("sasl.oauthbearer.assertion.private. sasl.oauthbearer.assertion.claim.", key) => {
             Use::Refused("the sidecar signs no assertion itself; give one in sasl.oauthbearer.assertion.file")
         }
         "ssl.endpoint.identification.algorithm" if value.is_empty() => Use::Taken,
         "connections.max.idle.ms" if value == "-1" => Use::Taken,
         "max.poll.interval.ms" if value.parse().is_ok_and(|millis: u32| millis > MAX_POLL_INTERVAL_MS) => Use::Taken,
-        _ if is_among(TAKEN, key) || is_among(OF_REGISTRY, key) => Use::Taken,
-        _ if is_among(IGNORED, key) => Use::Ignored,
+        _ if is_among(TAKEN, key) => Use::Taken,
+        _ if is_among(OF_REGISTRY, key) && is_among(READ_OF_REGISTRY, key.trim_start_matches("schema.registry.")) => {
+            Use::Taken
+        }
+        _ if is_among(IGNORED, key) || is_among(OF_REGISTRY, key) => Use::Ignored,
         _ => return None,
     })
 }
 
+const ONLY_TLS_1_3: &str = "TLS 1.3 is used where the broker has it, but 1.2 cannot be turned off here";
 const OTHER_PARTITIONS: &str =
     "what the sidecar publishes goes by the key's hash, and so to other partitions than yours";
 /// librdkafka's limit. Java's users write a larger number to mean none.
@@ -97,6 +111,13 @@ pub fn use_in_a_file(key: &str, value: &str) -> Option<Use> {
         _ if is_among(IGNORED_IN_A_FILE, key) => Some(Use::Ignored),
         _ => use_of(key, value),
     }
+}
+
+/// For a key in a file that is Java's. One with no dot is `acks` or `retries`, or else the program's own, such as `debug`.
+pub fn is_only_tuning(key: &str, value: &str) -> bool {
+    // In Java this limits a handler. Here it could only cut a drain short.
+    let is_short_poll = key == "max.poll.interval.ms" && value.parse().is_ok_and(|millis: u32| millis < 300_000);
+    is_among(TUNING, key) || !key.contains('.') || is_short_poll
 }
 
 pub fn is_only_javas(key: &str, value: &str) -> bool {
@@ -126,6 +147,10 @@ pub fn translate(given: &mut Given) -> Result<(), String> {
     }
     if let Some(classes) = given.text("partition.assignment.strategy").filter(|it| it.contains("Assignor")) {
         given.set("partition.assignment.strategy", &assignors(&classes)?);
+    }
+    if let Some(suites) = given.text("ssl.cipher.suites").filter(|it| it.contains("_WITH_")) {
+        let names = suites.split(',').filter(|it| it.contains("_WITH_") && !it.contains('\0'));
+        given.set("ssl.cipher.suites", &Vec::from_iter(names.map(|it| openssl::ssl::cipher_name(it.trim()))).join(":"));
     }
     login(given)?;
     if let Some(ca) = trusted(given, "") {
@@ -185,8 +210,8 @@ fn source(store: &str, location: Option<Secret>, inline: Vec<Secret>) -> Option<
     }
 }
 
-/// The options of login modules, and the key that each stands for. Those with none only tune Java's own retries and logs.
-const OPTIONS: [(&str, &str); 23] = [
+/// The options of login modules, and the key that each stands for.
+const OPTIONS: &[(&str, &str)] = &[
     ("username", "sasl.username"),
     ("password", "sasl.password"),
     ("clientId", "sasl.oauthbearer.client.id"),
@@ -195,22 +220,26 @@ const OPTIONS: [(&str, &str); 23] = [
     ("ssl.truststore.location", "https.ssl.truststore.location"),
     ("ssl.truststore.password", "https.ssl.truststore.password"),
     ("ssl.truststore.certificates", "https.ssl.truststore.certificates"),
-    ("ssl.truststore.type", ""),
     ("oauth.client.id", "sasl.oauthbearer.client.id"),
     ("oauth.client.secret", "sasl.oauthbearer.client.secret"),
     ("oauth.scope", "sasl.oauthbearer.scope"),
     ("oauth.token.endpoint.uri", TOKEN_URL),
+    ("oauth.audience", "sasl.oauthbearer.audience"),
+    ("oauth.client.assertion.location", "sasl.oauthbearer.assertion.file"),
+    ("oauth.ssl.truststore.location", "https.ssl.truststore.location"),
+    ("oauth.ssl.truststore.password", "https.ssl.truststore.password"),
+    ("oauth.ssl.truststore.certificates", "https.ssl.truststore.certificates"),
     ("awsProfileName", "aws.profile"),
     ("awsRoleArn", "aws.role.arn"),
     ("awsRoleSessionName", "aws.role.session.name"),
     ("awsRoleExternalId", "aws.role.external.id"),
     ("awsStsRegion", "aws.sts.region"),
-    ("awsDebugCreds", ""),
-    ("awsMaxRetries", ""),
-    ("awsMaxBackOffTimeMs", ""),
-    ("awsAddDefaultProviders", ""),
-    ("serviceName", ""),
 ];
+
+/// These only tune Java's own retries, logs and parsing.
+const IGNORED_OPTIONS: &str = "ssl.protocol ssl.truststore.type oauth.ssl.truststore.type oauth.username.claim \
+    oauth.fallback. oauth.connect.timeout.seconds oauth.read.timeout.seconds oauth.http. oauth.access.token.is.jwt \
+    oauth.max.token.expiry.seconds awsDebugCreds awsMaxRetries awsMaxBackOffTimeMs awsAddDefaultProviders serviceName";
 
 fn login(given: &mut Given) -> Result<(), String> {
     let mut class = |key: &'static str| given.take_text(key).map(|class| (key, class));
@@ -254,7 +283,8 @@ fn login(given: &mut Given) -> Result<(), String> {
     let mut unsecured = Vec::new();
     for (option, value) in options {
         match (OPTIONS.iter().find(|(known, _)| *known == option), option.strip_prefix("unsecuredLogin")) {
-            (Some((_, "")), _) => {}
+            _ if is_among(IGNORED_OPTIONS, &option) => {}
+            _ if option == "oauth.access.token.location" => given.or_set_text(TOKEN_URL, &format!("file://{value}")),
             // It is read from its source each time, so that a new password is taken up.
             (Some((_, key)), _) => given.or_set(
                 key,

@@ -164,7 +164,9 @@ pub fn cluster(
     }
     let login = Arc::new(Login::new(kept, token_source.clone(), extensions, unused));
     let cluster = Cluster { brokers, protocol, instance_id, pod_id: None, properties, login, embedded: false };
-    sources.problems.extend(cluster.check().err().map(|error| format!("the Kafka properties (-X): {error}")));
+    sources
+        .problems
+        .extend(cluster.check().err().map(|error| format!("the Kafka properties (-X or --kafka-config): {error}")));
     sources.problems.extend(unused_login(&cluster.properties));
     (cluster, ForRegistry { given, token_source })
 }
@@ -193,11 +195,12 @@ fn read_file(path: &Path, given: &mut Given, unused: &mut Vec<String>) -> Vec<St
                 continue;
             }
         };
+        let is_tuning = has_java_keys && java::is_only_tuning(&key, &value);
         let as_javas = java::use_in_a_file(&key, &value);
         // Java passes over what it does not know, so programs keep their own settings in the same file.
         let is_foreign = has_java_keys && as_javas.is_none() && properties::is_foreign(&key, java::names());
         let is_unset = has_java_keys && value.is_empty() && key != "ssl.endpoint.identification.algorithm";
-        if as_javas == Some(Use::Ignored) || is_foreign || is_unset {
+        if as_javas == Some(Use::Ignored) || is_foreign || is_unset || is_tuning {
             unused.push(key);
         } else if key != "bootstrap.servers"
             && let Err(problem) = check(&key, &value, as_javas)
@@ -214,13 +217,20 @@ fn read_file(path: &Path, given: &mut Given, unused: &mut Vec<String>) -> Vec<St
             given.set(&key, &value);
         }
     }
+    if let Some(key) = unused.iter().find(|key| key.ends_with(".security.protocol"))
+        && given.get("security.protocol").is_none()
+    {
+        problems.push(format!(
+            "{key}: keys with a prefix are not read, so there would be no login or TLS; drop the prefix"
+        ));
+    }
     problems
 }
 
 /// Java passes over a scheme before a broker. We do if it says no more than `security.protocol` does.
 fn without_scheme(brokers: &str, protocol: Option<String>) -> String {
-    let scheme = format!("{}://", protocol.unwrap_or("plaintext".into()).to_uppercase());
-    brokers.replace(&scheme, "")
+    let scheme = format!("{}://", protocol.unwrap_or("plaintext".into()));
+    brokers.replace(&scheme.to_uppercase(), "").replace(&scheme.to_lowercase(), "")
 }
 
 /// librdkafka would go on without the login or the encryption that the user takes for granted.
@@ -232,6 +242,13 @@ fn unused_login(properties: &Properties) -> Option<String> {
         return Some(format!(
             "sasl.password has no effect under security.protocol={protocol}; set sasl_ssl or sasl_plaintext"
         ));
+    }
+    if protocol.is_some_and(|protocol| protocol.to_lowercase().starts_with("sasl_"))
+        && !properties.keys().any(|key| key.starts_with("sasl.mechanism"))
+    {
+        return Some(
+            "SASL needs sasl.mechanism, since its default is Kerberos; give PLAIN, SCRAM-SHA-512 or another".into(),
+        );
     }
     let secure = ["sasl.password", "sasl.mechanism", "sasl.mechanisms", "ssl.ca.location", "ssl.key.location"];
     let key = secure.into_iter().find(|key| properties.contains_key(*key)).filter(|_| protocol.is_none())?;
@@ -250,6 +267,8 @@ fn brokers(text: &str) -> Result<String, String> {
             None => entry,
         };
         if !is_server(host) {
+            // A line that was continued by mistake may have brought a secret along.
+            let host = host.split('=').next().unwrap_or_default();
             return Err(format!("{host:?} is not a broker's address; give host:port, with commas between"));
         }
         hosts.push(host);

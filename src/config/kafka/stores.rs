@@ -117,7 +117,7 @@ fn pkcs12(bytes: &[u8], password: &str) -> Result<Contents, String> {
     }
     let store = store.parse2(password).map_err(|error| {
         let reason = error.errors().first().and_then(|it| it.reason()).unwrap_or_default();
-        format!("it cannot be opened ({reason}); check its password, which must be that of its key too")
+        format!("it cannot be opened ({reason}); check its password, which must be that of its key too, and in which a Java file has each \\ twice")
     })?;
     let chain: Vec<_> = store.cert.into_iter().chain(store.ca.into_iter().flatten()).collect();
     Ok(Contents { key: store.pkey, trusted: chain.clone(), chain })

@@ -133,7 +133,13 @@ fn from_url(given: &mut Given) -> Result<Option<TokenSource>, String> {
         _ => return Err(format!("sasl.oauthbearer.grant.type: give client_credentials or {JWT_GRANT}")),
     };
     let ca = given.text("https.ca.location").map(|path| Secret::File(path.into())).or(java::trusted(given, "https."));
-    client(TOKEN_URL, &text, proof, given.text(SCOPE), ca).map(Some)
+    let parameters = parameters(given, &[("scope", SCOPE), ("audience", "sasl.oauthbearer.audience")]);
+    client(TOKEN_URL, &text, proof, parameters, ca).map(Some)
+}
+
+/// Takes pairs of a form's field and the key that fills it.
+pub fn parameters(given: &Given, keys: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
+    keys.iter().filter_map(|&(field, key)| Some((field, given.text(key)?))).collect()
 }
 
 /// `key` is the one that gave the URL.
@@ -141,14 +147,14 @@ pub fn client(
     key: &str,
     text: &str,
     proof: Proof,
-    scope: Option<String>,
+    parameters: Vec<(&'static str, String)>,
     ca: Option<Secret>,
 ) -> Result<TokenSource, String> {
     let (url, tls) = (url(text).map_err(|fix| format!("{key}: {fix}"))?, TlsFiles { ca, identity: None });
     tls.check().map_err(|problem| format!("https.ca.location: {problem}"))?;
     // A redirect would carry an assertion to wherever it leads.
     let web = Web::new(std::slice::from_ref(&url), tls, TOKEN_TIMEOUT).without_redirects();
-    Ok(TokenSource::Url(Box::new(OAuthClient { url, web, proof, scope })))
+    Ok(TokenSource::Url(Box::new(OAuthClient { url, web, proof, parameters })))
 }
 
 /// Keys and values in turn, by the rules of a broker's `OAuthBearerClientInitialResponse`.

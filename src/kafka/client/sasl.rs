@@ -40,6 +40,9 @@ pub async fn log_in(
     let offer = connection.call(1..=1, |_| request).await?;
     if offer.error_code != 0 {
         let offered: Vec<_> = offer.mechanisms.iter().map(|name| printable(name)).collect();
+        if offered.is_empty() {
+            return Err(refused("this port takes no SASL; check the port and security.protocol"));
+        }
         return Err(refused(format!("the broker does not take {mechanism}; it takes {}", offered.join(", "))));
     }
     let mut exchange = Exchange { connection, lifetime_ms: 0 };

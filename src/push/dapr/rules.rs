@@ -5,8 +5,12 @@ use std::collections::HashMap;
 use cel::{Context, Program};
 use serde_json::Value;
 
-/// The parser recurses, so a rule must not be endless. Real ones have a line or two.
+use crate::decode::on_stack;
+
+/// Real ones have a line or two.
 const MAX_RULE_BYTES: usize = 4096;
+/// The parser allows 96 levels, and takes over 100 KB for each in a build that is not optimised.
+const PARSER_STACK_BYTES: usize = 64 << 20;
 
 /// The first that matches counts. One with no expression always does.
 pub struct Rules(Vec<(Option<Program>, String)>);
@@ -19,7 +23,7 @@ impl Rules {
             _ if text.len() > MAX_RULE_BYTES => {
                 Err(format!("the rule for {path} is longer than {MAX_RULE_BYTES} bytes"))
             }
-            text => match Program::compile(text) {
+            text => match on_stack(PARSER_STACK_BYTES, || Program::compile(text)).map_err(|error| error.to_string())? {
                 Ok(program) => Ok((Some(program), path)),
                 Err(error) => Err(format!("the rule for {path} is not valid CEL: {error}")),
             },
