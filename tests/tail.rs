@@ -114,7 +114,7 @@ fn follow_reads_a_partition_that_is_added() {
 
     let (more, options) = (rdkafka::admin::NewPartitions::new(&topic.name, 2), rdkafka::admin::AdminOptions::new());
     kafka::block_on(broker().admin().create_partitions([&more], &options)).unwrap().remove(0).unwrap();
-    eventually("the partition", || (broker().admin().inner().fetch_watermarks(&topic.name, 1, PATIENCE)).ok());
+    assert_eq!(broker().end_offsets(&topic.name, 2), [1, 0]);
     topic.write([Entry::of("new").partition(1)]);
     assert_eq!(values([&next()]), ["new"]);
 }

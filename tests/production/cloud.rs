@@ -198,12 +198,15 @@ fn msk_by_pod_identity_outlasts_its_credentials_and_their_session_names() {
     let (sessions, mount) = (AtomicU32::new(0), Mount::of(&[("token", "hush-of-the-pod")]));
     let agent = App::start(move |seen| match seen.header("authorization") {
         Some("hush-of-the-pod") => {
-            Reply::json(session(&format!("pod-{}", sessions.fetch_add(1, Ordering::Relaxed)), 10))
+            Reply::json(session(&format!("pod-{}", sessions.fetch_add(1, Ordering::Relaxed) % 3), 10))
         }
         _ => Reply::status(401),
     });
     let login = msk("CLOUD").env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &agent.url());
-    let mut running = Running::start(&["*"], login.env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", &mount.path("token")));
+    let mut running = Running::start(
+        &["pod-0", "pod-1", "pod-2"],
+        login.env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", &mount.path("token")),
+    );
 
     while agent.seen().len() < 4 {
         running.go_round();

@@ -115,7 +115,10 @@ fn record_that_waits_for_its_retry_goes_on_waiting_with_the_next_owner(protocol:
     new.await_owning(1);
     new.assert_no_batch();
     new.finish().unwrap();
-    let mut new = second.attach_and_retry_all(subscribe);
+    let mut new = second.attach(subscribe);
+    new.await_owning(1);
+    let both = ["--address", first.address(), "--address", second.address()];
+    Process::run(outrigger(&["retry", "--all", "--group", &topic.group]).args(both), 0);
     let batches = new.consume(2);
     assert_eq!((offsets(&batches), batches[0].records[0].failed_attempts), (vec![1, 3], 1));
     let mut expected = [1, 1];
