@@ -4,3 +4,7 @@ modules:
 lint:
   use:
     - STANDARD
+  ignore_only:
+    # Generated code finds NewRecord and Encoding through either file.
+    IMPORT_NO_PUBLIC:
+      - proto/outrigger/v1/producer.proto
