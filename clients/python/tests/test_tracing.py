@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 from opentelemetry.sdk.trace import TracerProvider
@@ -30,6 +31,23 @@ class Spans(unittest.TestCase):
             self.assertEqual(span.status.is_ok, expected is None)
             self.assertNotIn("messaging.destination.name", span.attributes)
             self.assertNotIn("secret", span.to_json())
+
+    def test_outputs_carry_the_current_span_or_else_the_handlers(self) -> None:
+        provider, exporter = TracerProvider(), InMemorySpanExporter()
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+        tracer, output = provider.get_tracer("test"), NewRecord("", headers=[("traceparent", "old")])
+        job = Job(mock.Mock(group="billing"), [], [0], Parts.of_single_records([0]), None, [Record()])
+        (record,) = job.start_call()
+
+        with _tracing.processing(tracer, job, [record]), ThreadPoolExecutor() as pool:
+            with tracer.start_as_current_span("inner"):
+                record.emit("out", output)
+            pool.submit(record.emit, "out", output).result()
+
+        carried = [
+            [each.value[36:52] for each in sent.record.headers] for sent in job.call.outputs[id(record)].messages
+        ]
+        self.assertEqual(carried, [[b"%016x" % span.context.span_id] for span in exporter.get_finished_spans()])
 
     def test_headers_stay_as_given_without_a_provider(self) -> None:
         with _tracing.sending("orders", 1) as trace:

@@ -10,8 +10,10 @@
 from ._errors import Fatal, NotNow, Reject, Retry
 from ._filter import Filter
 from ._hooks import Partition
+from ._names import BinaryName
+from ._outputs import Output
 from ._publish import Encoding, NewRecord, Published, PublishError, PublishFailure
-from ._record import BinaryName, Origin, Record
+from ._record import Origin, Record
 from ._subscription import Schema, Subscription
 from ._threads import Client, Consumer
 
@@ -25,6 +27,7 @@ __all__ = [
     "NewRecord",
     "NotNow",
     "Origin",
+    "Output",
     "Partition",
     "PublishError",
     "PublishFailure",

@@ -13,7 +13,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from ._record import RARE, USUAL, BinaryName, Origin, Record
+from ._names import BinaryName
+from ._record import RARE, USUAL, Origin, Record
 from .v1 import consumer_pb2 as pb
 
 CONSUME = "/outrigger.v1.ConsumerService/Consume"

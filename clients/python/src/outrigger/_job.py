@@ -1,5 +1,6 @@
 """The work that a session holds."""
 
+import copy
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Container, Sequence
@@ -7,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 from ._lanes import Lanes
-from ._parts import Marks, Parts
+from ._outcome import require_finished
+from ._outputs import returned
+from ._parts import Parts
 from ._record import Call, Record
 
 if TYPE_CHECKING:
@@ -73,6 +76,10 @@ class Job:
         record._call = self.call = Call()
         return [record]
 
+    def take_result(self, result: object) -> None:
+        """For a call that has returned something other than None."""
+        take_result(result, None if self.parts.is_batch else self.records[self.parts.running[0]])
+
     def held(self, positions: Sequence[int]) -> list[tuple[Batch, list[int]]]:
         """The offsets at `positions` for each batch that has any and is not withdrawn."""
         if len(self.batches) == 1:
@@ -107,13 +114,29 @@ def _at(items: list[T], positions: Sequence[int]) -> list[T]:
 def begin(records: list[Record], part: Sequence[int]) -> tuple[Call, list[Record]]:
     """Starts a call with the records at `part`. They are in a new list, which the handler may change."""
     call, chosen = Call(), _at(records, part)
+    if chosen[0]._call is not None:
+        # The batch was split. Tasks that its failed call left running still have the old records, and what they emit
+        # must not be added to what this call emits.
+        for position in part:
+            records[position] = copy.copy(records[position])
+        chosen = _at(records, part)
     for record in chosen:
         record._call = call
     return call, chosen
 
 
-def by_position(marked: dict[int, BaseException] | None, records: list[Record], part: Sequence[int]) -> Marks:
-    """Finds the records at `part` in what a call's `marks` held when it ended."""
+def take_result(result: object, record: Record | None) -> None:
+    """Emits any outputs that a handler has returned. `record` is None for a batch handler."""
+    require_finished(result)
+    if outputs := returned(result):
+        if record is None:
+            raise TypeError("a batch handler cannot return outputs: call emit on the record that each comes from")
+        assert record._call
+        record._call.emit(record, outputs)
+
+
+def by_position(marked: dict[int, T] | None, records: list[Record], part: Sequence[int]) -> dict[int, T]:
+    """Finds the records at `part` in what a call's `marks` or `outputs` held when it ended."""
     if not marked:
         return {}
     return {position: marked[id(records[position])] for position in part if id(records[position]) in marked}

@@ -3,16 +3,23 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from ._limits import MAX_OFFSETS, MAX_SETTLEMENTS
+from ._limits import MAX_HEADERS, MAX_OFFSETS, MAX_RECORDS, MAX_SETTLEMENTS
+from ._outputs import Outputs
 from .v1 import consumer_pb2 as pb
 
 # Well below the 4 MiB that the sidecar takes in one request.
 _REQUEST_BYTES = 1 << 20
+# While this much of outputs waits, no call of the handler starts. It is enough to keep the stream busy.
+_FULL_BYTES = 8 << 20
 
 
 class Outbox:
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, wake: Callable[[], None], on_room: Callable[[], None] = lambda: None) -> None:
         self.closed = False
+        self.full = False
+        """Whether so many outputs wait that no call may start, as when the sidecar has stopped reading."""
+        self.on_room = on_room
+        """Wakes the jobs that wait because it is full."""
         self.acked = 0
         """How many records were acked since settlements were last taken."""
         self._wake = wake
@@ -20,6 +27,9 @@ class Outbox:
         self._settlements: deque[pb.Settlement] = deque()
         self._acks: dict[str, tuple[pb.Settlement, list[int]]] = {}
         """Each waiting ack, with the offsets that it gets when it is taken. A list is quicker to add to."""
+        self._loads: deque[tuple[pb.Settlement, int, int]] = deque()
+        """The waiting acks that have outputs, each with their size and their number of headers."""
+        self._output_bytes = 0
 
     def send(self, request: pb.ConsumeRequest) -> None:
         """Goes ahead of any settlements, so that a window is shut before a release would fill it again."""
@@ -38,6 +48,17 @@ class Outbox:
             self.settle(self._acks[batch][0])
         self._acks[batch][1].extend(offsets)
 
+    def ack_with(self, batch: str, offset: int, outputs: Outputs) -> None:
+        self.acked += 1
+        # A later ack that joined the waiting one would overtake this one, which may be of the same lane.
+        if earlier := self._acks.pop(batch, None):
+            earlier[0].offsets.extend(earlier[1])
+        ack = pb.Settlement(batch=batch, offsets=[offset], outcome=pb.OUTCOME_ACK, outputs=outputs.messages)
+        self._loads.append((ack, outputs.size, outputs.headers))
+        self._output_bytes += outputs.size
+        self.full = self._output_bytes >= _FULL_BYTES
+        self.settle(ack)
+
     def ack_all(self, batch: str, size: int) -> None:
         self.acked += size
         self.settle(pb.Settlement(batch=batch, all=True, outcome=pb.OUTCOME_ACK))
@@ -55,11 +76,23 @@ class Outbox:
         self._acks.clear()
         self.acked = 0
         taken: list[pb.Settlement] = []
-        size = offsets = 0
-        while self._settlements and size < _REQUEST_BYTES and len(taken) < MAX_SETTLEMENTS:
-            offsets += len(self._settlements[0].offsets)
-            if taken and offsets > MAX_OFFSETS:
+        size = offsets = outputs = headers = 0
+        while self._settlements and len(taken) < MAX_SETTLEMENTS:
+            following = self._settlements[0]
+            size += following.ByteSize()
+            offsets += len(following.offsets)
+            load = self._loads[0] if self._loads and self._loads[0][0] is following else None
+            if load:
+                outputs += len(following.outputs)
+                headers += load[2]
+            if taken and (
+                size > _REQUEST_BYTES or offsets > MAX_OFFSETS or outputs > MAX_RECORDS or headers > MAX_HEADERS
+            ):
                 break
             taken.append(self._settlements.popleft())
-            size += taken[-1].ByteSize()
+            if load:
+                self._output_bytes -= self._loads.popleft()[1]
+        if self.full and self._output_bytes < _FULL_BYTES:
+            self.full = False
+            self.on_room()
         return pb.ConsumeRequest(settle=pb.SettleRequest(settlements=taken)) if taken else None

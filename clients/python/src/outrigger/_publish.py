@@ -1,12 +1,12 @@
 """Records to write, and what became of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from . import _json
 from ._limits import MAX_HEADERS, MAX_RECORDS
-from ._record import BinaryName
+from ._names import BinaryName
 from .v1 import consumer_pb2
 from .v1 import producer_pb2 as pb
 
@@ -26,9 +26,17 @@ class NewRecord:
     timestamp_ms: int | None = None
 
     @classmethod
-    def json(cls, value: Any, *, key: bytes | str | None = None, headers: Headers = ()) -> "NewRecord":
+    def json(
+        cls,
+        value: Any,
+        *,
+        key: bytes | str | None = None,
+        headers: Headers = (),
+        partition: int | None = None,
+        timestamp_ms: int | None = None,
+    ) -> "NewRecord":
         """A record whose value is `value` as JSON. A `Decimal` is written as a number, with all of its digits."""
-        return cls(_json.write(value), key=key, headers=headers)
+        return cls(_json.write(value), key=key, headers=headers, partition=partition, timestamp_ms=timestamp_ms)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,24 +90,31 @@ def _header(name: str, value: bytes | str | None) -> consumer_pb2.Header:
     return consumer_pb2.Header(name=name, value=encode(value))
 
 
+def record_to_proto(record: NewRecord, trace: Mapping[str, str]) -> consumer_pb2.NewRecord:
+    """The headers in `trace` go into the record, in place of any with the same names."""
+    headers = record.headers
+    if trace:
+        headers = [*(header for header in headers if header[0] not in trace), *trace.items()]
+    return consumer_pb2.NewRecord(
+        key=encode(record.key),
+        value=encode(record.value),
+        tombstone=record.value is None or None,
+        headers=[_header(name, value) for name, value in headers],
+        partition=record.partition,
+        timestamp_ms=record.timestamp_ms,
+    )
+
+
+def encoding_to_proto(encoding: Encoding | None) -> consumer_pb2.Encoding | None:
+    return consumer_pb2.Encoding(**vars(encoding)) if encoding else None
+
+
 def request(
     topic: str, records: Iterable[NewRecord], trace: Mapping[str, str], *encodings: Encoding | None
 ) -> pb.PublishRequest:
-    """The headers in `trace` go into each record, in place of any with the same names."""
-    of_key, of_value = (pb.Encoding(**asdict(encoding)) if encoding else None for encoding in encodings)
+    of_key, of_value = map(encoding_to_proto, encodings)
     message = pb.PublishRequest(topic=topic, key_encoding=of_key, value_encoding=of_value)
-    for record in records:
-        headers = record.headers
-        if trace:
-            headers = [*(header for header in headers if header[0] not in trace), *trace.items()]
-        message.records.add(
-            key=encode(record.key),
-            value=encode(record.value),
-            tombstone=record.value is None or None,
-            headers=[_header(name, value) for name, value in headers],
-            partition=record.partition,
-            timestamp_ms=record.timestamp_ms,
-        )
+    message.records.extend(record_to_proto(record, trace) for record in records)
     if len(message.records) > MAX_RECORDS or sum(len(record.headers) for record in message.records) > MAX_HEADERS:
         raise ValueError(f"one call may publish at most {MAX_RECORDS} records and {MAX_HEADERS} headers")
     return message

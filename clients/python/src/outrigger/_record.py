@@ -1,29 +1,20 @@
 """What a handler gets."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from . import _json, _typed
+from . import _json, _outputs, _typed
 from ._errors import Fatal
+from ._outputs import Output, Outputs
+from ._publish import Encoding, NewRecord
 
 T = TypeVar("T")
 
-
-class BinaryName(str):
-    """A header's name that is not UTF-8. Its text has U+FFFD for the faulty bytes, and `raw` is what is published."""
-
-    raw: bytes
-    """The name as it was written."""
-
-    def __new__(cls, raw: bytes) -> "BinaryName":
-        name = super().__new__(cls, raw.decode(errors="replace"))
-        name.raw = raw
-        return name
-
-    def __reduce__(self) -> tuple[type["BinaryName"], tuple[bytes]]:
-        """Without this, `pickle` and `copy` would pass the text to `__new__`."""
-        return BinaryName, (self.raw,)
+# Guards the outputs of every call, since a handler may emit from several threads. A lock for each call would slow down
+# the handlers that emit nothing.
+_EMITTING = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,12 +29,44 @@ class Origin:
 class Call:
     """One call of a handler, as its records know it. It holds no records, so one that is kept keeps little else."""
 
-    __slots__ = ("cancelled", "marks")
+    __slots__ = ("cancelled", "marks", "outputs", "trace")
 
     def __init__(self) -> None:
         self.cancelled = False
         self.marks: dict[int, BaseException] | None = {}
         """What `Record.fail` was given, by the record's `id()`. None once the call has ended."""
+        self.outputs: dict[int, Outputs] | None = None
+        """What each record has emitted, by its `id()`. None until one does."""
+        self.trace: Callable[[], Mapping[str, str]] | None = None
+        """Gives the headers that carry the trace's context, if the call has a span."""
+
+    def emit(self, record: "Record", outputs: Iterable[Output]) -> None:
+        trace = self.trace() if self.trace else {}
+        messages = [_outputs.to_proto(each, trace) for each in outputs]
+        with _EMITTING:
+            # The end of the call clears `marks` and then looks at `outputs`. This does the two in the other order, so
+            # either that end waits for the lock, or this sees that the call has ended.
+            if self.outputs is None:
+                self.outputs = {}
+            marks = self.marks
+            if marks is None:
+                raise _not_running("emit")
+            own = self.outputs.get(id(record))
+            if own is None:
+                own = self.outputs[id(record)] = Outputs()
+            own.add(messages)
+            if own.rejection:
+                marks.setdefault(id(record), own.rejection)
+
+    def take_outputs(self) -> dict[int, Outputs] | None:
+        """Follows the clearing of `marks`."""
+        with _EMITTING:
+            outputs, self.outputs = self.outputs, None
+        return outputs
+
+
+def _not_running(method: str) -> RuntimeError:
+    return RuntimeError(f"{method} must be called on a record that a handler was given, before that handler returns")
 
 
 # These fields are mostly at their defaults, so they are kept in one tuple that such records share.
@@ -131,9 +154,29 @@ class Record:
             raise TypeError(f"fail takes an exception, not {type(error).__name__}")
         marks = self._call.marks if self._call else None
         if marks is None:
-            raise RuntimeError("fail must be called on a record that a handler was given, before that handler returns")
+            raise _not_running("fail")
         if id(self) not in marks or isinstance(error, Fatal):
             marks[id(self)] = error
+
+    def emit(
+        self,
+        topic: str,
+        records: NewRecord | Iterable[NewRecord],
+        *,
+        key_encoding: Encoding | None = None,
+        value_encoding: Encoding | None = None,
+    ) -> None:
+        """Adds outputs to this record's ack. The arguments are those of `Client.publish`, but nothing is sent yet.
+
+        The outputs are dropped unless this call of the handler ends with the record acked. If they come to more than
+        4 MiB, 10,000 records or 100,000 headers, the record is rejected as if by `fail`. Raises ValueError for an
+        output that is malformed, and RuntimeError if no handler is running with this record.
+        """
+        if self._call is None:
+            raise _not_running("emit")
+        listed = records if isinstance(records, Iterable) else [records]
+        outputs = (Output(topic, each, key_encoding=key_encoding, value_encoding=value_encoding) for each in listed)
+        self._call.emit(self, outputs)
 
     @overload
     def json(self, /) -> Any: ...

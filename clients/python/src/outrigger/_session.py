@@ -1,7 +1,7 @@
 """The protocol of one Consume stream, with no IO. Threads and asyncio drive the same code."""
 
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -16,6 +16,7 @@ from ._lanes import Lanes
 from ._limits import MAX_OFFSETS, MAX_PARTITIONS
 from ._outbox import Outbox
 from ._outcome import log, setback
+from ._outputs import Outputs
 from ._parts import Parts, Verdict
 from ._reconnect import CANCEL_GRACE
 from ._record import Record
@@ -129,8 +130,8 @@ class Session:
                 case "withdrawn":
                     log.info("work was withdrawn: %s", event.withdrawn.reason)
                     self._withdraw([self._held[each] for each in event.withdrawn.batches if each in self._held])
-                case "stale" if self._draining and event.stale.outcome == pb.OUTCOME_ACK:
-                    self.stale_ack = f"an ack of the batch {event.stale.batch} was stale: its records were taken back"
+                case "stale" if event.stale.outcome == pb.OUTCOME_ACK:
+                    self._ack_was_stale(event.stale.batch)
                 case "stale" if event.stale.outcome == pb.OUTCOME_NOT_NOW:
                     self._releasing_until = 0.0
                 case "notice":
@@ -159,7 +160,11 @@ class Session:
         call, job.call = job.call, None
         assert call
         marked, call.marks = call.marks, None
+        outputs = None if call.outputs is None else by_position(call.take_outputs(), job.records, job.parts.running)
         if error is None and not marked and not job.cancelled:
+            if outputs:
+                self._ack_in_order(job, job.parts.succeed(), outputs)
+                return None
             if job.parts.is_batch:
                 self._ack(job, job.parts.succeed())
                 return None
@@ -180,13 +185,16 @@ class Session:
         if verdict.fatal is not None:
             # First, or the record would come straight back.
             self.drain()
-        self._carry_out(job, verdict)
+        self._carry_out(job, verdict, outputs or {})
         return verdict.fatal
 
     def release(self, job: Job) -> None:
         """Gives back what the job has not started, and lets it start nothing more."""
         if rest := job.parts.end():
             self._settle(job, rest, _RELEASE)
+            if self.outbox.full:
+                # The job may be waiting for room, which it no longer needs.
+                self.outbox.on_room()
 
     def tick(self) -> float:
         """Does what is due, and returns the seconds until it should be called again."""
@@ -229,6 +237,15 @@ class Session:
         self._withdraw(list(self._held.values()))
         if self._hooks:
             self._hooks.lose_all()
+
+    def _ack_was_stale(self, batch: str) -> None:
+        if self._draining:
+            self.stale_ack = (
+                f"an ack of the batch {batch} was stale: its records were taken back or its outputs refused"
+            )
+        elif batch in self._held:
+            # An ack that is undone takes back the rest of its lane, so calls for those records would be in vain.
+            self._release([self._held[batch]])
 
     def _look(self, now: float) -> None:
         timeout = self._terms.handler_timeout
@@ -275,9 +292,9 @@ class Session:
     def _timeout_reason(self) -> str:
         return f"the handler timed out after {self._terms.handler_timeout:g} s"
 
-    def _carry_out(self, job: Job, verdict: Verdict) -> None:
+    def _carry_out(self, job: Job, verdict: Verdict, outputs: Mapping[int, Outputs]) -> None:
         # A failure takes back the later records of its lane, so all that comes later must be settled before it.
-        self._ack(job, verdict.acked)
+        self._ack_in_order(job, verdict.acked, outputs)
         put_off: list[pb.Settlement] = []
         for positions, error in reversed(verdict.failed):
             if error is None:
@@ -302,11 +319,23 @@ class Session:
         for settlement in put_off:
             self._put_off(settlement)
 
-    def _ack(self, job: Job, positions: Sequence[int]) -> None:
+    def _ack_in_order(self, job: Job, positions: Sequence[int], outputs: Mapping[int, Outputs]) -> None:
+        """Each record that has outputs gets an ack of its own, and the records between them share one."""
+        start = 0
+        for index, position in enumerate(positions):
+            if position in outputs and outputs[position].messages:
+                self._ack(job, positions[start:index])
+                self._ack(job, [position], outputs[position])
+                start = index + 1
+        self._ack(job, positions[start:])
+
+    def _ack(self, job: Job, positions: Sequence[int], outputs: Outputs | None = None) -> None:
         for batch, offsets in job.held(positions):
             if offsets[-1] > self.highest_acks.get(batch.partition, -1):
                 self.highest_acks[batch.partition] = offsets[-1]
-            if len(offsets) == batch.size > 1:
+            if outputs:
+                self.outbox.ack_with(batch.id, offsets[0], outputs)
+            elif len(offsets) == batch.size > 1:
                 self.outbox.ack_all(batch.id, batch.size)
             else:
                 self.outbox.ack(batch.id, offsets)

@@ -62,6 +62,8 @@ class Subscription:
     max_rate_per_key: float | None = None
     rate_scope: Literal["sidecar", "group"] | None = None
     filters: Sequence[Filter] = ()
+    exactly_once: bool = False
+    """Writes what handlers emit in one Kafka transaction with the offsets. A handler may still run more than once."""
 
     def __post_init__(self) -> None:
         if isinstance(self.topics, str):
@@ -116,4 +118,5 @@ def to_proto(subscription: Subscription) -> pb.Subscription:
         max_rate_per_key=subscription.max_rate_per_key,
         rate_scope=enum("RATE_SCOPE", subscription.rate_scope),
         filters=[each._to_proto() for each in subscription.filters],
+        exactly_once=subscription.exactly_once,
     )

@@ -84,6 +84,7 @@ class Client:
 
         A record is acked when the handler returns, rejected if it raises `Reject`, put off if it raises `NotNow`, and
         retried if it raises anything else. `Fatal`, `sys.exit()` and KeyboardInterrupt stop the consumer instead.
+        The ack carries what the handler gave to `Record.emit`, and any `Output` or list of them that it returned.
 
         Times are in seconds. Work is extended for as long as it runs, so `ack_deadline` bounds only how long a frozen
         process keeps its records. A call that outlasts `handler_timeout` is cancelled, and is a failed attempt; None
@@ -195,6 +196,8 @@ class Consumer:
         self._lock = threading.Lock()
         self._written = threading.Condition(self._lock)
         """Notified when the writer takes a request."""
+        self._room = threading.Condition(self._lock)
+        """Notified for the jobs that wait while the outbox is full."""
         self._lanes = Lanes[Job](terms.concurrency)
         self._turns: queue.SimpleQueue[Turn[Job] | None] = queue.SimpleQueue()
         self._workers = 0
@@ -339,9 +342,11 @@ class Consumer:
                 self._changes.put(None)
 
     def _run_job(self, job: Job) -> None:
-        tracer = self._tracer
+        tracer, outbox = self._tracer, job.session.outbox
         while True:
             with self._lock:
+                while outbox.full and job.parts.waiting:
+                    self._room.wait()
                 if self._stopping:
                     job.session.drain()
                 records = job.start_call()
@@ -350,10 +355,11 @@ class Consumer:
             failure = None
             try:
                 if tracer is None:
-                    require_finished(self._handler(records))
+                    if (result := self._handler(records)) is not None:
+                        job.take_result(result)
                 else:
                     with _tracing.processing(tracer, job, records):
-                        require_finished(self._handler(records))
+                        job.take_result(self._handler(records))
             except BaseException as error:
                 failure = error
             with self._lock:
@@ -387,7 +393,7 @@ class _Stream:
         self.error: Exception | None = None
         self._consumer = consumer
         self._writable = threading.Condition(consumer._lock)
-        client, outbox = consumer._client, Outbox(self._writable.notify)
+        client, outbox = consumer._client, Outbox(self._writable.notify, consumer._room.notify_all)
         with consumer._lock:
             self.session = consumer._session = Session(
                 consumer._terms, consumer._lanes, outbox, consumer._failures, client._health, consumer._hooks

@@ -5,7 +5,7 @@ A span gets the type of an error but not its message, which may quote a key or a
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ._errors import NotNow
 from ._job import Job
@@ -52,9 +52,10 @@ def processing(tracer: "trace.Tracer", job: Job, records: list[Record]) -> Itera
     links = [trace.Link(producer) for producer in producers if producer.is_valid]
     span = tracer.start_span(name, parent, trace.SpanKind.CONSUMER, attributes, links)
     with _current(span, parent):
+        assert job.call
+        job.call.trace = partial(_output_headers, context.get_current(), span.get_span_context().trace_id)
         try:
             yield
-            assert job.call
             for error in list((job.call.marks or {}).values()):
                 if _note_failure(span, error):
                     break
@@ -97,6 +98,14 @@ def _current(span: "trace.Span", parent: "context.Context") -> Iterator[None]:
     finally:
         context.detach(token)
         span.end()
+
+
+def _output_headers(of_handler: "context.Context", trace_id: int) -> Mapping[str, str]:
+    """The current context, or the handler's if this is a thread that its trace has not reached."""
+    within = trace.get_current_span().get_span_context().trace_id == trace_id
+    headers: dict[str, str] = {}
+    propagate.inject(headers, None if within else of_handler)
+    return headers
 
 
 def _attributes(operation: str) -> Attributes:

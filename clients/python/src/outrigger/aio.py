@@ -84,6 +84,7 @@ class Client:
 
         A record is acked when the handler returns, rejected if it raises `Reject`, put off if it raises `NotNow`, and
         retried if it raises anything else. `Fatal`, `sys.exit()` and KeyboardInterrupt stop the consumer instead.
+        The ack carries what the handler gave to `Record.emit`, and any `Output` or list of them that it returned.
 
         Times are in seconds. Work is extended for as long as it runs, so `ack_deadline` bounds only how long a frozen
         process keeps its records. A call that outlasts `handler_timeout` is cancelled, and is a failed attempt; None
@@ -190,6 +191,8 @@ class Consumer:
         self._tasks: dict[asyncio.Task[None], Turn[Job]] = {}
         self._hook: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
+        self._room = asyncio.Event()
+        """Set for the jobs that wait while the outbox is full."""
         self._started = self._stopping = False
         self._fatal: BaseException | None = None
         self._confirmation = Confirmation()
@@ -319,17 +322,23 @@ class Consumer:
             self._changed.set()
 
     async def _run_job(self, job: Job) -> None:
-        tracer = self._tracer
-        while not self._stopping and (records := job.start_call()):
+        tracer, outbox = self._tracer, job.session.outbox
+        while True:
+            while outbox.full and job.parts.waiting:
+                self._room.clear()
+                await self._room.wait()
+            if self._stopping or not (records := job.start_call()):
+                return
             failure = None
             try:
                 if tracer is None:
-                    result = self._handler(records)
-                    require_finished(await result if inspect.isawaitable(result) else result)
+                    result: object = self._handler(records)
+                    if (result := await result if inspect.isawaitable(result) else result) is not None:
+                        job.take_result(result)
                 else:
                     with _tracing.processing(tracer, job, records):
                         result = self._handler(records)
-                        require_finished(await result if inspect.isawaitable(result) else result)
+                        job.take_result(await result if inspect.isawaitable(result) else result)
             except BaseException as error:
                 # A cancellation that is not ours is a failure like the rest.
                 failure = error
@@ -389,7 +398,7 @@ class _Stream:
         self.error: Exception | None = None
         self._consumer = consumer
         self._writable = asyncio.Event()
-        client, outbox = consumer._client, Outbox(self._writable.set)
+        client, outbox = consumer._client, Outbox(self._writable.set, consumer._room.set)
         self.session = consumer._session = Session(
             consumer._terms, consumer._lanes, outbox, consumer._failures, client._health, consumer._hooks
         )

@@ -2,12 +2,13 @@
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .. import _job, _json
-from .._outcome import require_finished, setback
+from .._outcome import setback
+from .._outputs import Output, Outputs, from_proto
 from .._parts import Parts, Verdict
 from .._publish import Headers, encode
 from .._record import Record
@@ -30,6 +31,8 @@ class Outcome:
     delay: float | None = None
     """In seconds, if the handler gave one."""
     error: BaseException | None = None
+    outputs: list[Output] = field(default_factory=list, hash=False)
+    """What its ack would carry, with keys and values as bytes. It is empty unless the record was acked."""
 
 
 def record(
@@ -108,15 +111,16 @@ class _Pass:
         self,
         records: Iterable[Record],
         ordering: Ordering,
-        batch_size: int = 1,
+        batch_size: int | None = None,
         across_partitions: bool = True,
         dead_letters: bool = False,
     ) -> None:
         if ordering not in ("partition", "key", "none"):
             raise ValueError(f'ordering must be "partition", "key" or "none", not {ordering!r}')
-        if batch_size < 1:
+        if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be positive, not {batch_size}")
-        self._batch_size, self._across_partitions, self._dead_letters = batch_size, across_partitions, dead_letters
+        self._single, self._batch_size = batch_size is None, batch_size or 1
+        self._across_partitions, self._dead_letters = across_partitions, dead_letters
         self._records = _numbered(records)
         self._lanes = [_lane(each, index, ordering) for index, each in enumerate(self._records)]
         self._outcomes = [Outcome(each, "not_run") for each in self._records]
@@ -128,7 +132,7 @@ class _Pass:
     def run(self, handler: Callable[[list[Record]], object]) -> list[Outcome]:
         for records in self._calls():
             try:
-                require_finished(handler(records))
+                _job.take_result(handler(records), records[0] if self._single else None)
             except Exception as error:
                 self._raised = error
         return self._outcomes
@@ -136,8 +140,9 @@ class _Pass:
     async def run_async(self, handler: Callable[[list[Record]], Awaitable[object]]) -> list[Outcome]:
         for records in self._calls():
             try:
-                result = handler(records)
-                require_finished(await result if inspect.isawaitable(result) else result)
+                result: object = handler(records)
+                result = await result if inspect.isawaitable(result) else result
+                _job.take_result(result, records[0] if self._single else None)
             # The rest are the test's own: its cancellation, or its framework's way to fail it.
             except Exception as error:
                 self._raised = error
@@ -153,7 +158,8 @@ class _Pass:
                 call, chosen = _job.begin(records, part)
                 yield chosen
                 marks, call.marks = _job.by_position(call.marks, records, part), None
-                self._note(batch, parts.conclude(self._raised, marks, dead_letters=self._dead_letters))
+                outputs = _job.by_position(call.take_outputs(), records, part)
+                self._note(batch, parts.conclude(self._raised, marks, dead_letters=self._dead_letters), outputs)
 
     def _batches(self) -> Iterator[list[int]]:
         sources: dict[Hashable, list[int]] = {}
@@ -169,11 +175,12 @@ class _Pass:
                     batch = []
             yield batch
 
-    def _note(self, batch: Sequence[int], verdict: Verdict) -> None:
+    def _note(self, batch: Sequence[int], verdict: Verdict, outputs: Mapping[int, Outputs]) -> None:
         if verdict.fatal is not None:
             raise verdict.fatal
         for position in verdict.acked:
-            self._outcomes[batch[position]] = Outcome(self._records[batch[position]], "ack")
+            emitted = list(map(from_proto, outputs[position].messages)) if position in outputs else []
+            self._outcomes[batch[position]] = Outcome(self._records[batch[position]], "ack", outputs=emitted)
         self._stopped.update(self._lanes[batch[position]] for position in verdict.released)
         for positions, error in verdict.failed:
             assert error is not None

@@ -77,7 +77,7 @@ OUTCOME_EXTEND: Outcome
 OUTCOME_NOT_NOW: Outcome
 
 class Subscription(_message.Message):
-    __slots__ = ("name", "group", "topics", "topic_pattern", "start", "ordering", "max_per_key", "key_format", "value_format", "retry", "drain_timeout", "max_rate", "max_rate_per_key", "rate_scope", "filters", "key_schema", "value_schema")
+    __slots__ = ("name", "group", "topics", "topic_pattern", "start", "ordering", "max_per_key", "key_format", "value_format", "retry", "drain_timeout", "max_rate", "max_rate_per_key", "rate_scope", "filters", "key_schema", "value_schema", "exactly_once")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     TOPICS_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +95,7 @@ class Subscription(_message.Message):
     FILTERS_FIELD_NUMBER: _ClassVar[int]
     KEY_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     VALUE_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    EXACTLY_ONCE_FIELD_NUMBER: _ClassVar[int]
     name: str
     group: str
     topics: _containers.RepeatedScalarFieldContainer[str]
@@ -112,7 +113,8 @@ class Subscription(_message.Message):
     filters: _containers.RepeatedCompositeFieldContainer[Filter]
     key_schema: Schema
     value_schema: Schema
-    def __init__(self, name: _Optional[str] = ..., group: _Optional[str] = ..., topics: _Optional[_Iterable[str]] = ..., topic_pattern: _Optional[str] = ..., start: _Optional[_Union[Start, str]] = ..., ordering: _Optional[_Union[Ordering, str]] = ..., max_per_key: _Optional[int] = ..., key_format: _Optional[_Union[Format, str]] = ..., value_format: _Optional[_Union[Format, str]] = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., drain_timeout: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., max_rate: _Optional[float] = ..., max_rate_per_key: _Optional[float] = ..., rate_scope: _Optional[_Union[RateScope, str]] = ..., filters: _Optional[_Iterable[_Union[Filter, _Mapping]]] = ..., key_schema: _Optional[_Union[Schema, _Mapping]] = ..., value_schema: _Optional[_Union[Schema, _Mapping]] = ...) -> None: ...
+    exactly_once: bool
+    def __init__(self, name: _Optional[str] = ..., group: _Optional[str] = ..., topics: _Optional[_Iterable[str]] = ..., topic_pattern: _Optional[str] = ..., start: _Optional[_Union[Start, str]] = ..., ordering: _Optional[_Union[Ordering, str]] = ..., max_per_key: _Optional[int] = ..., key_format: _Optional[_Union[Format, str]] = ..., value_format: _Optional[_Union[Format, str]] = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., drain_timeout: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., max_rate: _Optional[float] = ..., max_rate_per_key: _Optional[float] = ..., rate_scope: _Optional[_Union[RateScope, str]] = ..., filters: _Optional[_Iterable[_Union[Filter, _Mapping]]] = ..., key_schema: _Optional[_Union[Schema, _Mapping]] = ..., value_schema: _Optional[_Union[Schema, _Mapping]] = ..., exactly_once: _Optional[bool] = ...) -> None: ...
 
 class Schema(_message.Message):
     __slots__ = ("files", "message")
@@ -293,7 +295,7 @@ class SettleRequest(_message.Message):
     def __init__(self, settlements: _Optional[_Iterable[_Union[Settlement, _Mapping]]] = ..., wait_for_commit: _Optional[bool] = ...) -> None: ...
 
 class Settlement(_message.Message):
-    __slots__ = ("batch", "offsets", "all", "outcome", "delay", "reason", "whole_subscription", "hung")
+    __slots__ = ("batch", "offsets", "all", "outcome", "delay", "reason", "whole_subscription", "hung", "outputs")
     BATCH_FIELD_NUMBER: _ClassVar[int]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELD_NUMBER: _ClassVar[int]
@@ -302,6 +304,7 @@ class Settlement(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     WHOLE_SUBSCRIPTION_FIELD_NUMBER: _ClassVar[int]
     HUNG_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     batch: str
     offsets: _containers.RepeatedScalarFieldContainer[int]
     all: bool
@@ -310,7 +313,52 @@ class Settlement(_message.Message):
     reason: str
     whole_subscription: bool
     hung: bool
-    def __init__(self, batch: _Optional[str] = ..., offsets: _Optional[_Iterable[int]] = ..., all: _Optional[bool] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., delay: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., reason: _Optional[str] = ..., whole_subscription: _Optional[bool] = ..., hung: _Optional[bool] = ...) -> None: ...
+    outputs: _containers.RepeatedCompositeFieldContainer[Output]
+    def __init__(self, batch: _Optional[str] = ..., offsets: _Optional[_Iterable[int]] = ..., all: _Optional[bool] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., delay: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., reason: _Optional[str] = ..., whole_subscription: _Optional[bool] = ..., hung: _Optional[bool] = ..., outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
+
+class Output(_message.Message):
+    __slots__ = ("topic", "record", "key_encoding", "value_encoding")
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    KEY_ENCODING_FIELD_NUMBER: _ClassVar[int]
+    VALUE_ENCODING_FIELD_NUMBER: _ClassVar[int]
+    topic: str
+    record: NewRecord
+    key_encoding: Encoding
+    value_encoding: Encoding
+    def __init__(self, topic: _Optional[str] = ..., record: _Optional[_Union[NewRecord, _Mapping]] = ..., key_encoding: _Optional[_Union[Encoding, _Mapping]] = ..., value_encoding: _Optional[_Union[Encoding, _Mapping]] = ...) -> None: ...
+
+class Encoding(_message.Message):
+    __slots__ = ("subject", "version", "id", "message")
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    subject: str
+    version: int
+    id: str
+    message: str
+    def __init__(self, subject: _Optional[str] = ..., version: _Optional[int] = ..., id: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class NewRecord(_message.Message):
+    __slots__ = ("key", "key_text", "value", "value_text", "tombstone", "headers", "partition", "timestamp_ms")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    KEY_TEXT_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    VALUE_TEXT_FIELD_NUMBER: _ClassVar[int]
+    TOMBSTONE_FIELD_NUMBER: _ClassVar[int]
+    HEADERS_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_MS_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    key_text: str
+    value: bytes
+    value_text: str
+    tombstone: bool
+    headers: _containers.RepeatedCompositeFieldContainer[Header]
+    partition: int
+    timestamp_ms: int
+    def __init__(self, key: _Optional[bytes] = ..., key_text: _Optional[str] = ..., value: _Optional[bytes] = ..., value_text: _Optional[str] = ..., tombstone: _Optional[bool] = ..., headers: _Optional[_Iterable[_Union[Header, _Mapping]]] = ..., partition: _Optional[int] = ..., timestamp_ms: _Optional[int] = ...) -> None: ...
 
 class SettleResponse(_message.Message):
     __slots__ = ("stale",)

@@ -24,8 +24,9 @@ _sym_db = _symbol_database.Default()
 
 from outrigger.v1 import consumer_pb2 as outrigger_dot_v1_dot_consumer__pb2
 
+from outrigger.v1.consumer_pb2 import *
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1boutrigger/v1/producer.proto\x12\x0coutrigger.v1\x1a\x1boutrigger/v1/consumer.proto\"\xa7\x01\n\x0ePublishRequest\x12\r\n\x05topic\x18\x01 \x01(\t\x12(\n\x07records\x18\x02 \x03(\x0b\x32\x17.outrigger.v1.NewRecord\x12,\n\x0ckey_encoding\x18\x03 \x01(\x0b\x32\x16.outrigger.v1.Encoding\x12.\n\x0evalue_encoding\x18\x04 \x01(\x0b\x32\x16.outrigger.v1.Encoding\"I\n\x08\x45ncoding\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"\xe7\x01\n\tNewRecord\x12\r\n\x03key\x18\x01 \x01(\x0cH\x00\x12\x12\n\x08key_text\x18\x02 \x01(\tH\x00\x12\x0f\n\x05value\x18\x03 \x01(\x0cH\x01\x12\x14\n\nvalue_text\x18\x04 \x01(\tH\x01\x12\x13\n\ttombstone\x18\x05 \x01(\x08H\x01\x12%\n\x07headers\x18\x06 \x03(\x0b\x32\x14.outrigger.v1.Header\x12\x16\n\tpartition\x18\x07 \x01(\x05H\x02\x88\x01\x01\x12\x14\n\x0ctimestamp_ms\x18\x08 \x01(\x03\x42\n\n\x08key_formB\x0c\n\nvalue_formB\x0c\n\n_partition\"?\n\x0fPublishResponse\x12,\n\x07results\x18\x01 \x03(\x0b\x32\x1b.outrigger.v1.PublishResult\"\x80\x01\n\rPublishResult\x12\x16\n\tpartition\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x06offset\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12)\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x1a.outrigger.v1.PublishErrorB\x0c\n\n_partitionB\t\n\x07_offset\"-\n\x0cPublishError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2Y\n\x0fProducerService\x12\x46\n\x07Publish\x12\x1c.outrigger.v1.PublishRequest\x1a\x1d.outrigger.v1.PublishResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1boutrigger/v1/producer.proto\x12\x0coutrigger.v1\x1a\x1boutrigger/v1/consumer.proto\"\xa7\x01\n\x0ePublishRequest\x12\r\n\x05topic\x18\x01 \x01(\t\x12(\n\x07records\x18\x02 \x03(\x0b\x32\x17.outrigger.v1.NewRecord\x12,\n\x0ckey_encoding\x18\x03 \x01(\x0b\x32\x16.outrigger.v1.Encoding\x12.\n\x0evalue_encoding\x18\x04 \x01(\x0b\x32\x16.outrigger.v1.Encoding\"?\n\x0fPublishResponse\x12,\n\x07results\x18\x01 \x03(\x0b\x32\x1b.outrigger.v1.PublishResult\"\x80\x01\n\rPublishResult\x12\x16\n\tpartition\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x06offset\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12)\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x1a.outrigger.v1.PublishErrorB\x0c\n\n_partitionB\t\n\x07_offset\"-\n\x0cPublishError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2Y\n\x0fProducerService\x12\x46\n\x07Publish\x12\x1c.outrigger.v1.PublishRequest\x1a\x1d.outrigger.v1.PublishResponseP\x00\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,16 +35,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PUBLISHREQUEST']._serialized_start=75
   _globals['_PUBLISHREQUEST']._serialized_end=242
-  _globals['_ENCODING']._serialized_start=244
-  _globals['_ENCODING']._serialized_end=317
-  _globals['_NEWRECORD']._serialized_start=320
-  _globals['_NEWRECORD']._serialized_end=551
-  _globals['_PUBLISHRESPONSE']._serialized_start=553
-  _globals['_PUBLISHRESPONSE']._serialized_end=616
-  _globals['_PUBLISHRESULT']._serialized_start=619
-  _globals['_PUBLISHRESULT']._serialized_end=747
-  _globals['_PUBLISHERROR']._serialized_start=749
-  _globals['_PUBLISHERROR']._serialized_end=794
-  _globals['_PRODUCERSERVICE']._serialized_start=796
-  _globals['_PRODUCERSERVICE']._serialized_end=885
+  _globals['_PUBLISHRESPONSE']._serialized_start=244
+  _globals['_PUBLISHRESPONSE']._serialized_end=307
+  _globals['_PUBLISHRESULT']._serialized_start=310
+  _globals['_PUBLISHRESULT']._serialized_end=438
+  _globals['_PUBLISHERROR']._serialized_start=440
+  _globals['_PUBLISHERROR']._serialized_end=485
+  _globals['_PRODUCERSERVICE']._serialized_start=487
+  _globals['_PRODUCERSERVICE']._serialized_end=576
 # @@protoc_insertion_point(module_scope)
