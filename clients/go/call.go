@@ -46,6 +46,9 @@ func (s *session) take(j *job) []*Record {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for s.outbox.full.Load() && j.hasNext() {
+		s.room.Wait()
+	}
 	records := j.next()
 	if records != nil {
 		j.startedAt = time.Now()
@@ -84,12 +87,35 @@ func (s *session) settle(j *job, e ending) (failure error) {
 	failure = j.failure(e)
 	var putOff *pb.Settlement
 	for _, r := range j.finish(make([]ruling, 0, 4), e) {
-		putOff = cmp.Or(s.apply(r), putOff)
+		if r.fate == acked && e.outputs != nil {
+			s.ackInOrder(r.records, e)
+		} else {
+			putOff = cmp.Or(s.apply(r), putOff)
+		}
 	}
 	if putOff != nil {
 		s.putOff(cmp.Or(putOff.Delay.AsDuration(), firstWait(s.inForce.GetRetry())))
 	}
 	return failure
+}
+
+// ackInOrder gives each record that has outputs an ack of its own. The records between them share one.
+func (s *session) ackInOrder(records []*Record, e ending) {
+	from := 0
+	for i, record := range records {
+		outputs := e.outputsOf(record)
+		if len(outputs) == 0 {
+			continue
+		}
+		s.apply(ruling{acked, records[from:i], nil})
+		from = i + 1
+		for b := range heldRuns(records[i:from]) {
+			s.acked[b.partition] = max(s.acked[b.partition], record.place.offset)
+			s.outbox.ackWith(b.id, record.place.offset, outputs)
+			s.forget(b, 1)
+		}
+	}
+	s.apply(ruling{acked, records[from:], nil})
 }
 
 // apply tells the sidecar of a ruling, and forgets its records. If that puts off the whole subscription, it returns

@@ -14,7 +14,7 @@ import (
 )
 
 func init() {
-	kit.Rehearse, kit.ReadTopic = rehearse, readTopic
+	kit.Rehearse, kit.ReadTopic, kit.OutputOf = rehearse, readTopic, outputOf
 }
 
 // rehearse makes one pass over records, with the plans that a consumer would make. The handler gets copies of them, and
@@ -49,7 +49,9 @@ func rehearse(ctx context.Context, handler BatchHandler, records []*Record, with
 				putOff = putOff || result.Settlement.GetWholeSubscription()
 				for _, record := range r.records {
 					results[record.place.offset] = result
-					if r.fate != acked {
+					if r.fate == acked {
+						results[record.place.offset].Outputs = e.outputsOf(record)
+					} else {
 						stopped[record.place.strand.lane] = true
 					}
 				}

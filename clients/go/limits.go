@@ -10,5 +10,7 @@ const (
 	maxHandOver    = 10_000
 	maxRecords     = 10_000
 	maxHeaders     = 100_000
+	maxNameBytes   = 255
+	maxOutputBytes = 4<<20 - 1024 // A request may have 4 MiB. This leaves room for the rest of an ack.
 	maxWait        = 30 * 24 * time.Hour
 )

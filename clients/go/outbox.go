@@ -1,7 +1,9 @@
 package outrigger
 
 import (
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 
@@ -11,6 +13,9 @@ import (
 // Well below the 4 MiB that the sidecar takes in one request.
 const requestBytes = 1 << 20
 
+// While this much of outputs waits, no call of the handler starts. It is enough to keep the stream busy.
+const fullBytes = 8 << 20
+
 // An outbox holds requests that wait for the stream. What gathers while one is being written goes into the next.
 type outbox struct {
 	mu          sync.Mutex
@@ -19,6 +24,10 @@ type outbox struct {
 	settlements []*pb.Settlement
 	acks        map[string]*pb.Settlement // Those in settlements that can take more offsets, by batch.
 	closed      bool
+	outputBytes int // The size of those in settlements that have outputs.
+
+	full   atomic.Bool // Whether no call may start, as when the sidecar has stopped reading. It is written under mu.
+	onRoom func()      // Is called, without mu, when it is no longer full.
 }
 
 func newOutbox() *outbox {
@@ -57,6 +66,18 @@ func (o *outbox) ack(batch string, records []*Record) {
 	})
 }
 
+func (o *outbox) ackWith(batch string, offset int64, outputs []*pb.Output) {
+	ack := &pb.Settlement{Batch: batch, Offsets: []int64{offset}, Outcome: pb.Outcome_OUTCOME_ACK, Outputs: outputs}
+	size := proto.Size(ack)
+	o.change(func() {
+		// A later ack that joined the waiting one would overtake this one, which may be of the same lane.
+		delete(o.acks, batch)
+		o.settlements = append(o.settlements, ack)
+		o.outputBytes += size
+		o.full.Store(o.outputBytes >= fullBytes)
+	})
+}
+
 // close ends the request side after what is waiting.
 func (o *outbox) close() {
 	o.change(func() { o.closed = true })
@@ -64,30 +85,46 @@ func (o *outbox) close() {
 
 // take waits for the next request. It returns nil at the end.
 func (o *outbox) take() *pb.ConsumeRequest {
+	request, madeRoom := o.next()
+	if madeRoom {
+		o.onRoom()
+	}
+	return request
+}
+
+func (o *outbox) next() (request *pb.ConsumeRequest, madeRoom bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for len(o.requests)+len(o.settlements) == 0 {
 		if o.closed {
-			return nil
+			return nil, false
 		}
 		o.changed.Wait()
 	}
 	if len(o.requests) > 0 {
-		request := o.requests[0]
-		o.requests = o.requests[1:]
-		return request
+		request, o.requests = o.requests[0], o.requests[1:]
+		return request, false
 	}
 	clear(o.acks)
-	count, size, offsets := 0, 0, 0
-	for count < min(len(o.settlements), maxSettlements) && size < requestBytes {
-		offsets += len(o.settlements[count].Offsets)
-		if count > 0 && offsets > maxOffsets {
+	var count, size, offsets, outputs, headers int
+	for ; count < min(len(o.settlements), maxSettlements); count++ {
+		following := o.settlements[count]
+		own := proto.Size(following)
+		size, offsets, outputs = size+own, offsets+len(following.Offsets), outputs+len(following.Outputs)
+		for _, output := range following.Outputs {
+			headers += len(output.Record.Headers)
+		}
+		if count > 0 && (size > requestBytes || offsets > maxOffsets || outputs > maxRecords || headers > maxHeaders) {
 			break
 		}
-		size += proto.Size(o.settlements[count])
-		count++
+		if len(following.Outputs) > 0 {
+			o.outputBytes -= own
+		}
 	}
-	settle := &pb.SettleRequest{Settlements: o.settlements[:count:count]}
+	// The queue's array would otherwise keep the outputs in memory after they are sent.
+	settle := &pb.SettleRequest{Settlements: slices.Clone(o.settlements[:count])}
+	clear(o.settlements[:count])
 	o.settlements = o.settlements[count:]
-	return &pb.ConsumeRequest{Request: &pb.ConsumeRequest_Settle{Settle: settle}}
+	madeRoom = o.outputBytes < fullBytes && o.full.Swap(false)
+	return &pb.ConsumeRequest{Request: &pb.ConsumeRequest_Settle{Settle: settle}}, madeRoom
 }

@@ -31,6 +31,7 @@ type terms struct {
 	// Keys that decode alike can differ in bytes. Then they are several lanes to the sidecar, and one to us.
 	keysInDoubt bool
 	log         *slog.Logger
+	propagator  Propagator // Nil unless the client's Tracer is one.
 }
 
 func termsOf(inForce *pb.Subscription, batched bool, log *slog.Logger) *terms {
@@ -87,6 +88,11 @@ func (p *plan) cut(records []*Record, anyFailedBefore bool) {
 	p.parts = append(p.parts, records[from:])
 }
 
+// hasNext reports whether any record waits for a call.
+func (p *plan) hasNext() bool {
+	return slices.ContainsFunc(p.parts, func(part []*Record) bool { return len(part) > 0 })
+}
+
 // next begins a call, and returns the list for the handler, which may change it. It returns nil when the job is over.
 func (p *plan) next() []*Record {
 	for len(p.parts) > 0 && len(p.parts[0]) == 0 {
@@ -95,33 +101,45 @@ func (p *plan) next() []*Record {
 	if len(p.parts) == 0 {
 		return nil
 	}
-	p.marks.open()
+	call := p.marks.open()
 	if !p.terms.batched {
 		p.running, p.parts[0] = p.parts[0][:1], p.parts[0][1:]
+		p.running[0].call = call
 		return p.running
 	}
 	p.running, p.parts = p.parts[0], p.parts[1:]
+	for i, record := range p.running {
+		if record.call != 0 {
+			// The batch was split. Goroutines that its failed call left running still have the old record, and what
+			// they emit must not be added to what this call emits.
+			p.running[i] = new(*record)
+		}
+		p.running[i].call = call
+	}
 	return slices.Clone(p.running)
 }
 
 // An ending is how a call has ended.
 type ending struct {
-	err       error           // What the handler returned, or its panic.
-	marked    map[place]error // What it gave to Record.Fail, if err is nil.
-	fatal     error           // The one of those that stops the consumer.
-	timeout   error           // Set if the call has timed out.
+	err       error              // What the handler returned, or its panic.
+	marked    map[place]error    // What it gave to Record.Fail, if err is nil.
+	outputs   map[place]*emitted // What it gave to Record.Emit, if err is nil.
+	fatal     error              // The one of those that stops the consumer.
+	timeout   error              // Set if the call has timed out.
 	cancelled bool
 }
 
-// ended closes the call to Record.Fail.
+// ended closes the call to Record.Fail and Record.Emit.
 func (p *plan) ended(err error) ending {
-	marked := p.marks.close()
+	marked, outputs := p.marks.close()
 	if isFatal(err) {
 		return ending{err: err, fatal: err}
-	} else if err != nil || len(marked) == 0 {
+	} else if err != nil {
 		return ending{err: err}
+	} else if len(marked) == 0 {
+		return ending{outputs: outputs}
 	}
-	e := ending{marked: map[place]error{}}
+	e := ending{marked: map[place]error{}, outputs: outputs}
 	for _, record := range p.running {
 		if err := marked[record.place]; err != nil {
 			e.marked[record.place] = err
@@ -135,6 +153,14 @@ func (p *plan) ended(err error) ending {
 		warnOfLateFail(p.terms.log, err)
 	}
 	return e
+}
+
+// outputsOf returns nil for a record that has emitted nothing.
+func (e ending) outputsOf(record *Record) []*pb.Output {
+	if own := e.outputs[record.place]; own != nil {
+		return own.messages
+	}
+	return nil
 }
 
 // failure returns what went wrong in the call, if anything did. A not-now is no failure.
@@ -235,17 +261,22 @@ func (p *plan) stop(rulings []ruling, setbacks ...ruling) []ruling {
 	return append(append(rulings, setbacks...), behind)
 }
 
-// marks are the errors that a running call has given to Record.Fail.
+// marks are what a running call has given to Record.Fail and Record.Emit.
 type marks struct {
-	mu     sync.Mutex
-	isOpen bool
-	errors map[place]error
+	mu      sync.Mutex
+	isOpen  bool
+	call    int
+	errors  map[place]error
+	outputs map[place]*emitted
 }
 
-func (m *marks) open() {
+// open returns the number of the call.
+func (m *marks) open() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.isOpen = true
+	m.call++
+	return m.call
 }
 
 // add reports whether a call is running.
@@ -255,21 +286,46 @@ func (m *marks) add(at place, err error) bool {
 	if !m.isOpen {
 		return false
 	}
+	m.fail(at, err)
+	return true
+}
+
+// emit reports whether the record's own call is running.
+func (m *marks) emit(record *Record, messages []*pb.Output) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.isOpen || m.call != record.call {
+		return false
+	}
+	if m.outputs == nil {
+		m.outputs = map[place]*emitted{}
+	}
+	own := m.outputs[record.place]
+	if own == nil {
+		own = &emitted{}
+		m.outputs[record.place] = own
+	}
+	if own.add(messages); own.rejection != nil {
+		m.fail(record.place, own.rejection)
+	}
+	return true
+}
+
+func (m *marks) fail(at place, err error) {
 	if m.errors == nil {
 		m.errors = map[place]error{}
 	}
 	if m.errors[at] == nil || isFatal(err) {
 		m.errors[at] = err
 	}
-	return true
 }
 
-func (m *marks) close() map[place]error {
+func (m *marks) close() (map[place]error, map[place]*emitted) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	marked := m.errors
-	m.isOpen, m.errors = false, nil
-	return marked
+	marked, outputs := m.errors, m.outputs
+	m.isOpen, m.errors, m.outputs = false, nil, nil
+	return marked, outputs
 }
 
 func warnOfLateFail(log *slog.Logger, err error) {

@@ -30,6 +30,7 @@ type Record struct {
 	RedrivenFrom *Origin
 
 	place place
+	call  int // Which of its job's calls it was given to, counted from 1.
 }
 
 // Fail gives this record alone the outcome that returning err would, provided that the handler then returns nil. A nil
@@ -71,6 +72,8 @@ type Header struct {
 // A Handler processes a record. A nil error acks it, one from [Reject] rejects it, one from [NotNow] puts it off,
 // one from [Fatal] stops the consumer, and any other error or a panic retries it. The context is cancelled when the call
 // times out, outlasts ShutdownTimeout or has its record taken back. Of the results, only Fatal counts then.
+//
+// The ack carries what the handler gave to [Record.Emit].
 type Handler func(ctx context.Context, record *Record) error
 
 // A BatchHandler is a [Handler] for several records. They are of one partition unless [Options.AcrossPartitions] is set,

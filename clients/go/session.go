@@ -28,6 +28,7 @@ type session struct {
 	terms    *terms           // Set with inForce.
 	held     map[string]*batch
 	draining bool
+	room     sync.Cond                // Wakes the jobs that wait while the outbox is full.
 	acked    map[TopicPartition]int64 // The highest ack of each.
 	staleAck error                    // Set if the sidecar reported an ack stale while the consumer was stopping.
 
@@ -40,6 +41,7 @@ type session struct {
 
 func newSession(c *consumer) *session {
 	s := &session{consumer: c, outbox: newOutbox(), held: map[string]*batch{}, acked: map[TopicPartition]int64{}}
+	s.room.L, s.outbox.onRoom = &s.mu, s.wakeJobs
 	s.tenures = map[TopicPartition]*tenure{}
 	window := &pb.Window{MaxMessageBytes: new(uint32(c.client.config.MaxMessageBytes))}
 	if !c.sizedBySidecar() {
@@ -92,8 +94,8 @@ func (s *session) receive(response response) {
 			}
 			s.withdraw(batches...)
 		case *pb.Event_Stale:
-			if s.stopping() && event.Stale.GetOutcome() == pb.Outcome_OUTCOME_ACK {
-				s.staleAck = fmt.Errorf("an ack of the batch %s was stale: its records were taken back", event.Stale.GetBatch())
+			if event.Stale.GetOutcome() == pb.Outcome_OUTCOME_ACK {
+				s.ackWasStale(event.Stale.GetBatch())
 			} else if event.Stale.GetOutcome() == pb.Outcome_OUTCOME_NOT_NOW {
 				s.releasingUntil = time.Time{}
 			}
@@ -108,6 +110,21 @@ func (s *session) receive(response response) {
 	for deliveries := range slices.Chunk(response.batches, together) {
 		s.hold(deliveries)
 	}
+}
+
+func (s *session) ackWasStale(id string) {
+	if s.stopping() {
+		s.staleAck = fmt.Errorf("an ack of the batch %s was stale: its records were taken back or its outputs refused", id)
+	} else if b := s.held[id]; b != nil {
+		// An ack that is undone takes back the rest of its lane, so calls for those records would be in vain.
+		s.release(b.parcel.jobs...)
+	}
+}
+
+func (s *session) wakeJobs() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.room.Broadcast()
 }
 
 func (s *session) attached() bool {
@@ -156,6 +173,7 @@ func (s *session) end() {
 
 func (s *session) attach(inForce *pb.Subscription) {
 	s.inForce, s.terms = inForce, termsOf(inForce, s.batched, s.log)
+	s.terms.propagator, _ = s.client.config.Tracer.(Propagator)
 	if !s.draining && !s.sizedBySidecar() {
 		s.openWindow()
 	}
@@ -250,6 +268,8 @@ func (s *session) release(jobs ...*job) {
 	for _, j := range jobs {
 		s.apply(j.close())
 	}
+	// They may be waiting for room, which they no longer need.
+	s.room.Broadcast()
 }
 
 func (s *session) forget(b *batch, count int) {

@@ -96,7 +96,11 @@ func (s *stage) expect(want ...string) {
 			s.note("HAND_OVER", each.GetPartition())
 		}
 		for _, each := range request.GetSettle().GetSettlements() {
-			s.note(each.Outcome.String()[8:], each.Batch, map[bool]any{true: "all", false: each.Offsets}[each.All])
+			words := []any{each.Outcome.String()[8:], each.Batch, map[bool]any{true: "all", false: each.Offsets}[each.All]}
+			for _, output := range each.Outputs {
+				words = append(words, output.Topic)
+			}
+			s.note(words...)
 		}
 	}
 	if !slices.Equal(s.notes, want) {

@@ -42,6 +42,9 @@ type Subscription struct {
 	RateScope     RateScope
 	// Filters must all pass a record for it to be delivered. The other records count as done.
 	Filters []Filter
+	// ExactlyOnce writes what handlers emit in one Kafka transaction with the offsets. A handler may still run more than
+	// once.
+	ExactlyOnce bool
 }
 
 // RateScope says whom MaxRate is for.
@@ -144,6 +147,7 @@ func (s Subscription) proto() *pb.Subscription {
 		MaxRatePerKey: s.MaxRatePerKey,
 		RateScope:     pb.RateScope(s.RateScope),
 		Filters:       filters,
+		ExactlyOnce:   s.ExactlyOnce,
 	}
 }
 

@@ -12,6 +12,12 @@ type Tracer interface {
 	Send(ctx context.Context, topic string, records []NewRecord) (_ context.Context, _ []NewRecord, end func(error))
 }
 
+// A Propagator is a [Tracer] that also passes a handler's trace on to its outputs.
+type Propagator interface {
+	// Inject returns the records with the trace's context in their headers, and must not change those that it was given.
+	Inject(ctx context.Context, records []NewRecord) []NewRecord
+}
+
 // A Call describes a call of a handler to a [Tracer].
 type Call struct {
 	// Group is that of the subscription in force, so it is known for a named one too.

@@ -27,7 +27,10 @@ type Tracer struct {
 	Provider trace.TracerProvider
 }
 
-var _ outrigger.Tracer = Tracer{}
+var (
+	_ outrigger.Tracer     = Tracer{}
+	_ outrigger.Propagator = Tracer{}
+)
 
 // Process starts the span `process TOPIC`. That of a single record is a child of the record's context. That of a batch
 // is a root. Both link to the context of each record.
@@ -85,6 +88,15 @@ func (t Tracer) Send(ctx context.Context, topic string, records []outrigger.NewR
 	if own := span.SpanContext(); !own.IsValid() || own.SpanID() == parent.SpanID() {
 		return ctx, records, ender(span)
 	}
+	return ctx, t.Inject(ctx, records), ender(span)
+}
+
+// Inject writes the context of the current span into the headers of each record, as [Tracer.Send] does with its own.
+func (Tracer) Inject(ctx context.Context, records []outrigger.NewRecord) []outrigger.NewRecord {
+	// Without an SDK, a handler's context has only the span of its record's producer.
+	if current := trace.SpanContextFromContext(ctx); !current.IsValid() || current.IsRemote() {
+		return records
+	}
 	fields := propagation.MapCarrier{}
 	otel.GetTextMapPropagator().Inject(ctx, fields)
 	var added []outrigger.Header
@@ -99,7 +111,7 @@ func (t Tracer) Send(ctx context.Context, topic string, records []outrigger.NewR
 		})
 		records[i].Headers = append(kept, added...)
 	}
-	return ctx, records, ender(span)
+	return records
 }
 
 func (t Tracer) tracer() trace.Tracer {

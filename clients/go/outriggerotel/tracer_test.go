@@ -34,6 +34,7 @@ func TestWithoutAnSDKHeadersStayAsGivenEvenInAHandlerOfATracedRecord(t *testing.
 	ctx, _ := Tracer{}.Process(t.Context(), outrigger.Call{Records: []*outrigger.Record{record}})
 
 	_, sent, _ := Tracer{}.Send(ctx, "copies", []outrigger.NewRecord{{}})
+	sent = Tracer{}.Inject(ctx, sent)
 
 	if sent[0].Headers != nil {
 		t.Errorf("the headers are %v", sent[0].Headers)

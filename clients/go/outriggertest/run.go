@@ -13,6 +13,8 @@ import (
 
 var rehearse = kit.Rehearse.(func(context.Context, outrigger.BatchHandler, []*outrigger.Record, kit.Terms) ([]kit.Result, error))
 
+var outputOf = kit.OutputOf.(func(*pb.Output) outrigger.Output)
+
 // Options says how a handler is run. The zero value has a consumer's defaults.
 type Options struct {
 	// Ordering says which records form a lane. Default: those of a partition.
@@ -53,6 +55,8 @@ type Result struct {
 	Reason string
 	Delay  time.Duration
 	Err    error
+	// Outputs are what its ack would carry. There are none unless the outcome is Ack.
+	Outputs []outrigger.Output
 }
 
 // Run calls handler for the records, one after another, and returns a result for each in their order. It decides as a
@@ -89,6 +93,9 @@ func run(ctx context.Context, handler outrigger.BatchHandler, batched bool, opti
 			Reason:  each.Settlement.GetReason(),
 			Delay:   each.Settlement.GetDelay().AsDuration(),
 			Err:     each.Err,
+		}
+		for _, output := range each.Outputs {
+			results[i].Outputs = append(results[i].Outputs, outputOf(output))
 		}
 	}
 	return results, fatal

@@ -325,9 +325,9 @@ func (Outcome) EnumDescriptor() ([]byte, []int) {
 }
 
 // Clients that give the same group and topics share one group member. While attached they must agree on ordering,
-// max_per_key, formats and filters. Each of `retry`, `drain_timeout`, `start` and the rate limits (taken together) is
-// that of the newest attached stream that gives it, or else that of the newest Pull that gives it and still waits or
-// holds a batch, or else the default. While no stream is attached, `drain_timeout` and `start` stay as they were.
+// max_per_key, formats, filters and exactly_once. Each of `retry`, `drain_timeout`, `start` and the rate limits (taken
+// together) is that of the newest attached stream that gives it, or else that of the newest Pull that gives it and still
+// waits or holds a batch, or else the default. While no stream is attached, `drain_timeout` and `start` stay as they were.
 type Subscription struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Names a subscription in the sidecar's configuration file; an unknown name is NOT_FOUND. If it is set, no other
@@ -371,8 +371,14 @@ type Subscription struct {
 	Filters []*Filter `protobuf:"bytes,15,rep,name=filters,proto3" json:"filters,omitempty"`
 	// With FORMAT_AVRO, FORMAT_AVRO_SINGLE_OBJECT and FORMAT_PROTOBUF only, which need it. `subscribed` and status give
 	// it without the files' contents.
-	KeySchema     *Schema `protobuf:"bytes,16,opt,name=key_schema,json=keySchema,proto3" json:"key_schema,omitempty"`
-	ValueSchema   *Schema `protobuf:"bytes,17,opt,name=value_schema,json=valueSchema,proto3" json:"value_schema,omitempty"`
+	KeySchema   *Schema `protobuf:"bytes,16,opt,name=key_schema,json=keySchema,proto3" json:"key_schema,omitempty"`
+	ValueSchema *Schema `protobuf:"bytes,17,opt,name=value_schema,json=valueSchema,proto3" json:"value_schema,omitempty"`
+	// Outputs, dead letters and offsets are written in one Kafka transaction, about every 100 ms. A reader with
+	// read_committed then sees each record's outputs exactly once. A record may still be delivered more than once, so this
+	// says nothing of what else a handler does. It is FAILED_PRECONDITION for a group in ZooKeeper, under read_uncommitted,
+	// and on brokers without transactions or before Kafka 2.5. The sidecar needs the ACL Write on the transactional ids
+	// that begin with the group's name.
+	ExactlyOnce   bool `protobuf:"varint,18,opt,name=exactly_once,json=exactlyOnce,proto3" json:"exactly_once,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -524,6 +530,13 @@ func (x *Subscription) GetValueSchema() *Schema {
 		return x.ValueSchema
 	}
 	return nil
+}
+
+func (x *Subscription) GetExactlyOnce() bool {
+	if x != nil {
+		return x.ExactlyOnce
+	}
+	return false
 }
 
 // A schema for records that do not name one in a registry. One that cannot be used is INVALID_ARGUMENT.
@@ -1673,7 +1686,15 @@ type Settlement struct {
 	// With extend only: the work on these records has timed out, and you cannot end it. They stay with you, so that their
 	// lanes do not start again beside it, and are reported as RECORD_STALLED at once. Unless you settle them after all,
 	// each is charged a failed attempt when it is taken back, as when your stream ends.
-	Hung          bool `protobuf:"varint,8,opt,name=hung,proto3" json:"hung,omitempty"`
+	Hung bool `protobuf:"varint,8,opt,name=hung,proto3" json:"hung,omitempty"`
+	// With ack only: records to write, in this order. The acked records are done once the brokers have them all. With key
+	// or partition ordering, the outputs of one lane keep their order.
+	//
+	// If the brokers will never take an output, or it does not fit its schema, the acked records are rejected with that
+	// cause. If its topic or its schema is missing or forbidden, they are retried. Records that are acked together share
+	// that fate, so give each record's outputs in a settlement of its own. When an ack is undone like this, later acks of
+	// its lane may be undone too. A stream is told of both with `stale`.
+	Outputs       []*Output `protobuf:"bytes,9,rep,name=outputs,proto3" json:"outputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1764,6 +1785,332 @@ func (x *Settlement) GetHung() bool {
 	return false
 }
 
+func (x *Settlement) GetOutputs() []*Output {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+type Output struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The sidecar's --allow-publish must match it.
+	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Required.
+	Record *NewRecord `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
+	// As in PublishRequest.
+	KeyEncoding   *Encoding `protobuf:"bytes,3,opt,name=key_encoding,json=keyEncoding,proto3" json:"key_encoding,omitempty"`
+	ValueEncoding *Encoding `protobuf:"bytes,4,opt,name=value_encoding,json=valueEncoding,proto3" json:"value_encoding,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Output) Reset() {
+	*x = Output{}
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Output) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Output) ProtoMessage() {}
+
+func (x *Output) ProtoReflect() protoreflect.Message {
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Output.ProtoReflect.Descriptor instead.
+func (*Output) Descriptor() ([]byte, []int) {
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Output) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Output) GetRecord() *NewRecord {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *Output) GetKeyEncoding() *Encoding {
+	if x != nil {
+		return x.KeyEncoding
+	}
+	return nil
+}
+
+func (x *Output) GetValueEncoding() *Encoding {
+	if x != nil {
+		return x.ValueEncoding
+	}
+	return nil
+}
+
+// Names a schema in the registry. None is ever registered. If nothing is set, it is the latest of the topic's subject.
+type Encoding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 255 bytes. Default: the one that the registry associates with the topic, or else TOPIC-key or TOPIC-value.
+	Subject string `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
+	// Default: the latest, as the sidecar last saw it up to 30 s ago.
+	Version uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// In place of a version: an id in decimal or a GUID, as in a Record's `value_schema`.
+	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	// For Protobuf: the message's name. It may be left out if the schema has only one.
+	Message       string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Encoding) Reset() {
+	*x = Encoding{}
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Encoding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Encoding) ProtoMessage() {}
+
+func (x *Encoding) ProtoReflect() protoreflect.Message {
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Encoding.ProtoReflect.Descriptor instead.
+func (*Encoding) Descriptor() ([]byte, []int) {
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Encoding) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Encoding) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Encoding) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Encoding) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+type NewRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Default: null. An empty key is a key. The text forms are for grpcurl, and are written as UTF-8.
+	//
+	// Types that are valid to be assigned to KeyForm:
+	//
+	//	*NewRecord_Key
+	//	*NewRecord_KeyText
+	KeyForm isNewRecord_KeyForm `protobuf_oneof:"key_form"`
+	// One is required, so that a forgotten value deletes nothing.
+	//
+	// Types that are valid to be assigned to ValueForm:
+	//
+	//	*NewRecord_Value
+	//	*NewRecord_ValueText
+	//	*NewRecord_Tombstone
+	ValueForm isNewRecord_ValueForm `protobuf_oneof:"value_form"`
+	Headers   []*Header             `protobuf:"bytes,6,rep,name=headers,proto3" json:"headers,omitempty"`
+	// Default: the one that Kafka's Java producer picks for the key, or any for a null key.
+	Partition *int32 `protobuf:"varint,7,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
+	// Since 1970. Default, and if 0: now.
+	TimestampMs   int64 `protobuf:"varint,8,opt,name=timestamp_ms,json=timestampMs,proto3" json:"timestamp_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NewRecord) Reset() {
+	*x = NewRecord{}
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NewRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NewRecord) ProtoMessage() {}
+
+func (x *NewRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NewRecord.ProtoReflect.Descriptor instead.
+func (*NewRecord) Descriptor() ([]byte, []int) {
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *NewRecord) GetKeyForm() isNewRecord_KeyForm {
+	if x != nil {
+		return x.KeyForm
+	}
+	return nil
+}
+
+func (x *NewRecord) GetKey() []byte {
+	if x != nil {
+		if x, ok := x.KeyForm.(*NewRecord_Key); ok {
+			return x.Key
+		}
+	}
+	return nil
+}
+
+func (x *NewRecord) GetKeyText() string {
+	if x != nil {
+		if x, ok := x.KeyForm.(*NewRecord_KeyText); ok {
+			return x.KeyText
+		}
+	}
+	return ""
+}
+
+func (x *NewRecord) GetValueForm() isNewRecord_ValueForm {
+	if x != nil {
+		return x.ValueForm
+	}
+	return nil
+}
+
+func (x *NewRecord) GetValue() []byte {
+	if x != nil {
+		if x, ok := x.ValueForm.(*NewRecord_Value); ok {
+			return x.Value
+		}
+	}
+	return nil
+}
+
+func (x *NewRecord) GetValueText() string {
+	if x != nil {
+		if x, ok := x.ValueForm.(*NewRecord_ValueText); ok {
+			return x.ValueText
+		}
+	}
+	return ""
+}
+
+func (x *NewRecord) GetTombstone() bool {
+	if x != nil {
+		if x, ok := x.ValueForm.(*NewRecord_Tombstone); ok {
+			return x.Tombstone
+		}
+	}
+	return false
+}
+
+func (x *NewRecord) GetHeaders() []*Header {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *NewRecord) GetPartition() int32 {
+	if x != nil && x.Partition != nil {
+		return *x.Partition
+	}
+	return 0
+}
+
+func (x *NewRecord) GetTimestampMs() int64 {
+	if x != nil {
+		return x.TimestampMs
+	}
+	return 0
+}
+
+type isNewRecord_KeyForm interface {
+	isNewRecord_KeyForm()
+}
+
+type NewRecord_Key struct {
+	Key []byte `protobuf:"bytes,1,opt,name=key,proto3,oneof"`
+}
+
+type NewRecord_KeyText struct {
+	KeyText string `protobuf:"bytes,2,opt,name=key_text,json=keyText,proto3,oneof"`
+}
+
+func (*NewRecord_Key) isNewRecord_KeyForm() {}
+
+func (*NewRecord_KeyText) isNewRecord_KeyForm() {}
+
+type isNewRecord_ValueForm interface {
+	isNewRecord_ValueForm()
+}
+
+type NewRecord_Value struct {
+	Value []byte `protobuf:"bytes,3,opt,name=value,proto3,oneof"`
+}
+
+type NewRecord_ValueText struct {
+	ValueText string `protobuf:"bytes,4,opt,name=value_text,json=valueText,proto3,oneof"`
+}
+
+type NewRecord_Tombstone struct {
+	// A null value. Must be true.
+	Tombstone bool `protobuf:"varint,5,opt,name=tombstone,proto3,oneof"`
+}
+
+func (*NewRecord_Value) isNewRecord_ValueForm() {}
+
+func (*NewRecord_ValueText) isNewRecord_ValueForm() {}
+
+func (*NewRecord_Tombstone) isNewRecord_ValueForm() {}
+
 type SettleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What changed nothing, because the records were no longer held. Unless already done, they come again.
@@ -1774,7 +2121,7 @@ type SettleResponse struct {
 
 func (x *SettleResponse) Reset() {
 	*x = SettleResponse{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[16]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1786,7 +2133,7 @@ func (x *SettleResponse) String() string {
 func (*SettleResponse) ProtoMessage() {}
 
 func (x *SettleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[16]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +2146,7 @@ func (x *SettleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleResponse.ProtoReflect.Descriptor instead.
 func (*SettleResponse) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{16}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SettleResponse) GetStale() []*Settlement {
@@ -1827,7 +2174,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[17]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +2186,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[17]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +2199,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{17}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Event) GetEvent() isEvent_Event {
@@ -1954,7 +2301,7 @@ type Event_Withdrawn struct {
 }
 
 type Event_Stale struct {
-	// A settlement sent on this stream, or the part of it, that changed nothing.
+	// A settlement sent on this stream, or the part of it, that changed nothing or was undone. It has no `outputs`.
 	Stale *Settlement `protobuf:"bytes,6,opt,name=stale,proto3,oneof"`
 }
 
@@ -1985,7 +2332,7 @@ type Partitions struct {
 
 func (x *Partitions) Reset() {
 	*x = Partitions{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[18]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1997,7 +2344,7 @@ func (x *Partitions) String() string {
 func (*Partitions) ProtoMessage() {}
 
 func (x *Partitions) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[18]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2010,7 +2357,7 @@ func (x *Partitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partitions.ProtoReflect.Descriptor instead.
 func (*Partitions) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{18}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Partitions) GetPartitions() []*TopicPartition {
@@ -2030,7 +2377,7 @@ type TopicPartition struct {
 
 func (x *TopicPartition) Reset() {
 	*x = TopicPartition{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[19]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2042,7 +2389,7 @@ func (x *TopicPartition) String() string {
 func (*TopicPartition) ProtoMessage() {}
 
 func (x *TopicPartition) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[19]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2055,7 +2402,7 @@ func (x *TopicPartition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicPartition.ProtoReflect.Descriptor instead.
 func (*TopicPartition) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{19}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TopicPartition) GetTopic() string {
@@ -2084,7 +2431,7 @@ type Withdrawn struct {
 
 func (x *Withdrawn) Reset() {
 	*x = Withdrawn{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[20]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2096,7 +2443,7 @@ func (x *Withdrawn) String() string {
 func (*Withdrawn) ProtoMessage() {}
 
 func (x *Withdrawn) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[20]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2109,7 +2456,7 @@ func (x *Withdrawn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawn.ProtoReflect.Descriptor instead.
 func (*Withdrawn) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{20}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Withdrawn) GetBatches() []string {
@@ -2148,6 +2495,9 @@ type Notice struct {
 	//	BATCH_DAMAGED        A batch in the log is damaged, and its partition waits there. Admin.Skip passes over it.
 	//	THROTTLED            A broker's quota slows fetching.
 	//	COMMIT_FAILED        Commits keep failing. Records that were acked since may come again.
+	//	OUTPUT_FAILED        Outputs are not being written. The message names the topic and the cause.
+	//	REPEAT_POSSIBLE      With exactly_once: the log has lost a record that the checkpoint needs to tell what is done.
+	//	                     The partition is paused, since going on may write some outputs twice.
 	//	OFFSET_RESET         The partition goes on from another offset: its position was not in the log, its topic was
 	//	                     created anew, or the group's offset was moved. The message counts the offsets passed over.
 	//	OFFSET_OUT_OF_RANGE  The position is not in the log, and --on-out-of-range is `stop`. The partition has stopped.
@@ -2199,7 +2549,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[21]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2211,7 +2561,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[21]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2224,7 +2574,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{21}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Notice) GetCode() string {
@@ -2280,7 +2630,7 @@ type PullRequest struct {
 
 func (x *PullRequest) Reset() {
 	*x = PullRequest{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[22]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2642,7 @@ func (x *PullRequest) String() string {
 func (*PullRequest) ProtoMessage() {}
 
 func (x *PullRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[22]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2655,7 @@ func (x *PullRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullRequest.ProtoReflect.Descriptor instead.
 func (*PullRequest) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{22}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PullRequest) GetSubscription() *Subscription {
@@ -2361,7 +2711,7 @@ type PullResponse struct {
 
 func (x *PullResponse) Reset() {
 	*x = PullResponse{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[23]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +2723,7 @@ func (x *PullResponse) String() string {
 func (*PullResponse) ProtoMessage() {}
 
 func (x *PullResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[23]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +2736,7 @@ func (x *PullResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullResponse.ProtoReflect.Descriptor instead.
 func (*PullResponse) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{23}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PullResponse) GetBatches() []*Batch {
@@ -2438,7 +2788,7 @@ type TailRequest struct {
 
 func (x *TailRequest) Reset() {
 	*x = TailRequest{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[24]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2450,7 +2800,7 @@ func (x *TailRequest) String() string {
 func (*TailRequest) ProtoMessage() {}
 
 func (x *TailRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[24]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2463,7 +2813,7 @@ func (x *TailRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TailRequest.ProtoReflect.Descriptor instead.
 func (*TailRequest) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{24}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TailRequest) GetTopic() string {
@@ -2628,7 +2978,7 @@ type TailResponse struct {
 
 func (x *TailResponse) Reset() {
 	*x = TailResponse{}
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[25]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2640,7 +2990,7 @@ func (x *TailResponse) String() string {
 func (*TailResponse) ProtoMessage() {}
 
 func (x *TailResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_consumer_proto_msgTypes[25]
+	mi := &file_outrigger_v1_consumer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2653,7 +3003,7 @@ func (x *TailResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TailResponse.ProtoReflect.Descriptor instead.
 func (*TailResponse) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{25}
+	return file_outrigger_v1_consumer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TailResponse) GetBatches() []*Batch {
@@ -2674,7 +3024,7 @@ var File_outrigger_v1_consumer_proto protoreflect.FileDescriptor
 
 const file_outrigger_v1_consumer_proto_rawDesc = "" +
 	"\n" +
-	"\x1boutrigger/v1/consumer.proto\x12\foutrigger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xed\x05\n" +
+	"\x1boutrigger/v1/consumer.proto\x12\foutrigger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x06\n" +
 	"\fSubscription\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
@@ -2696,7 +3046,8 @@ const file_outrigger_v1_consumer_proto_rawDesc = "" +
 	"\afilters\x18\x0f \x03(\v2\x14.outrigger.v1.FilterR\afilters\x123\n" +
 	"\n" +
 	"key_schema\x18\x10 \x01(\v2\x14.outrigger.v1.SchemaR\tkeySchema\x127\n" +
-	"\fvalue_schema\x18\x11 \x01(\v2\x14.outrigger.v1.SchemaR\vvalueSchema\"R\n" +
+	"\fvalue_schema\x18\x11 \x01(\v2\x14.outrigger.v1.SchemaR\vvalueSchema\x12!\n" +
+	"\fexactly_once\x18\x12 \x01(\bR\vexactlyOnce\"R\n" +
 	"\x06Schema\x12.\n" +
 	"\x05files\x18\x01 \x03(\v2\x18.outrigger.v1.SchemaFileR\x05files\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\":\n" +
@@ -2797,7 +3148,7 @@ const file_outrigger_v1_consumer_proto_rawDesc = "" +
 	"\t_raw_name\"s\n" +
 	"\rSettleRequest\x12:\n" +
 	"\vsettlements\x18\x01 \x03(\v2\x18.outrigger.v1.SettlementR\vsettlements\x12&\n" +
-	"\x0fwait_for_commit\x18\x02 \x01(\bR\rwaitForCommit\"\x8b\x02\n" +
+	"\x0fwait_for_commit\x18\x02 \x01(\bR\rwaitForCommit\"\xbb\x02\n" +
 	"\n" +
 	"Settlement\x12\x14\n" +
 	"\x05batch\x18\x01 \x01(\tR\x05batch\x12\x18\n" +
@@ -2807,7 +3158,34 @@ const file_outrigger_v1_consumer_proto_rawDesc = "" +
 	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12-\n" +
 	"\x12whole_subscription\x18\a \x01(\bR\x11wholeSubscription\x12\x12\n" +
-	"\x04hung\x18\b \x01(\bR\x04hung\"@\n" +
+	"\x04hung\x18\b \x01(\bR\x04hung\x12.\n" +
+	"\aoutputs\x18\t \x03(\v2\x14.outrigger.v1.OutputR\aoutputs\"\xc9\x01\n" +
+	"\x06Output\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12/\n" +
+	"\x06record\x18\x02 \x01(\v2\x17.outrigger.v1.NewRecordR\x06record\x129\n" +
+	"\fkey_encoding\x18\x03 \x01(\v2\x16.outrigger.v1.EncodingR\vkeyEncoding\x12=\n" +
+	"\x0evalue_encoding\x18\x04 \x01(\v2\x16.outrigger.v1.EncodingR\rvalueEncoding\"h\n" +
+	"\bEncoding\x12\x18\n" +
+	"\asubject\x18\x01 \x01(\tR\asubject\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\xb3\x02\n" +
+	"\tNewRecord\x12\x12\n" +
+	"\x03key\x18\x01 \x01(\fH\x00R\x03key\x12\x1b\n" +
+	"\bkey_text\x18\x02 \x01(\tH\x00R\akeyText\x12\x16\n" +
+	"\x05value\x18\x03 \x01(\fH\x01R\x05value\x12\x1f\n" +
+	"\n" +
+	"value_text\x18\x04 \x01(\tH\x01R\tvalueText\x12\x1e\n" +
+	"\ttombstone\x18\x05 \x01(\bH\x01R\ttombstone\x12.\n" +
+	"\aheaders\x18\x06 \x03(\v2\x14.outrigger.v1.HeaderR\aheaders\x12!\n" +
+	"\tpartition\x18\a \x01(\x05H\x02R\tpartition\x88\x01\x01\x12!\n" +
+	"\ftimestamp_ms\x18\b \x01(\x03R\vtimestampMsB\n" +
+	"\n" +
+	"\bkey_formB\f\n" +
+	"\n" +
+	"value_formB\f\n" +
+	"\n" +
+	"_partition\"@\n" +
 	"\x0eSettleResponse\x12.\n" +
 	"\x05stale\x18\x01 \x03(\v2\x18.outrigger.v1.SettlementR\x05stale\"\x8c\x03\n" +
 	"\x05Event\x129\n" +
@@ -2931,7 +3309,7 @@ func file_outrigger_v1_consumer_proto_rawDescGZIP() []byte {
 }
 
 var file_outrigger_v1_consumer_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_outrigger_v1_consumer_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_outrigger_v1_consumer_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_outrigger_v1_consumer_proto_goTypes = []any{
 	(RateScope)(0),                // 0: outrigger.v1.RateScope
 	(Start)(0),                    // 1: outrigger.v1.Start
@@ -2954,18 +3332,21 @@ var file_outrigger_v1_consumer_proto_goTypes = []any{
 	(*Header)(nil),                // 18: outrigger.v1.Header
 	(*SettleRequest)(nil),         // 19: outrigger.v1.SettleRequest
 	(*Settlement)(nil),            // 20: outrigger.v1.Settlement
-	(*SettleResponse)(nil),        // 21: outrigger.v1.SettleResponse
-	(*Event)(nil),                 // 22: outrigger.v1.Event
-	(*Partitions)(nil),            // 23: outrigger.v1.Partitions
-	(*TopicPartition)(nil),        // 24: outrigger.v1.TopicPartition
-	(*Withdrawn)(nil),             // 25: outrigger.v1.Withdrawn
-	(*Notice)(nil),                // 26: outrigger.v1.Notice
-	(*PullRequest)(nil),           // 27: outrigger.v1.PullRequest
-	(*PullResponse)(nil),          // 28: outrigger.v1.PullResponse
-	(*TailRequest)(nil),           // 29: outrigger.v1.TailRequest
-	(*TailResponse)(nil),          // 30: outrigger.v1.TailResponse
-	(*durationpb.Duration)(nil),   // 31: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
+	(*Output)(nil),                // 21: outrigger.v1.Output
+	(*Encoding)(nil),              // 22: outrigger.v1.Encoding
+	(*NewRecord)(nil),             // 23: outrigger.v1.NewRecord
+	(*SettleResponse)(nil),        // 24: outrigger.v1.SettleResponse
+	(*Event)(nil),                 // 25: outrigger.v1.Event
+	(*Partitions)(nil),            // 26: outrigger.v1.Partitions
+	(*TopicPartition)(nil),        // 27: outrigger.v1.TopicPartition
+	(*Withdrawn)(nil),             // 28: outrigger.v1.Withdrawn
+	(*Notice)(nil),                // 29: outrigger.v1.Notice
+	(*PullRequest)(nil),           // 30: outrigger.v1.PullRequest
+	(*PullResponse)(nil),          // 31: outrigger.v1.PullResponse
+	(*TailRequest)(nil),           // 32: outrigger.v1.TailRequest
+	(*TailResponse)(nil),          // 33: outrigger.v1.TailResponse
+	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
 }
 var file_outrigger_v1_consumer_proto_depIdxs = []int32{
 	1,  // 0: outrigger.v1.Subscription.start:type_name -> outrigger.v1.Start
@@ -2973,66 +3354,71 @@ var file_outrigger_v1_consumer_proto_depIdxs = []int32{
 	3,  // 2: outrigger.v1.Subscription.key_format:type_name -> outrigger.v1.Format
 	3,  // 3: outrigger.v1.Subscription.value_format:type_name -> outrigger.v1.Format
 	9,  // 4: outrigger.v1.Subscription.retry:type_name -> outrigger.v1.RetryPolicy
-	31, // 5: outrigger.v1.Subscription.drain_timeout:type_name -> google.protobuf.Duration
+	34, // 5: outrigger.v1.Subscription.drain_timeout:type_name -> google.protobuf.Duration
 	0,  // 6: outrigger.v1.Subscription.rate_scope:type_name -> outrigger.v1.RateScope
 	8,  // 7: outrigger.v1.Subscription.filters:type_name -> outrigger.v1.Filter
 	6,  // 8: outrigger.v1.Subscription.key_schema:type_name -> outrigger.v1.Schema
 	6,  // 9: outrigger.v1.Subscription.value_schema:type_name -> outrigger.v1.Schema
 	7,  // 10: outrigger.v1.Schema.files:type_name -> outrigger.v1.SchemaFile
-	31, // 11: outrigger.v1.RetryPolicy.initial_backoff:type_name -> google.protobuf.Duration
-	31, // 12: outrigger.v1.RetryPolicy.max_backoff:type_name -> google.protobuf.Duration
-	31, // 13: outrigger.v1.RetryPolicy.delays:type_name -> google.protobuf.Duration
+	34, // 11: outrigger.v1.RetryPolicy.initial_backoff:type_name -> google.protobuf.Duration
+	34, // 12: outrigger.v1.RetryPolicy.max_backoff:type_name -> google.protobuf.Duration
+	34, // 13: outrigger.v1.RetryPolicy.delays:type_name -> google.protobuf.Duration
 	11, // 14: outrigger.v1.Window.gather:type_name -> outrigger.v1.Gather
-	31, // 15: outrigger.v1.Gather.max_wait:type_name -> google.protobuf.Duration
+	34, // 15: outrigger.v1.Gather.max_wait:type_name -> google.protobuf.Duration
 	13, // 16: outrigger.v1.ConsumeRequest.subscribe:type_name -> outrigger.v1.Subscribe
 	19, // 17: outrigger.v1.ConsumeRequest.settle:type_name -> outrigger.v1.SettleRequest
 	10, // 18: outrigger.v1.ConsumeRequest.window:type_name -> outrigger.v1.Window
-	23, // 19: outrigger.v1.ConsumeRequest.hand_over:type_name -> outrigger.v1.Partitions
+	26, // 19: outrigger.v1.ConsumeRequest.hand_over:type_name -> outrigger.v1.Partitions
 	5,  // 20: outrigger.v1.Subscribe.subscription:type_name -> outrigger.v1.Subscription
 	10, // 21: outrigger.v1.Subscribe.window:type_name -> outrigger.v1.Window
-	31, // 22: outrigger.v1.Subscribe.ack_deadline:type_name -> google.protobuf.Duration
+	34, // 22: outrigger.v1.Subscribe.ack_deadline:type_name -> google.protobuf.Duration
 	15, // 23: outrigger.v1.ConsumeResponse.batches:type_name -> outrigger.v1.Batch
-	22, // 24: outrigger.v1.ConsumeResponse.events:type_name -> outrigger.v1.Event
+	25, // 24: outrigger.v1.ConsumeResponse.events:type_name -> outrigger.v1.Event
 	16, // 25: outrigger.v1.Batch.records:type_name -> outrigger.v1.Record
 	18, // 26: outrigger.v1.Record.headers:type_name -> outrigger.v1.Header
 	17, // 27: outrigger.v1.Record.redriven_from:type_name -> outrigger.v1.RecordOrigin
 	20, // 28: outrigger.v1.SettleRequest.settlements:type_name -> outrigger.v1.Settlement
 	4,  // 29: outrigger.v1.Settlement.outcome:type_name -> outrigger.v1.Outcome
-	31, // 30: outrigger.v1.Settlement.delay:type_name -> google.protobuf.Duration
-	20, // 31: outrigger.v1.SettleResponse.stale:type_name -> outrigger.v1.Settlement
-	13, // 32: outrigger.v1.Event.subscribed:type_name -> outrigger.v1.Subscribe
-	23, // 33: outrigger.v1.Event.assigned:type_name -> outrigger.v1.Partitions
-	23, // 34: outrigger.v1.Event.revoking:type_name -> outrigger.v1.Partitions
-	23, // 35: outrigger.v1.Event.revoked:type_name -> outrigger.v1.Partitions
-	25, // 36: outrigger.v1.Event.withdrawn:type_name -> outrigger.v1.Withdrawn
-	20, // 37: outrigger.v1.Event.stale:type_name -> outrigger.v1.Settlement
-	26, // 38: outrigger.v1.Event.notice:type_name -> outrigger.v1.Notice
-	24, // 39: outrigger.v1.Partitions.partitions:type_name -> outrigger.v1.TopicPartition
-	5,  // 40: outrigger.v1.PullRequest.subscription:type_name -> outrigger.v1.Subscription
-	31, // 41: outrigger.v1.PullRequest.max_wait:type_name -> google.protobuf.Duration
-	31, // 42: outrigger.v1.PullRequest.ack_deadline:type_name -> google.protobuf.Duration
-	15, // 43: outrigger.v1.PullResponse.batches:type_name -> outrigger.v1.Batch
-	22, // 44: outrigger.v1.PullResponse.events:type_name -> outrigger.v1.Event
-	32, // 45: outrigger.v1.TailRequest.time:type_name -> google.protobuf.Timestamp
-	3,  // 46: outrigger.v1.TailRequest.key_format:type_name -> outrigger.v1.Format
-	3,  // 47: outrigger.v1.TailRequest.value_format:type_name -> outrigger.v1.Format
-	6,  // 48: outrigger.v1.TailRequest.key_schema:type_name -> outrigger.v1.Schema
-	6,  // 49: outrigger.v1.TailRequest.value_schema:type_name -> outrigger.v1.Schema
-	15, // 50: outrigger.v1.TailResponse.batches:type_name -> outrigger.v1.Batch
-	22, // 51: outrigger.v1.TailResponse.events:type_name -> outrigger.v1.Event
-	12, // 52: outrigger.v1.ConsumerService.Consume:input_type -> outrigger.v1.ConsumeRequest
-	27, // 53: outrigger.v1.ConsumerService.Pull:input_type -> outrigger.v1.PullRequest
-	19, // 54: outrigger.v1.ConsumerService.Settle:input_type -> outrigger.v1.SettleRequest
-	29, // 55: outrigger.v1.ConsumerService.Tail:input_type -> outrigger.v1.TailRequest
-	14, // 56: outrigger.v1.ConsumerService.Consume:output_type -> outrigger.v1.ConsumeResponse
-	28, // 57: outrigger.v1.ConsumerService.Pull:output_type -> outrigger.v1.PullResponse
-	21, // 58: outrigger.v1.ConsumerService.Settle:output_type -> outrigger.v1.SettleResponse
-	30, // 59: outrigger.v1.ConsumerService.Tail:output_type -> outrigger.v1.TailResponse
-	56, // [56:60] is the sub-list for method output_type
-	52, // [52:56] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	34, // 30: outrigger.v1.Settlement.delay:type_name -> google.protobuf.Duration
+	21, // 31: outrigger.v1.Settlement.outputs:type_name -> outrigger.v1.Output
+	23, // 32: outrigger.v1.Output.record:type_name -> outrigger.v1.NewRecord
+	22, // 33: outrigger.v1.Output.key_encoding:type_name -> outrigger.v1.Encoding
+	22, // 34: outrigger.v1.Output.value_encoding:type_name -> outrigger.v1.Encoding
+	18, // 35: outrigger.v1.NewRecord.headers:type_name -> outrigger.v1.Header
+	20, // 36: outrigger.v1.SettleResponse.stale:type_name -> outrigger.v1.Settlement
+	13, // 37: outrigger.v1.Event.subscribed:type_name -> outrigger.v1.Subscribe
+	26, // 38: outrigger.v1.Event.assigned:type_name -> outrigger.v1.Partitions
+	26, // 39: outrigger.v1.Event.revoking:type_name -> outrigger.v1.Partitions
+	26, // 40: outrigger.v1.Event.revoked:type_name -> outrigger.v1.Partitions
+	28, // 41: outrigger.v1.Event.withdrawn:type_name -> outrigger.v1.Withdrawn
+	20, // 42: outrigger.v1.Event.stale:type_name -> outrigger.v1.Settlement
+	29, // 43: outrigger.v1.Event.notice:type_name -> outrigger.v1.Notice
+	27, // 44: outrigger.v1.Partitions.partitions:type_name -> outrigger.v1.TopicPartition
+	5,  // 45: outrigger.v1.PullRequest.subscription:type_name -> outrigger.v1.Subscription
+	34, // 46: outrigger.v1.PullRequest.max_wait:type_name -> google.protobuf.Duration
+	34, // 47: outrigger.v1.PullRequest.ack_deadline:type_name -> google.protobuf.Duration
+	15, // 48: outrigger.v1.PullResponse.batches:type_name -> outrigger.v1.Batch
+	25, // 49: outrigger.v1.PullResponse.events:type_name -> outrigger.v1.Event
+	35, // 50: outrigger.v1.TailRequest.time:type_name -> google.protobuf.Timestamp
+	3,  // 51: outrigger.v1.TailRequest.key_format:type_name -> outrigger.v1.Format
+	3,  // 52: outrigger.v1.TailRequest.value_format:type_name -> outrigger.v1.Format
+	6,  // 53: outrigger.v1.TailRequest.key_schema:type_name -> outrigger.v1.Schema
+	6,  // 54: outrigger.v1.TailRequest.value_schema:type_name -> outrigger.v1.Schema
+	15, // 55: outrigger.v1.TailResponse.batches:type_name -> outrigger.v1.Batch
+	25, // 56: outrigger.v1.TailResponse.events:type_name -> outrigger.v1.Event
+	12, // 57: outrigger.v1.ConsumerService.Consume:input_type -> outrigger.v1.ConsumeRequest
+	30, // 58: outrigger.v1.ConsumerService.Pull:input_type -> outrigger.v1.PullRequest
+	19, // 59: outrigger.v1.ConsumerService.Settle:input_type -> outrigger.v1.SettleRequest
+	32, // 60: outrigger.v1.ConsumerService.Tail:input_type -> outrigger.v1.TailRequest
+	14, // 61: outrigger.v1.ConsumerService.Consume:output_type -> outrigger.v1.ConsumeResponse
+	31, // 62: outrigger.v1.ConsumerService.Pull:output_type -> outrigger.v1.PullResponse
+	24, // 63: outrigger.v1.ConsumerService.Settle:output_type -> outrigger.v1.SettleResponse
+	33, // 64: outrigger.v1.ConsumerService.Tail:output_type -> outrigger.v1.TailResponse
+	61, // [61:65] is the sub-list for method output_type
+	57, // [57:61] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_outrigger_v1_consumer_proto_init() }
@@ -3051,7 +3437,14 @@ func file_outrigger_v1_consumer_proto_init() {
 	file_outrigger_v1_consumer_proto_msgTypes[11].OneofWrappers = []any{}
 	file_outrigger_v1_consumer_proto_msgTypes[12].OneofWrappers = []any{}
 	file_outrigger_v1_consumer_proto_msgTypes[13].OneofWrappers = []any{}
-	file_outrigger_v1_consumer_proto_msgTypes[17].OneofWrappers = []any{
+	file_outrigger_v1_consumer_proto_msgTypes[18].OneofWrappers = []any{
+		(*NewRecord_Key)(nil),
+		(*NewRecord_KeyText)(nil),
+		(*NewRecord_Value)(nil),
+		(*NewRecord_ValueText)(nil),
+		(*NewRecord_Tombstone)(nil),
+	}
+	file_outrigger_v1_consumer_proto_msgTypes[20].OneofWrappers = []any{
 		(*Event_Subscribed)(nil),
 		(*Event_Assigned)(nil),
 		(*Event_Revoking)(nil),
@@ -3060,9 +3453,9 @@ func file_outrigger_v1_consumer_proto_init() {
 		(*Event_Stale)(nil),
 		(*Event_Notice)(nil),
 	}
-	file_outrigger_v1_consumer_proto_msgTypes[19].OneofWrappers = []any{}
-	file_outrigger_v1_consumer_proto_msgTypes[21].OneofWrappers = []any{}
-	file_outrigger_v1_consumer_proto_msgTypes[24].OneofWrappers = []any{
+	file_outrigger_v1_consumer_proto_msgTypes[22].OneofWrappers = []any{}
+	file_outrigger_v1_consumer_proto_msgTypes[24].OneofWrappers = []any{}
+	file_outrigger_v1_consumer_proto_msgTypes[27].OneofWrappers = []any{
 		(*TailRequest_Last)(nil),
 		(*TailRequest_Offset)(nil),
 		(*TailRequest_Time)(nil),
@@ -3074,7 +3467,7 @@ func file_outrigger_v1_consumer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_outrigger_v1_consumer_proto_rawDesc), len(file_outrigger_v1_consumer_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   26,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

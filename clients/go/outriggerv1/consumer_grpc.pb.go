@@ -29,17 +29,19 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Delivers a Kafka consumer group's records at least once. An offset is committed only when its record is done.
+// Delivers a Kafka consumer group's records at least once. An offset is committed only when its record is done. An ack can
+// carry records to write, and with `exactly_once` those are written exactly once.
 //
 // Call again after UNAVAILABLE or ABORTED. Any other status needs a change first:
 //
 //	INVALID_ARGUMENT     A malformed request or an unknown enum value. The message names the field and the fix.
 //	FAILED_PRECONDITION  The request clashes with an attached client or with the sidecar's settings.
 //	UNAUTHENTICATED      The sidecar has a token, and the call lacks the metadata `authorization: Bearer TOKEN`.
-//	PERMISSION_DENIED    Under --only-named, the group or topic is not that of a named subscription.
+//	PERMISSION_DENIED    Under --only-named, the group or topic is not that of a named subscription. Or
+//	                     --allow-publish does not match an output's topic, or an ACL denies transactions.
 //	RESOURCE_EXHAUSTED   A limit was passed: 1,000 streams and waiting Pulls, 100 subscriptions, 32 Tails, 100,000
-//	                     events that a stream has not read; or 4 MiB, 10,000 settlements or 200,000 offsets in one
-//	                     request.
+//	                     events that a stream has not read; or 4 MiB, 10,000 settlements, 200,000 offsets, 10,000
+//	                     outputs or 100,000 of their headers in one request.
 //
 // A duration is never negative and at most 24 hours, or 30 days if it is a wait before a record comes again. Zero means
 // the default, unless the field says otherwise.
@@ -124,17 +126,19 @@ type ConsumerService_TailClient = grpc.ServerStreamingClient[TailResponse]
 // All implementations must embed UnimplementedConsumerServiceServer
 // for forward compatibility.
 //
-// Delivers a Kafka consumer group's records at least once. An offset is committed only when its record is done.
+// Delivers a Kafka consumer group's records at least once. An offset is committed only when its record is done. An ack can
+// carry records to write, and with `exactly_once` those are written exactly once.
 //
 // Call again after UNAVAILABLE or ABORTED. Any other status needs a change first:
 //
 //	INVALID_ARGUMENT     A malformed request or an unknown enum value. The message names the field and the fix.
 //	FAILED_PRECONDITION  The request clashes with an attached client or with the sidecar's settings.
 //	UNAUTHENTICATED      The sidecar has a token, and the call lacks the metadata `authorization: Bearer TOKEN`.
-//	PERMISSION_DENIED    Under --only-named, the group or topic is not that of a named subscription.
+//	PERMISSION_DENIED    Under --only-named, the group or topic is not that of a named subscription. Or
+//	                     --allow-publish does not match an output's topic, or an ACL denies transactions.
 //	RESOURCE_EXHAUSTED   A limit was passed: 1,000 streams and waiting Pulls, 100 subscriptions, 32 Tails, 100,000
-//	                     events that a stream has not read; or 4 MiB, 10,000 settlements or 200,000 offsets in one
-//	                     request.
+//	                     events that a stream has not read; or 4 MiB, 10,000 settlements, 200,000 offsets, 10,000
+//	                     outputs or 100,000 of their headers in one request.
 //
 // A duration is never negative and at most 24 hours, or 30 days if it is a wait before a record comes again. Zero means
 // the default, unless the field says otherwise.

@@ -94,254 +94,6 @@ func (x *PublishRequest) GetValueEncoding() *Encoding {
 	return nil
 }
 
-// Names a schema in the registry. None is ever registered. If nothing is set, it is the latest of the topic's subject.
-type Encoding struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most 255 bytes. Default: the one that the registry associates with the topic, or else TOPIC-key or TOPIC-value.
-	Subject string `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
-	// Default: the latest, as the sidecar last saw it up to 30 s ago.
-	Version uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
-	// In place of a version: an id in decimal or a GUID, as in a Record's `value_schema`.
-	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
-	// For Protobuf: the message's name. It may be left out if the schema has only one.
-	Message       string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Encoding) Reset() {
-	*x = Encoding{}
-	mi := &file_outrigger_v1_producer_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Encoding) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Encoding) ProtoMessage() {}
-
-func (x *Encoding) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_producer_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Encoding.ProtoReflect.Descriptor instead.
-func (*Encoding) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_producer_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Encoding) GetSubject() string {
-	if x != nil {
-		return x.Subject
-	}
-	return ""
-}
-
-func (x *Encoding) GetVersion() uint32 {
-	if x != nil {
-		return x.Version
-	}
-	return 0
-}
-
-func (x *Encoding) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Encoding) GetMessage() string {
-	if x != nil {
-		return x.Message
-	}
-	return ""
-}
-
-type NewRecord struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default: null. An empty key is a key. The text forms are for grpcurl, and are written as UTF-8.
-	//
-	// Types that are valid to be assigned to KeyForm:
-	//
-	//	*NewRecord_Key
-	//	*NewRecord_KeyText
-	KeyForm isNewRecord_KeyForm `protobuf_oneof:"key_form"`
-	// One is required, so that a forgotten value deletes nothing.
-	//
-	// Types that are valid to be assigned to ValueForm:
-	//
-	//	*NewRecord_Value
-	//	*NewRecord_ValueText
-	//	*NewRecord_Tombstone
-	ValueForm isNewRecord_ValueForm `protobuf_oneof:"value_form"`
-	Headers   []*Header             `protobuf:"bytes,6,rep,name=headers,proto3" json:"headers,omitempty"`
-	// Default: the one that Kafka's Java producer picks for the key, or any for a null key.
-	Partition *int32 `protobuf:"varint,7,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
-	// Since 1970. Default, and if 0: now.
-	TimestampMs   int64 `protobuf:"varint,8,opt,name=timestamp_ms,json=timestampMs,proto3" json:"timestamp_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *NewRecord) Reset() {
-	*x = NewRecord{}
-	mi := &file_outrigger_v1_producer_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *NewRecord) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*NewRecord) ProtoMessage() {}
-
-func (x *NewRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_producer_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use NewRecord.ProtoReflect.Descriptor instead.
-func (*NewRecord) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_producer_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *NewRecord) GetKeyForm() isNewRecord_KeyForm {
-	if x != nil {
-		return x.KeyForm
-	}
-	return nil
-}
-
-func (x *NewRecord) GetKey() []byte {
-	if x != nil {
-		if x, ok := x.KeyForm.(*NewRecord_Key); ok {
-			return x.Key
-		}
-	}
-	return nil
-}
-
-func (x *NewRecord) GetKeyText() string {
-	if x != nil {
-		if x, ok := x.KeyForm.(*NewRecord_KeyText); ok {
-			return x.KeyText
-		}
-	}
-	return ""
-}
-
-func (x *NewRecord) GetValueForm() isNewRecord_ValueForm {
-	if x != nil {
-		return x.ValueForm
-	}
-	return nil
-}
-
-func (x *NewRecord) GetValue() []byte {
-	if x != nil {
-		if x, ok := x.ValueForm.(*NewRecord_Value); ok {
-			return x.Value
-		}
-	}
-	return nil
-}
-
-func (x *NewRecord) GetValueText() string {
-	if x != nil {
-		if x, ok := x.ValueForm.(*NewRecord_ValueText); ok {
-			return x.ValueText
-		}
-	}
-	return ""
-}
-
-func (x *NewRecord) GetTombstone() bool {
-	if x != nil {
-		if x, ok := x.ValueForm.(*NewRecord_Tombstone); ok {
-			return x.Tombstone
-		}
-	}
-	return false
-}
-
-func (x *NewRecord) GetHeaders() []*Header {
-	if x != nil {
-		return x.Headers
-	}
-	return nil
-}
-
-func (x *NewRecord) GetPartition() int32 {
-	if x != nil && x.Partition != nil {
-		return *x.Partition
-	}
-	return 0
-}
-
-func (x *NewRecord) GetTimestampMs() int64 {
-	if x != nil {
-		return x.TimestampMs
-	}
-	return 0
-}
-
-type isNewRecord_KeyForm interface {
-	isNewRecord_KeyForm()
-}
-
-type NewRecord_Key struct {
-	Key []byte `protobuf:"bytes,1,opt,name=key,proto3,oneof"`
-}
-
-type NewRecord_KeyText struct {
-	KeyText string `protobuf:"bytes,2,opt,name=key_text,json=keyText,proto3,oneof"`
-}
-
-func (*NewRecord_Key) isNewRecord_KeyForm() {}
-
-func (*NewRecord_KeyText) isNewRecord_KeyForm() {}
-
-type isNewRecord_ValueForm interface {
-	isNewRecord_ValueForm()
-}
-
-type NewRecord_Value struct {
-	Value []byte `protobuf:"bytes,3,opt,name=value,proto3,oneof"`
-}
-
-type NewRecord_ValueText struct {
-	ValueText string `protobuf:"bytes,4,opt,name=value_text,json=valueText,proto3,oneof"`
-}
-
-type NewRecord_Tombstone struct {
-	// A null value. Must be true.
-	Tombstone bool `protobuf:"varint,5,opt,name=tombstone,proto3,oneof"`
-}
-
-func (*NewRecord_Value) isNewRecord_ValueForm() {}
-
-func (*NewRecord_ValueText) isNewRecord_ValueForm() {}
-
-func (*NewRecord_Tombstone) isNewRecord_ValueForm() {}
-
 type PublishResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each record, in their order.
@@ -352,7 +104,7 @@ type PublishResponse struct {
 
 func (x *PublishResponse) Reset() {
 	*x = PublishResponse{}
-	mi := &file_outrigger_v1_producer_proto_msgTypes[3]
+	mi := &file_outrigger_v1_producer_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -364,7 +116,7 @@ func (x *PublishResponse) String() string {
 func (*PublishResponse) ProtoMessage() {}
 
 func (x *PublishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_producer_proto_msgTypes[3]
+	mi := &file_outrigger_v1_producer_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -377,7 +129,7 @@ func (x *PublishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishResponse.ProtoReflect.Descriptor instead.
 func (*PublishResponse) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_producer_proto_rawDescGZIP(), []int{3}
+	return file_outrigger_v1_producer_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *PublishResponse) GetResults() []*PublishResult {
@@ -401,7 +153,7 @@ type PublishResult struct {
 
 func (x *PublishResult) Reset() {
 	*x = PublishResult{}
-	mi := &file_outrigger_v1_producer_proto_msgTypes[4]
+	mi := &file_outrigger_v1_producer_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +165,7 @@ func (x *PublishResult) String() string {
 func (*PublishResult) ProtoMessage() {}
 
 func (x *PublishResult) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_producer_proto_msgTypes[4]
+	mi := &file_outrigger_v1_producer_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +178,7 @@ func (x *PublishResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishResult.ProtoReflect.Descriptor instead.
 func (*PublishResult) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_producer_proto_rawDescGZIP(), []int{4}
+	return file_outrigger_v1_producer_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *PublishResult) GetPartition() int32 {
@@ -468,7 +220,7 @@ type PublishError struct {
 
 func (x *PublishError) Reset() {
 	*x = PublishError{}
-	mi := &file_outrigger_v1_producer_proto_msgTypes[5]
+	mi := &file_outrigger_v1_producer_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -480,7 +232,7 @@ func (x *PublishError) String() string {
 func (*PublishError) ProtoMessage() {}
 
 func (x *PublishError) ProtoReflect() protoreflect.Message {
-	mi := &file_outrigger_v1_producer_proto_msgTypes[5]
+	mi := &file_outrigger_v1_producer_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -493,7 +245,7 @@ func (x *PublishError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishError.ProtoReflect.Descriptor instead.
 func (*PublishError) Descriptor() ([]byte, []int) {
-	return file_outrigger_v1_producer_proto_rawDescGZIP(), []int{5}
+	return file_outrigger_v1_producer_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *PublishError) GetCode() string {
@@ -519,28 +271,7 @@ const file_outrigger_v1_producer_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x121\n" +
 	"\arecords\x18\x02 \x03(\v2\x17.outrigger.v1.NewRecordR\arecords\x129\n" +
 	"\fkey_encoding\x18\x03 \x01(\v2\x16.outrigger.v1.EncodingR\vkeyEncoding\x12=\n" +
-	"\x0evalue_encoding\x18\x04 \x01(\v2\x16.outrigger.v1.EncodingR\rvalueEncoding\"h\n" +
-	"\bEncoding\x12\x18\n" +
-	"\asubject\x18\x01 \x01(\tR\asubject\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\rR\aversion\x12\x0e\n" +
-	"\x02id\x18\x03 \x01(\tR\x02id\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\xb3\x02\n" +
-	"\tNewRecord\x12\x12\n" +
-	"\x03key\x18\x01 \x01(\fH\x00R\x03key\x12\x1b\n" +
-	"\bkey_text\x18\x02 \x01(\tH\x00R\akeyText\x12\x16\n" +
-	"\x05value\x18\x03 \x01(\fH\x01R\x05value\x12\x1f\n" +
-	"\n" +
-	"value_text\x18\x04 \x01(\tH\x01R\tvalueText\x12\x1e\n" +
-	"\ttombstone\x18\x05 \x01(\bH\x01R\ttombstone\x12.\n" +
-	"\aheaders\x18\x06 \x03(\v2\x14.outrigger.v1.HeaderR\aheaders\x12!\n" +
-	"\tpartition\x18\a \x01(\x05H\x02R\tpartition\x88\x01\x01\x12!\n" +
-	"\ftimestamp_ms\x18\b \x01(\x03R\vtimestampMsB\n" +
-	"\n" +
-	"\bkey_formB\f\n" +
-	"\n" +
-	"value_formB\f\n" +
-	"\n" +
-	"_partition\"H\n" +
+	"\x0evalue_encoding\x18\x04 \x01(\v2\x16.outrigger.v1.EncodingR\rvalueEncoding\"H\n" +
 	"\x0fPublishResponse\x125\n" +
 	"\aresults\x18\x01 \x03(\v2\x1b.outrigger.v1.PublishResultR\aresults\"\x9a\x01\n" +
 	"\rPublishResult\x12!\n" +
@@ -554,7 +285,7 @@ const file_outrigger_v1_producer_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage2Y\n" +
 	"\x0fProducerService\x12F\n" +
-	"\aPublish\x12\x1c.outrigger.v1.PublishRequest\x1a\x1d.outrigger.v1.PublishResponseb\x06proto3"
+	"\aPublish\x12\x1c.outrigger.v1.PublishRequest\x1a\x1d.outrigger.v1.PublishResponseP\x00b\x06proto3"
 
 var (
 	file_outrigger_v1_producer_proto_rawDescOnce sync.Once
@@ -568,30 +299,28 @@ func file_outrigger_v1_producer_proto_rawDescGZIP() []byte {
 	return file_outrigger_v1_producer_proto_rawDescData
 }
 
-var file_outrigger_v1_producer_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_outrigger_v1_producer_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_outrigger_v1_producer_proto_goTypes = []any{
 	(*PublishRequest)(nil),  // 0: outrigger.v1.PublishRequest
-	(*Encoding)(nil),        // 1: outrigger.v1.Encoding
-	(*NewRecord)(nil),       // 2: outrigger.v1.NewRecord
-	(*PublishResponse)(nil), // 3: outrigger.v1.PublishResponse
-	(*PublishResult)(nil),   // 4: outrigger.v1.PublishResult
-	(*PublishError)(nil),    // 5: outrigger.v1.PublishError
-	(*Header)(nil),          // 6: outrigger.v1.Header
+	(*PublishResponse)(nil), // 1: outrigger.v1.PublishResponse
+	(*PublishResult)(nil),   // 2: outrigger.v1.PublishResult
+	(*PublishError)(nil),    // 3: outrigger.v1.PublishError
+	(*NewRecord)(nil),       // 4: outrigger.v1.NewRecord
+	(*Encoding)(nil),        // 5: outrigger.v1.Encoding
 }
 var file_outrigger_v1_producer_proto_depIdxs = []int32{
-	2, // 0: outrigger.v1.PublishRequest.records:type_name -> outrigger.v1.NewRecord
-	1, // 1: outrigger.v1.PublishRequest.key_encoding:type_name -> outrigger.v1.Encoding
-	1, // 2: outrigger.v1.PublishRequest.value_encoding:type_name -> outrigger.v1.Encoding
-	6, // 3: outrigger.v1.NewRecord.headers:type_name -> outrigger.v1.Header
-	4, // 4: outrigger.v1.PublishResponse.results:type_name -> outrigger.v1.PublishResult
-	5, // 5: outrigger.v1.PublishResult.error:type_name -> outrigger.v1.PublishError
-	0, // 6: outrigger.v1.ProducerService.Publish:input_type -> outrigger.v1.PublishRequest
-	3, // 7: outrigger.v1.ProducerService.Publish:output_type -> outrigger.v1.PublishResponse
-	7, // [7:8] is the sub-list for method output_type
-	6, // [6:7] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	4, // 0: outrigger.v1.PublishRequest.records:type_name -> outrigger.v1.NewRecord
+	5, // 1: outrigger.v1.PublishRequest.key_encoding:type_name -> outrigger.v1.Encoding
+	5, // 2: outrigger.v1.PublishRequest.value_encoding:type_name -> outrigger.v1.Encoding
+	2, // 3: outrigger.v1.PublishResponse.results:type_name -> outrigger.v1.PublishResult
+	3, // 4: outrigger.v1.PublishResult.error:type_name -> outrigger.v1.PublishError
+	0, // 5: outrigger.v1.ProducerService.Publish:input_type -> outrigger.v1.PublishRequest
+	1, // 6: outrigger.v1.ProducerService.Publish:output_type -> outrigger.v1.PublishResponse
+	6, // [6:7] is the sub-list for method output_type
+	5, // [5:6] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_outrigger_v1_producer_proto_init() }
@@ -600,21 +329,14 @@ func file_outrigger_v1_producer_proto_init() {
 		return
 	}
 	file_outrigger_v1_consumer_proto_init()
-	file_outrigger_v1_producer_proto_msgTypes[2].OneofWrappers = []any{
-		(*NewRecord_Key)(nil),
-		(*NewRecord_KeyText)(nil),
-		(*NewRecord_Value)(nil),
-		(*NewRecord_ValueText)(nil),
-		(*NewRecord_Tombstone)(nil),
-	}
-	file_outrigger_v1_producer_proto_msgTypes[4].OneofWrappers = []any{}
+	file_outrigger_v1_producer_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_outrigger_v1_producer_proto_rawDesc), len(file_outrigger_v1_producer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -9,6 +9,8 @@ var (
 	Rehearse any
 	// ReadTopic is a func(context.Context, *outrigger.Client, string) ([]*outrigger.Record, error).
 	ReadTopic any
+	// OutputOf is a func(*pb.Output) outrigger.Output.
+	OutputOf any
 )
 
 // Terms say how Rehearse runs a handler.
@@ -23,4 +25,5 @@ type Terms struct {
 type Result struct {
 	Settlement *pb.Settlement
 	Err        error
+	Outputs    []*pb.Output
 }
