@@ -1,8 +1,10 @@
 /** The batches that one stream holds, each until all of its records are settled or it is withdrawn. */
 
+import type { Ending } from "./call.js";
 import { Outcome, type Settlement } from "./gen/outrigger/v1/consumer.js";
 import type { Batch, HeldItem, Job } from "./job.js";
 import type { Outbox } from "./outbox.js";
+import type { Outputs } from "./outputs.js";
 
 /** Its methods take records in their job's order, and pass over those of a batch that was withdrawn. */
 export class Held {
@@ -23,6 +25,11 @@ export class Held {
     return jobsOf([...this.#batches.values()]);
   }
 
+  /** There are none if the batch is no longer held. */
+  jobsIn(id: string): Job[] {
+    return this.#batches.get(id)?.jobs ?? [];
+  }
+
   add(id: string, partition: string, size: number): Batch {
     const batch = { id, partition, size, unsettled: size, jobs: [], withdrawn: false };
     this.#batches.set(id, batch);
@@ -41,11 +48,30 @@ export class Held {
     });
   }
 
-  ack(items: readonly HeldItem[]): void {
+  /** Each record that has outputs gets an ack of its own, and the records between them share one. */
+  ack(items: readonly HeldItem[], outputs: Ending["outputs"]): void {
+    if (!outputs) return this.#ack(items);
+    let start = 0;
+    for (const [index, item] of items.entries()) {
+      const own = outputs.get(item.record);
+      if (!own?.messages.length) continue;
+      this.#ack(items.slice(start, index));
+      this.#ack([item], own);
+      start = index + 1;
+    }
+    this.#ack(items.slice(start));
+  }
+
+  #ack(items: readonly HeldItem[], outputs?: Outputs): void {
     forEachBatch(items, (batch, own) => {
-      // Writing the offsets would cost about as much as reading the records did.
-      if (own.length === batch.size) this.#outbox.settle({ batch: batch.id, all: true, outcome: Outcome.OUTCOME_ACK });
-      else this.#outbox.settle({ batch: batch.id, offsets: offsets(own), outcome: Outcome.OUTCOME_ACK });
+      if (outputs) {
+        this.#outbox.ackWith(batch.id, own[0].offset, outputs);
+      } else if (own.length === batch.size) {
+        // Writing the offsets would cost about as much as reading the records did.
+        this.#outbox.settle({ batch: batch.id, all: true, outcome: Outcome.OUTCOME_ACK });
+      } else {
+        this.#outbox.settle({ batch: batch.id, offsets: offsets(own), outcome: Outcome.OUTCOME_ACK });
+      }
       const highest = own[own.length - 1].offset;
       if (highest > (this.highestAcks.get(batch.partition) ?? -1n)) this.highestAcks.set(batch.partition, highest);
       this.#count(batch, own);

@@ -4,8 +4,10 @@ export type { Filter } from "./filter.js";
 export type { PartitionHooks, TopicPartition } from "./hooks.js";
 export { ExactNumber, stringifyJson } from "./json.js";
 export type { BatchOptions, ConsumeOptions, ConsumeResult, Format, Schema, Subscription } from "./options.js";
+export { Output } from "./outputs.js";
 export {
   type Encoding,
+  type Encodings,
   type NewRecord,
   type Published,
   PublishError,

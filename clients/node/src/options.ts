@@ -47,6 +47,8 @@ export interface Subscription {
   maxRatePerKey?: number;
   rateScope?: "sidecar" | "group";
   filters?: readonly Filter[];
+  /** Writes what handlers emit in one Kafka transaction with the offsets. A handler may still run more than once. */
+  exactlyOnce?: boolean;
 }
 
 export interface ConsumeOptions extends Subscription, PartitionHooks {
@@ -134,6 +136,7 @@ export function toProto(subscription: Subscription): pb.Subscription {
     maxRatePerKey: subscription.maxRatePerKey,
     rateScope: member(pb.RateScope, "RATE_SCOPE", subscription.rateScope),
     filters: filtersToProto(subscription.filters),
+    exactlyOnce: subscription.exactlyOnce,
   });
 }
 

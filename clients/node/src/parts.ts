@@ -35,6 +35,10 @@ export class Parts<T extends Item> {
     this.#hasDeadLetters = hasDeadLetters;
   }
 
+  get hasNext(): boolean {
+    return this.#waiting.length > 0;
+  }
+
   /** The records for the next call. One of `judge`, `failWhole` and `giveUp` must follow that call. */
   next(): T[] | undefined {
     return this.#waiting.pop();

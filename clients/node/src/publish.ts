@@ -1,5 +1,6 @@
 /** Records to write, and what became of them. */
 
+import { NewRecord as NewRecordMessage } from "./gen/outrigger/v1/consumer.js";
 import * as pb from "./gen/outrigger/v1/producer.js";
 import { stringifyJson } from "./json.js";
 import { MAX_HEADERS, MAX_RECORDS } from "./limits.js";
@@ -27,10 +28,13 @@ export interface Encoding {
   message?: string;
 }
 
-export interface PublishOptions {
+export interface Encodings {
   /** With an encoding, keys or values are JSON, and the sidecar writes them as Avro, Protobuf or JSON Schema. */
   keyEncoding?: Encoding;
   valueEncoding?: Encoding;
+}
+
+export interface PublishOptions extends Encodings {
   timeoutMs?: number;
 }
 
@@ -67,22 +71,26 @@ export function toRequest(topic: string, records: readonly NewRecord[], options:
   if (records.length > MAX_RECORDS || headers > MAX_HEADERS) {
     throw new RangeError(`one call may publish at most ${MAX_RECORDS} records and ${MAX_HEADERS} headers`);
   }
-  return pb.PublishRequest.fromPartial({
-    topic,
-    keyEncoding: options.keyEncoding,
-    valueEncoding: options.valueEncoding,
-    records: records.map((record) => ({
-      key: encode(record.key),
-      value: encode(record.json === undefined ? record.value : stringifyJson(record.json)),
-      tombstone: record.value === null || undefined,
-      headers: record.headers?.map(({ name, rawName, value }) => ({
-        name,
-        rawName: encode(rawName),
-        value: encode(value),
-      })),
-      partition: record.partition,
-      timestampMs: BigInt(Math.trunc(record.timestampMs ?? 0)),
+  const { keyEncoding, valueEncoding } = options;
+  return {
+    ...pb.PublishRequest.fromPartial({ topic, keyEncoding, valueEncoding }),
+    records: records.map(recordToProto),
+  };
+}
+
+/** The message has copies of the record's bytes. */
+export function recordToProto(record: NewRecord): NewRecordMessage {
+  return NewRecordMessage.fromPartial({
+    key: encode(record.key),
+    value: encode(record.json === undefined ? record.value : stringifyJson(record.json)),
+    tombstone: record.value === null || undefined,
+    headers: record.headers?.map(({ name, rawName, value }) => ({
+      name,
+      rawName: encode(rawName),
+      value: encode(value),
     })),
+    partition: record.partition,
+    timestampMs: BigInt(Math.trunc(record.timestampMs ?? 0)),
   });
 }
 

@@ -2,6 +2,8 @@
 
 import { Fatal } from "./errors.js";
 import { parseJson } from "./json.js";
+import { Output, Outputs } from "./outputs.js";
+import type { Encodings, NewRecord } from "./publish.js";
 import { readAs, type Validator } from "./typed.js";
 
 /** A Kafka record. Topic, partition and offset identify it. */
@@ -38,6 +40,12 @@ export interface ConsumedRecord {
    * come again behind it, except after a `Reject` with a dead-letter topic. It throws if the call has ended.
    */
   fail(error: unknown): void;
+  /**
+   * Adds outputs to this record's ack. The arguments are those of `publish`, but nothing is sent yet. The outputs are
+   * dropped unless this call of the handler ends with the record acked. If they come to more than 4 MiB, 10,000 records
+   * or 100,000 headers, the record is rejected as if by `fail`. It throws if one is malformed, or the call has ended.
+   */
+  emit(this: void, topic: string, records: NewRecord | readonly NewRecord[], encodings?: Encodings): void;
 }
 
 /** Where a record was first written. */
@@ -59,6 +67,8 @@ export interface Header {
  * Processes a record. Returning acks it, throwing `Reject` rejects it, throwing `NotNow` puts it off,
  * throwing `Fatal` stops the consumer, and throwing anything else retries it. `signal` aborts when the call times
  * out, outlasts `shutdownTimeoutMs` or has its record taken back. Of the outcomes, only `Fatal` counts then.
+ *
+ * The ack carries what the handler gave to `record.emit`, and any {@link Output} or array of them that it returned.
  */
 export type Handler = (record: ConsumedRecord, context: { signal: AbortSignal }) => unknown;
 
@@ -68,10 +78,13 @@ export type Handler = (record: ConsumedRecord, context: { signal: AbortSignal })
  */
 export type BatchHandler = (records: ConsumedRecord[], context: { signal: AbortSignal }) => unknown;
 
-/** Collects what `record.fail` is given during one call of a handler. */
+/** Collects what `record.fail` and `record.emit` are given during one call of a handler. */
 export interface Marks {
   open: boolean;
   errors: Map<ConsumedRecord, unknown> | undefined;
+  outputs: Map<ConsumedRecord, Outputs> | undefined;
+  /** It is there if the call is traced. */
+  span: { inject(record: NewRecord): NewRecord } | undefined;
 }
 
 /** Its maker fills in the fields. The methods are properties, so that they survive a spread or a destructuring. */
@@ -92,9 +105,19 @@ export class KafkaRecord implements ConsumedRecord {
   redrivenFrom: Origin | undefined = undefined;
   #marks: Marks | undefined;
 
-  /** It is static to keep it off the records that handlers see. */
-  static enterCall(record: KafkaRecord, marks: Marks): void {
-    record.#marks = marks;
+  /** It is static, as `copy` is, to keep it off the records that handlers see. It returns the record for the call. */
+  static enterCall(record: KafkaRecord, marks: Marks): KafkaRecord {
+    // A record that has been in a call is of a batch that was split. Promises that the failed call left running still
+    // have it, as after `Promise.all`, and what they emit must not be added to what this call emits.
+    const entered = record.#marks ? KafkaRecord.copy(record) : record;
+    entered.#marks = marks;
+    return entered;
+  }
+
+  /** The copy takes no part in the original's call. */
+  static copy(original: ConsumedRecord): KafkaRecord {
+    const copy = new KafkaRecord();
+    return Object.assign(copy, original, { json: copy.json, fail: copy.fail, emit: copy.emit });
   }
 
   readonly json = <T>(validator?: Validator<T>): T | null => {
@@ -103,11 +126,22 @@ export class KafkaRecord implements ConsumedRecord {
   };
 
   readonly fail = (error: unknown): void => {
-    if (!this.#marks?.open) {
-      const place = `${this.topic}/${this.partition}@${this.offset}`;
-      throw new Error(`fail was called for ${place} while no handler was running on it`, { cause: error });
-    }
-    const errors = (this.#marks.errors ??= new Map());
+    const errors = (this.#openMarks("fail", { cause: error }).errors ??= new Map());
     if (!errors.has(this) || error instanceof Fatal) errors.set(this, error);
   };
+
+  readonly emit = (topic: string, records: NewRecord | readonly NewRecord[], encodings?: Encodings): void => {
+    const marks = this.#openMarks("emit");
+    const outputs = [records].flat().map((each) => new Output(topic, marks.span?.inject(each) ?? each, encodings));
+    const own = marks.outputs?.get(this) ?? new Outputs();
+    own.add(outputs);
+    (marks.outputs ??= new Map()).set(this, own);
+    if (own.rejection) this.fail(own.rejection);
+  };
+
+  #openMarks(method: string, options?: ErrorOptions): Marks {
+    if (this.#marks?.open) return this.#marks;
+    const place = `${this.topic}/${this.partition}@${this.offset}`;
+    throw new Error(`${method} was called for ${place} while no handler was running on it`, options);
+  }
 }

@@ -115,8 +115,8 @@ export class Session {
       } else if (withdrawn) {
         this.#terms.logger.info(`outrigger: work was withdrawn: ${withdrawn.reason}`);
         this.#abandon(this.held.withdraw(withdrawn.batches));
-      } else if (stale?.outcome === pb.Outcome.OUTCOME_ACK && this.#draining) {
-        this.staleAck = `an ack of the batch ${stale.batch} was stale: its records were taken back`;
+      } else if (stale?.outcome === pb.Outcome.OUTCOME_ACK) {
+        this.#ackWasStale(stale.batch);
       } else if (stale?.outcome === pb.Outcome.OUTCOME_NOT_NOW) {
         this.#releasingUntil = 0;
       } else if (notice) {
@@ -161,6 +161,15 @@ export class Session {
     }
     if (calls.some((job) => now >= job.startedAt + PATIENCE_MS)) this.#giveBack(now);
     this.#reopen();
+  }
+
+  #ackWasStale(batch: string): void {
+    if (this.#draining) {
+      this.staleAck = `an ack of the batch ${batch} was stale: its records were taken back or its outputs refused`;
+    } else {
+      // An ack that is undone takes back the rest of its lane, so calls for those records would be in vain.
+      this.#release(this.held.jobsIn(batch));
+    }
   }
 
   /** Releases work that has waited too long for a slot or for its lane, so that another client can have it. */
@@ -266,17 +275,20 @@ export class Session {
   async #run(job: Job): Promise<void> {
     const { handler, batching } = this.#terms;
     const context = new Context(job);
-    for (let part = job.parts.next(); part; part = job.parts.next()) {
+    for (;;) {
+      while (this.#outbox.full && job.parts.hasNext) await this.#outbox.room();
+      const part = job.parts.next();
+      if (!part) return;
       job.running = part;
       job.startedAt = performance.now();
       const span = processSpan(part, batching !== undefined, this.#inForce.group);
-      const ending = await call(span ? span.around(handler) : handler, part, context);
+      const ending = await call(span ? span.around(handler) : handler, part, context, batching !== undefined, span);
       span?.end(job.timedOut ? [job.controller.signal.reason] : ending.errors);
       // Before the release, or the record would come straight back.
       if (ending.fatal) this.#shared.onFatal(ending.fatal);
       job.running = undefined;
       if (job.cancelled) this.#shared.health.ended(job);
-      this.#settle(this.#judge(job, part, ending));
+      this.#settle(this.#judge(job, part, ending), ending.outputs);
       if (performance.now() - this.#yieldedAt > TIME_SLICE_MS) {
         await setImmediate();
         this.#yieldedAt = performance.now();
@@ -289,8 +301,8 @@ export class Session {
     return job.cancelled ? job.parts.giveUp(part) : job.parts.judge(part, ending);
   }
 
-  #settle({ acked, failed, takenBack, released }: Verdict<HeldItem>): void {
-    this.held.ack(acked);
+  #settle({ acked, failed, takenBack, released }: Verdict<HeldItem>, outputs: Ending["outputs"]): void {
+    this.held.ack(acked, outputs);
     if (failed.length === 0) return this.held.release(released);
     const setbacks = failed
       .filter(({ items }) => items.some((item) => !item.batch.withdrawn))
@@ -327,6 +339,8 @@ export class Session {
   /** Starts no more calls of these jobs, and gives back the records that were waiting for one. */
   #release(jobs: Job[]): void {
     for (const job of jobs) this.held.release(job.parts.close());
+    // They may be waiting for room, which they no longer need.
+    if (jobs.length > 0) this.#outbox.wakeJobs();
   }
 
   #releasePartitions(partitions: pb.TopicPartition[]): void {

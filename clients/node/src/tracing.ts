@@ -40,6 +40,8 @@ function currentTracer({ trace, ProxyTracerProvider }: Api): Otel.Tracer | undef
 export interface ProcessSpan {
   /** Makes the span current for the handler. */
   around(handler: BatchHandler): BatchHandler;
+  /** Writes the current context into an output's headers, or the span's own if its trace has not reached the caller. */
+  inject(record: NewRecord): NewRecord;
   end(errors: readonly unknown[]): void;
 }
 
@@ -70,8 +72,14 @@ export function processSpan(
   const parent = batched ? api.ROOT_CONTEXT : origins[0];
   const name = oneTopic ? `process ${topic}` : "process";
   const span = tracer.startSpan(name, { kind: api.SpanKind.CONSUMER, attributes, links }, parent);
+  const own = api.trace.setSpan(parent, span);
   return {
-    around: (handler) => api.context.bind(api.trace.setSpan(parent, span), handler),
+    around: (handler) => api.context.bind(own, handler),
+    inject: (record) => {
+      const current = api.context.active();
+      const within = api.trace.getSpanContext(current)?.traceId === span.spanContext().traceId;
+      return inject(api, within ? current : own, [record])[0];
+    },
     end: (errors) =>
       end(
         api,
@@ -95,13 +103,7 @@ export async function inSendSpan<T>(
   const context = api.trace.setSpan(api.context.active(), span);
   const errors: unknown[] = [];
   try {
-    const carrier: Record<string, string> = {};
-    api.propagation.inject(context, carrier);
-    const added = Object.entries(carrier).map(([name, value]) => ({ name, value }));
-    const traced = records.map((record) => {
-      const kept = record.headers?.filter(({ name }) => !Object.hasOwn(carrier, name)) ?? [];
-      return { ...record, headers: [...kept, ...added] };
-    });
+    const traced = inject(api, context, records);
     return await api.context.with(context, () => send(traced));
   } catch (error) {
     errors.push(error);
@@ -109,6 +111,17 @@ export async function inSendSpan<T>(
   } finally {
     end(api, span, errors);
   }
+}
+
+/** The context's headers take the place of any with the same names. */
+function inject({ propagation }: Api, context: Otel.Context, records: readonly NewRecord[]): NewRecord[] {
+  const carrier: Record<string, string> = {};
+  propagation.inject(context, carrier);
+  const added = Object.entries(carrier).map(([name, value]) => ({ name, value }));
+  return records.map((record) => {
+    const kept = record.headers?.filter(({ name }) => !Object.hasOwn(carrier, name)) ?? [];
+    return { ...record, headers: [...kept, ...added] };
+  });
 }
 
 function operation(name: string): Otel.Attributes {

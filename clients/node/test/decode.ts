@@ -52,7 +52,10 @@ function without(object: object, ...names: string[]): object {
 
 function ours(encoded: Buffer) {
   const { batches, events } = decodeResponse(encoded);
-  const plain = batches.map((each) => ({ ...each, records: each.records.map((one) => without(one, "json", "fail")) }));
+  const plain = batches.map((each) => ({
+    ...each,
+    records: each.records.map((one) => without(one, "json", "fail", "emit")),
+  }));
   return { batches: plain, events };
 }
 

@@ -18,9 +18,13 @@ import { Session } from "../src/session.js";
 
 export class Harness {
   readonly sent: string[] = [];
+  readonly requests: pb.ConsumeRequest[] = [];
+  /** While it is set, a write waits until the test calls its entry, as if the sidecar had stopped reading. */
+  unread: (() => void)[] | undefined;
   readonly warnings: string[] = [];
   readonly fatals: Fatal[] = [];
   readonly hooks: Hooks | undefined;
+  readonly lanes: Lanes<Job>;
   readonly session: Session;
 
   /** Without a `batchSize`, the handler gets one record at a time. */
@@ -34,11 +38,13 @@ export class Harness {
       this.fatals.push(fatal);
       this.session.drain();
     };
-    const lanes = new Lanes<Job>(concurrency);
+    const lanes = (this.lanes = new Lanes<Job>(concurrency));
     this.hooks = options.onAssigned || options.onRevoked ? new Hooks(options, lanes, onFatal) : undefined;
     const write = (request: pb.ConsumeRequest, _: string, written: () => void) => {
       this.sent.push(...describe(request));
-      written();
+      this.requests.push(request);
+      if (this.unread) this.unread.push(written);
+      else written();
     };
     this.session = new Session(
       { ...terms, batching: options.batchSize ? batching(options) : undefined },
@@ -46,7 +52,7 @@ export class Harness {
       new Outbox(new Writable({ objectMode: true, write })),
     );
     this.session.receive({ events: [pb.Event.create({ subscribed: { subscription } })], batches: [] });
-    this.sent.length = 0;
+    this.sent.length = this.requests.length = 0;
   }
 
   async receive(response: pb.DeepPartial<pb.ConsumeResponse>): Promise<void> {
@@ -76,7 +82,7 @@ export function gate(): { opened: Promise<void>; open: () => Promise<void> } {
 function describe({ window, settle, handOver }: pb.ConsumeRequest): string[] {
   if (window) return [`window ${window.maxRecords}`];
   if (handOver) return [`hand over ${handOver.partitions.map((each) => each.partition).join()}`];
-  return (settle?.settlements ?? []).map(
-    ({ outcome, batch, all, offsets }) => `${pb.Outcome[outcome].slice(8)} ${batch} ${all ? "all" : offsets.join()}`,
+  return (settle?.settlements ?? []).map(({ outcome, batch, all, offsets, outputs }) =>
+    [pb.Outcome[outcome].slice(8), batch, all ? "all" : offsets.join(), ...outputs.map(({ topic }) => topic)].join(" "),
   );
 }

@@ -40,8 +40,7 @@ export function makeRecord(value: unknown, options: RecordOptions = {}): Consume
 export function deliver(records: readonly ConsumedRecord[]): KafkaRecord[] {
   const nextOffsets = new Map<string, bigint>();
   return records.map((original) => {
-    const copy = new KafkaRecord();
-    Object.assign(copy, original, { json: copy.json, fail: copy.fail });
+    const copy = KafkaRecord.copy(original);
     if (unnumbered.has(original)) copy.offset = nextOffsets.get(partitionName(copy)) ?? 0n;
     nextOffsets.set(partitionName(copy), copy.offset + 1n);
     return copy;

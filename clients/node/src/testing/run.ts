@@ -7,6 +7,7 @@ import { batching, type BatchOptions, type Subscription, toProto } from "../opti
 import { setback } from "../outcome.js";
 import { type Item, Parts } from "../parts.js";
 import type { BatchHandler, ConsumedRecord, Handler } from "../record.js";
+import { type Emitted, toEmitted } from "./outputs.js";
 import { deliver } from "./records.js";
 
 /** What became of one record. */
@@ -19,6 +20,8 @@ export interface Result {
   delayMs?: number;
   /** What the handler threw, or gave to `record.fail`. */
   error?: unknown;
+  /** What its ack would carry. It is empty unless the record was acked. */
+  outputs: Emitted[];
 }
 
 type RunOptions = Pick<Subscription, "ordering" | "deadLetterTopic">;
@@ -36,7 +39,7 @@ export async function runHandler(
 ): Promise<Result[]> {
   const items = toItems(records, options);
   const jobs = items.map((item) => [item]);
-  await run(([record], context) => handler(record, context), jobs, options);
+  await run(([record], context) => handler(record, context), false, jobs, options);
   return items.map((item) => item.result);
 }
 
@@ -59,7 +62,7 @@ export async function runBatchHandler(
     }
     job.push(item);
   }
-  await run(handler, jobs, options);
+  await run(handler, true, jobs, options);
   return items.map((item) => item.result);
 }
 
@@ -72,21 +75,29 @@ function toItems(records: readonly ConsumedRecord[], options: RunOptions): TestI
   return deliver(records).map((record) => ({
     record,
     lane: laneName(ordering, partitionName(record), record),
-    result: { record, outcome: "not-run" },
+    result: { record, outcome: "not-run", outputs: [] },
   }));
 }
 
-async function run(handler: BatchHandler, jobs: TestItem[][], { deadLetterTopic }: RunOptions): Promise<void> {
+async function run(
+  handler: BatchHandler,
+  batched: boolean,
+  jobs: TestItem[][],
+  { deadLetterTopic }: RunOptions,
+): Promise<void> {
   const context = { signal: new AbortController().signal };
   const stopped = new Set<string>();
   for (const job of jobs) {
     const runnable = job.filter((item) => !stopped.has(item.lane));
     const parts = new Parts(runnable, true, Boolean(deadLetterTopic));
     for (let part = parts.next(); part; part = parts.next()) {
-      const ending = await call(handler, part, context);
+      const ending = await call(handler, part, context, batched);
       if (ending.fatal) throw ending.fatal;
       const { acked, failed } = parts.judge(part, ending);
-      for (const { result } of acked) result.outcome = "ack";
+      for (const { record, result } of acked) {
+        result.outcome = "ack";
+        result.outputs = ending.outputs?.get(record)?.messages.map(toEmitted) ?? [];
+      }
       let isPutOff = false;
       for (const { items, error } of failed) {
         const { outcome, reason, delayMs, wholeSubscription } = setback(error);

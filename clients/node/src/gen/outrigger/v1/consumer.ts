@@ -112,9 +112,9 @@ export enum Outcome {
 
 /**
  * Clients that give the same group and topics share one group member. While attached they must agree on ordering,
- * max_per_key, formats and filters. Each of `retry`, `drain_timeout`, `start` and the rate limits (taken together) is
- * that of the newest attached stream that gives it, or else that of the newest Pull that gives it and still waits or
- * holds a batch, or else the default. While no stream is attached, `drain_timeout` and `start` stay as they were.
+ * max_per_key, formats, filters and exactly_once. Each of `retry`, `drain_timeout`, `start` and the rate limits (taken
+ * together) is that of the newest attached stream that gives it, or else that of the newest Pull that gives it and still
+ * waits or holds a batch, or else the default. While no stream is attached, `drain_timeout` and `start` stay as they were.
  */
 export interface Subscription {
   /**
@@ -181,7 +181,17 @@ export interface Subscription {
    * it without the files' contents.
    */
   keySchema: Schema | undefined;
-  valueSchema: Schema | undefined;
+  valueSchema:
+    | Schema
+    | undefined;
+  /**
+   * Outputs, dead letters and offsets are written in one Kafka transaction, about every 100 ms. A reader with
+   * read_committed then sees each record's outputs exactly once. A record may still be delivered more than once, so this
+   * says nothing of what else a handler does. It is FAILED_PRECONDITION for a group in ZooKeeper, under read_uncommitted,
+   * and on brokers without transactions or before Kafka 2.5. The sidecar needs the ACL Write on the transactional ids
+   * that begin with the group's name.
+   */
+  exactlyOnce: boolean;
 }
 
 /** A schema for records that do not name one in a registry. One that cannot be used is INVALID_ARGUMENT. */
@@ -488,6 +498,58 @@ export interface Settlement {
    * each is charged a failed attempt when it is taken back, as when your stream ends.
    */
   hung: boolean;
+  /**
+   * With ack only: records to write, in this order. The acked records are done once the brokers have them all. With key
+   * or partition ordering, the outputs of one lane keep their order.
+   *
+   * If the brokers will never take an output, or it does not fit its schema, the acked records are rejected with that
+   * cause. If its topic or its schema is missing or forbidden, they are retried. Records that are acked together share
+   * that fate, so give each record's outputs in a settlement of its own. When an ack is undone like this, later acks of
+   * its lane may be undone too. A stream is told of both with `stale`.
+   */
+  outputs: Output[];
+}
+
+export interface Output {
+  /** Required. The sidecar's --allow-publish must match it. */
+  topic: string;
+  /** Required. */
+  record:
+    | NewRecord
+    | undefined;
+  /** As in PublishRequest. */
+  keyEncoding: Encoding | undefined;
+  valueEncoding: Encoding | undefined;
+}
+
+/** Names a schema in the registry. None is ever registered. If nothing is set, it is the latest of the topic's subject. */
+export interface Encoding {
+  /** At most 255 bytes. Default: the one that the registry associates with the topic, or else TOPIC-key or TOPIC-value. */
+  subject: string;
+  /** Default: the latest, as the sidecar last saw it up to 30 s ago. */
+  version: number;
+  /** In place of a version: an id in decimal or a GUID, as in a Record's `value_schema`. */
+  id: string;
+  /** For Protobuf: the message's name. It may be left out if the schema has only one. */
+  message: string;
+}
+
+export interface NewRecord {
+  key?: Buffer | undefined;
+  keyText?: string | undefined;
+  value?: Buffer | undefined;
+  valueText?:
+    | string
+    | undefined;
+  /** A null value. Must be true. */
+  tombstone?: boolean | undefined;
+  headers: Header[];
+  /** Default: the one that Kafka's Java producer picks for the key, or any for a null key. */
+  partition?:
+    | number
+    | undefined;
+  /** Since 1970. Default, and if 0: now. */
+  timestampMs: bigint;
 }
 
 export interface SettleResponse {
@@ -513,7 +575,7 @@ export interface Event {
   withdrawn?:
     | Withdrawn
     | undefined;
-  /** A settlement sent on this stream, or the part of it, that changed nothing. */
+  /** A settlement sent on this stream, or the part of it, that changed nothing or was undone. It has no `outputs`. */
   stale?: Settlement | undefined;
   notice?: Notice | undefined;
 }
@@ -557,6 +619,9 @@ export interface Notice {
    *   BATCH_DAMAGED        A batch in the log is damaged, and its partition waits there. Admin.Skip passes over it.
    *   THROTTLED            A broker's quota slows fetching.
    *   COMMIT_FAILED        Commits keep failing. Records that were acked since may come again.
+   *   OUTPUT_FAILED        Outputs are not being written. The message names the topic and the cause.
+   *   REPEAT_POSSIBLE      With exactly_once: the log has lost a record that the checkpoint needs to tell what is done.
+   *                        The partition is paused, since going on may write some outputs twice.
    *   OFFSET_RESET         The partition goes on from another offset: its position was not in the log, its topic was
    *                        created anew, or the group's offset was moved. The message counts the offsets passed over.
    *   OFFSET_OUT_OF_RANGE  The position is not in the log, and --on-out-of-range is `stop`. The partition has stopped.
@@ -691,6 +756,7 @@ function createBaseSubscription(): Subscription {
     filters: [],
     keySchema: undefined,
     valueSchema: undefined,
+    exactlyOnce: false,
   };
 }
 
@@ -746,6 +812,9 @@ export const Subscription: MessageFns<Subscription> = {
     }
     if (message.valueSchema !== undefined) {
       Schema.encode(message.valueSchema, writer.uint32(138).fork()).join();
+    }
+    if (message.exactlyOnce !== false) {
+      writer.uint32(144).bool(message.exactlyOnce);
     }
     return writer;
   },
@@ -899,6 +968,14 @@ export const Subscription: MessageFns<Subscription> = {
             message.valueSchema = Schema.decode(reader, reader.uint32());
             continue;
           }
+          case 18: {
+            if (tag !== 144) {
+              break;
+            }
+
+            message.exactlyOnce = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -941,6 +1018,7 @@ export const Subscription: MessageFns<Subscription> = {
     message.valueSchema = (object.valueSchema !== undefined && object.valueSchema !== null)
       ? Schema.fromPartial(object.valueSchema)
       : undefined;
+    message.exactlyOnce = object.exactlyOnce ?? false;
     return message;
   },
 };
@@ -2359,6 +2437,7 @@ function createBaseSettlement(): Settlement {
     reason: "",
     wholeSubscription: false,
     hung: false,
+    outputs: [],
   };
 }
 
@@ -2394,6 +2473,9 @@ export const Settlement: MessageFns<Settlement> = {
     }
     if (message.hung !== false) {
       writer.uint32(64).bool(message.hung);
+    }
+    for (const v of message.outputs) {
+      Output.encode(v!, writer.uint32(74).fork()).join();
     }
     return writer;
   },
@@ -2485,6 +2567,14 @@ export const Settlement: MessageFns<Settlement> = {
             message.hung = reader.bool();
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.outputs.push(Output.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2512,6 +2602,348 @@ export const Settlement: MessageFns<Settlement> = {
     message.reason = object.reason ?? "";
     message.wholeSubscription = object.wholeSubscription ?? false;
     message.hung = object.hung ?? false;
+    message.outputs = object.outputs?.map((e) => Output.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseOutput(): Output {
+  return { topic: "", record: undefined, keyEncoding: undefined, valueEncoding: undefined };
+}
+
+export const Output: MessageFns<Output> = {
+  encode(message: Output, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.topic !== "") {
+      writer.uint32(10).string(message.topic);
+    }
+    if (message.record !== undefined) {
+      NewRecord.encode(message.record, writer.uint32(18).fork()).join();
+    }
+    if (message.keyEncoding !== undefined) {
+      Encoding.encode(message.keyEncoding, writer.uint32(26).fork()).join();
+    }
+    if (message.valueEncoding !== undefined) {
+      Encoding.encode(message.valueEncoding, writer.uint32(34).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Output {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseOutput();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.topic = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.record = NewRecord.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.keyEncoding = Encoding.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.valueEncoding = Encoding.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Output>): Output {
+    return Output.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Output>): Output {
+    const message = createBaseOutput();
+    message.topic = object.topic ?? "";
+    message.record = (object.record !== undefined && object.record !== null)
+      ? NewRecord.fromPartial(object.record)
+      : undefined;
+    message.keyEncoding = (object.keyEncoding !== undefined && object.keyEncoding !== null)
+      ? Encoding.fromPartial(object.keyEncoding)
+      : undefined;
+    message.valueEncoding = (object.valueEncoding !== undefined && object.valueEncoding !== null)
+      ? Encoding.fromPartial(object.valueEncoding)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseEncoding(): Encoding {
+  return { subject: "", version: 0, id: "", message: "" };
+}
+
+export const Encoding: MessageFns<Encoding> = {
+  encode(message: Encoding, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.subject !== "") {
+      writer.uint32(10).string(message.subject);
+    }
+    if (message.version !== 0) {
+      writer.uint32(16).uint32(message.version);
+    }
+    if (message.id !== "") {
+      writer.uint32(26).string(message.id);
+    }
+    if (message.message !== "") {
+      writer.uint32(34).string(message.message);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Encoding {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseEncoding();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.subject = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.version = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.id = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.message = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Encoding>): Encoding {
+    return Encoding.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Encoding>): Encoding {
+    const message = createBaseEncoding();
+    message.subject = object.subject ?? "";
+    message.version = object.version ?? 0;
+    message.id = object.id ?? "";
+    message.message = object.message ?? "";
+    return message;
+  },
+};
+
+function createBaseNewRecord(): NewRecord {
+  return {
+    key: undefined,
+    keyText: undefined,
+    value: undefined,
+    valueText: undefined,
+    tombstone: undefined,
+    headers: [],
+    partition: undefined,
+    timestampMs: 0n,
+  };
+}
+
+export const NewRecord: MessageFns<NewRecord> = {
+  encode(message: NewRecord, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== undefined) {
+      writer.uint32(10).bytes(message.key);
+    }
+    if (message.keyText !== undefined) {
+      writer.uint32(18).string(message.keyText);
+    }
+    if (message.value !== undefined) {
+      writer.uint32(26).bytes(message.value);
+    }
+    if (message.valueText !== undefined) {
+      writer.uint32(34).string(message.valueText);
+    }
+    if (message.tombstone !== undefined) {
+      writer.uint32(40).bool(message.tombstone);
+    }
+    for (const v of message.headers) {
+      Header.encode(v!, writer.uint32(50).fork()).join();
+    }
+    if (message.partition !== undefined) {
+      writer.uint32(56).int32(message.partition);
+    }
+    if (message.timestampMs !== 0n) {
+      if (BigInt.asIntN(64, message.timestampMs) !== message.timestampMs) {
+        throw new globalThis.Error("value provided for field message.timestampMs of type int64 too large");
+      }
+      writer.uint32(64).int64(message.timestampMs);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): NewRecord {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseNewRecord();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = Buffer.from(reader.bytes());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.keyText = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.value = Buffer.from(reader.bytes());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.valueText = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.tombstone = reader.bool();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.headers.push(Header.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.partition = reader.int32();
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.timestampMs = reader.int64() as bigint;
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<NewRecord>): NewRecord {
+    return NewRecord.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<NewRecord>): NewRecord {
+    const message = createBaseNewRecord();
+    message.key = object.key ?? undefined;
+    message.keyText = object.keyText ?? undefined;
+    message.value = object.value ?? undefined;
+    message.valueText = object.valueText ?? undefined;
+    message.tombstone = object.tombstone ?? undefined;
+    message.headers = object.headers?.map((e) => Header.fromPartial(e)) || [];
+    message.partition = object.partition ?? undefined;
+    message.timestampMs = (object.timestampMs !== undefined && object.timestampMs !== null)
+      ? BigInt(object.timestampMs)
+      : 0n;
     return message;
   },
 };
@@ -3543,16 +3975,18 @@ export const TailResponse: MessageFns<TailResponse> = {
 };
 
 /**
- * Delivers a Kafka consumer group's records at least once. An offset is committed only when its record is done.
+ * Delivers a Kafka consumer group's records at least once. An offset is committed only when its record is done. An ack can
+ * carry records to write, and with `exactly_once` those are written exactly once.
  *
  * Call again after UNAVAILABLE or ABORTED. Any other status needs a change first:
  *   INVALID_ARGUMENT     A malformed request or an unknown enum value. The message names the field and the fix.
  *   FAILED_PRECONDITION  The request clashes with an attached client or with the sidecar's settings.
  *   UNAUTHENTICATED      The sidecar has a token, and the call lacks the metadata `authorization: Bearer TOKEN`.
- *   PERMISSION_DENIED    Under --only-named, the group or topic is not that of a named subscription.
+ *   PERMISSION_DENIED    Under --only-named, the group or topic is not that of a named subscription. Or
+ *                        --allow-publish does not match an output's topic, or an ACL denies transactions.
  *   RESOURCE_EXHAUSTED   A limit was passed: 1,000 streams and waiting Pulls, 100 subscriptions, 32 Tails, 100,000
- *                        events that a stream has not read; or 4 MiB, 10,000 settlements or 200,000 offsets in one
- *                        request.
+ *                        events that a stream has not read; or 4 MiB, 10,000 settlements, 200,000 offsets, 10,000
+ *                        outputs or 100,000 of their headers in one request.
  *
  * A duration is never negative and at most 24 hours, or 30 days if it is a wait before a record comes again. Zero means
  * the default, unless the field says otherwise.
