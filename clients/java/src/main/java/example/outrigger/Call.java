@@ -5,6 +5,7 @@ import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Predicate;
+import java.util.function.Supplier;
 
 /** One call of the handler, and what came of it. */
 final class Call {
@@ -15,22 +16,30 @@ final class Call {
     volatile RetryException timeout;
     /** When to report the cancelled call if it has not ended. */
     long hangsAt = Time.FOR_EVER;
+    /** Gives the headers that carry the trace's context. It is null unless the call has a span. */
+    Supplier<List<Header>> trace;
 
     private final Thread thread = Thread.currentThread();
+    /** What the handler gets: the records, or copies of them. */
+    private final List<KafkaRecord> given;
     private Map<KafkaRecord, Throwable> marks = Map.of();
+    private Map<KafkaRecord, Outputs> outputs = Map.of();
     private Throwable thrown;
     private boolean ended;
 
     /** Must be made on the thread that will run it. */
     Call(List<KafkaRecord> records) {
         this.records = records;
-        for (KafkaRecord record : records) record.call = this;
+        // Records that have been in a call are of a batch that was split. Tasks that the failed call left running still
+        // have them, and what they emit must not be added to what this call emits.
+        given = records.get(0).call == null ? records : records.stream().map(KafkaRecord::new).toList();
+        for (KafkaRecord record : given) record.call = this;
     }
 
-    /** The only method that runs without the consumer's lock, apart from {@link #fail}. */
+    /** The only method that runs without the consumer's lock, apart from those that a handler reaches. */
     void run(BatchHandler handler) {
         try {
-            handler.handle(new ArrayList<>(records));
+            handler.handle(new ArrayList<>(given));
         } catch (Throwable error) {
             thrown = Setback.unwrap(error);
         }
@@ -45,6 +54,29 @@ final class Call {
         if (marks.isEmpty()) marks = new IdentityHashMap<>();
         marks.merge(record, Setback.unwrap(error), (first, later) -> later instanceof FatalException ? later : first);
         return true;
+    }
+
+    List<Output> traced(List<Output> emitted) {
+        if (trace == null) return emitted;
+        List<Header> headers = trace.get();
+        return emitted.stream().map(output -> output.replacing(headers)).toList();
+    }
+
+    /** Returns false if the call has ended. Any thread that the handler uses may call this. */
+    synchronized boolean emit(KafkaRecord record, List<Output> emitted) {
+        if (ended) return false;
+        if (outputs.isEmpty()) outputs = new IdentityHashMap<>(records.size());
+        Outputs own = outputs.computeIfAbsent(record, first -> new Outputs());
+        own.add(emitted);
+        if (own.rejection != null) fail(record, own.rejection);
+        return true;
+    }
+
+    /** Returns what the records have emitted. The call forgets it, since a record that is kept keeps its call. */
+    Map<KafkaRecord, Outputs> takeOutputs() {
+        Map<KafkaRecord, Outputs> taken = outputs;
+        outputs = Map.of();
+        return taken;
     }
 
     void cancel() {

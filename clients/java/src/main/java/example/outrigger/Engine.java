@@ -20,6 +20,8 @@ final class Engine implements Stream.Owner {
     private final Guard guard = new Guard();
     private final Condition changed = guard.newCondition();
     private final Condition hookDue = guard.newCondition();
+    /** Wakes the jobs that wait while the outbox is full. */
+    private final Condition room = guard.newCondition();
     private final Lanes<Work> lanes;
     private final Hooks hooks;
     private final Workers workers;
@@ -96,6 +98,7 @@ final class Engine implements Stream.Owner {
                 outbox -> new Session(terms, lanes, hooks, outbox, failures, client.health));
         guard.run(() -> {
             stream = next;
+            next.session.outbox.onRoom = room::signalAll;
             if (stopping) next.session.drain();
         });
         next.start();
@@ -209,7 +212,7 @@ final class Engine implements Stream.Owner {
     }
 
     private void runJob(Session session, Job job) {
-        Call call = guard.get(job::next);
+        Call call = guard.get(() -> nextCall(session, job));
         while (call != null) {
             client.tracing.process(call, handler, terms.batchSize() > 0, session.group());
             FatalException error = call.fatal();
@@ -220,9 +223,14 @@ final class Engine implements Stream.Owner {
                 // The window must be shut first, or the record would come straight back.
                 if (error != null) stopFor(error);
                 session.settle(job);
-                return job.next();
+                return nextCall(session, job);
             });
         }
+    }
+
+    private Call nextCall(Session session, Job job) {
+        while (session.outbox.full() && job.hasNext()) room.awaitUninterruptibly();
+        return job.next();
     }
 
     private void runHooks() {

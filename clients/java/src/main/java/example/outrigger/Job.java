@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.Deque;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 
 /**
@@ -15,6 +16,8 @@ final class Job {
     /** Where outcomes go. Each record of a job is named exactly once. */
     interface Ledger {
         void ack(List<KafkaRecord> records);
+
+        void ack(KafkaRecord record, List<Output> outputs);
 
         void setBack(List<KafkaRecord> records, Setback setback);
 
@@ -45,6 +48,10 @@ final class Job {
         parts.add(records);
     }
 
+    boolean hasNext() {
+        return !parts.isEmpty();
+    }
+
     /** Begins the next call, which {@link #conclude} must follow. Returns null once the job is over. */
     Call next() {
         List<KafkaRecord> part = parts.poll();
@@ -65,6 +72,7 @@ final class Job {
         call = null;
         List<KafkaRecord> records = ended.records;
         Throwable thrown = ended.thrown();
+        Map<KafkaRecord, Outputs> outputs = ended.takeOutputs();
         if (ended.cancelled) {
             setBack(records, ended.timeout == null ? Setback.RELEASE : Setback.of(ended.timeout));
             closed = true;
@@ -74,9 +82,9 @@ final class Job {
         } else if (thrown == null) {
             loneFailures = 0;
             if (ended.marks().isEmpty()) {
-                ledger.ack(records);
+                ack(records, outputs);
             } else {
-                settleSingly(ended);
+                settleSingly(ended, outputs);
             }
         } else if (records.size() > 1) {
             parts.push(records.subList(records.size() / 2, records.size()));
@@ -107,7 +115,20 @@ final class Job {
         stop(rules.lanes(records), new ArrayList<>());
     }
 
-    private void settleSingly(Call ended) {
+    /** Each record that has outputs gets an ack of its own, and the records between them share one. */
+    private void ack(List<KafkaRecord> records, Map<KafkaRecord, Outputs> outputs) {
+        int from = 0;
+        for (int at = 0; !outputs.isEmpty() && at < records.size(); at++) {
+            Outputs own = outputs.get(records.get(at));
+            if (own == null || own.list.isEmpty()) continue;
+            if (from < at) ledger.ack(records.subList(from, at));
+            ledger.ack(records.get(at), own.list);
+            from = at + 1;
+        }
+        if (from < records.size()) ledger.ack(from == 0 ? records : records.subList(from, records.size()));
+    }
+
+    private void settleSingly(Call ended, Map<KafkaRecord, Outputs> outputs) {
         var done = new ArrayList<KafkaRecord>();
         var failed = new ArrayDeque<KafkaRecord>();
         var behind = new ArrayList<KafkaRecord>();
@@ -124,7 +145,7 @@ final class Job {
             }
         }
         // A failure takes back the later records of its lane. So the acks go first, and then the last failure first.
-        if (!done.isEmpty()) ledger.ack(done);
+        ack(done, outputs);
         for (KafkaRecord record : failed) ledger.setBack(List.of(record), Setback.of(ended.marks().get(record)));
         stop(rules.lanes(List.copyOf(failed)), behind);
     }

@@ -30,8 +30,10 @@ public final class KafkaRecord {
     private static final int FAILED_ATTEMPTS = Record.FAILED_ATTEMPTS_FIELD_NUMBER << 3;
 
     final Batch batch;
-    /** The handler's latest call that had this record. */
+    /** The handler's call that was given this object. */
     Call call;
+    /** The record that the library knows: this one, unless it is a copy for a further call. */
+    final KafkaRecord original;
 
     private final byte[] response;
     private final int start;
@@ -50,6 +52,7 @@ public final class KafkaRecord {
     /** Reads up to the limit of {@code in}, which must have begun at the start of {@code response}. */
     KafkaRecord(Batch batch, byte[] response, CodedInputStream in) throws IOException {
         this.batch = batch;
+        original = this;
         this.response = response;
         start = in.getTotalBytesRead();
         for (int tag = in.readTag(); tag != 0; tag = in.readTag()) {
@@ -74,6 +77,23 @@ public final class KafkaRecord {
             }
         }
         length = in.getTotalBytesRead() - start;
+    }
+
+    /** A copy for a further call. */
+    KafkaRecord(KafkaRecord original) {
+        this.original = original;
+        batch = original.batch;
+        response = original.response;
+        start = original.start;
+        length = original.length;
+        offset = original.offset;
+        timestampMs = original.timestampMs;
+        keyStart = original.keyStart;
+        keyLength = original.keyLength;
+        valueStart = original.valueStart;
+        valueLength = original.valueLength;
+        failedAttempts = original.failedAttempts;
+        hasOtherFields = original.hasOtherFields;
     }
 
     public String topic() {
@@ -217,8 +237,38 @@ public final class KafkaRecord {
      */
     public void fail(Throwable error) {
         Objects.requireNonNull(error, "error");
-        if (call == null || !call.fail(this, error)) {
+        if (call == null || !call.fail(original, error)) {
             throw new IllegalStateException("cannot fail " + this + " outside its call of the handler", error);
+        }
+    }
+
+    /** Like {@link #emit(String, List, PublishOptions)}, with no encodings. */
+    public void emit(String topic, NewRecord... records) {
+        emit(topic, List.of(records));
+    }
+
+    /** Like {@link #emit(String, List, PublishOptions)}, with no encodings. */
+    public void emit(String topic, List<NewRecord> records) {
+        emit(topic, records, PublishOptions.defaults());
+    }
+
+    /**
+     * Adds outputs to this record's ack. The arguments are those of {@link Client#publish}, but nothing is sent yet, so
+     * the timeout does not apply. Any thread may call this.
+     *
+     * <p>The outputs are dropped unless this call of the handler ends with the record acked. If they come to more than
+     * 4 MiB, 10,000 records or 100,000 headers, the record is rejected as if by {@link #fail}.
+     *
+     * @throws IllegalArgumentException if an output is malformed
+     * @throws IllegalStateException if no call of the handler is running with this record
+     */
+    public void emit(String topic, List<NewRecord> records, PublishOptions options) {
+        emit(records.stream().map(record -> Output.of(topic, record, options)).toList());
+    }
+
+    void emit(List<Output> outputs) {
+        if (call == null || !call.emit(original, call.traced(outputs))) {
+            throw new IllegalStateException("cannot emit for " + this + " outside its call of the handler");
         }
     }
 

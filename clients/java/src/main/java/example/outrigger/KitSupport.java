@@ -22,7 +22,13 @@ public final class KitSupport {
 
     /** Is told the outcome of each record that gets one. The delay and the error may be null. */
     public interface Listener {
-        void settled(KafkaRecord record, Outcome outcome, String reason, Duration delay, Throwable error);
+        void settled(
+                KafkaRecord record,
+                Outcome outcome,
+                String reason,
+                Duration delay,
+                Throwable error,
+                List<Output> outputs);
     }
 
     private KitSupport() {}
@@ -106,7 +112,12 @@ public final class KitSupport {
 
         @Override
         public void ack(List<KafkaRecord> records) {
-            for (KafkaRecord record : records) listener.settled(record, Outcome.OUTCOME_ACK, "", null, null);
+            for (KafkaRecord record : records) ack(record, List.of());
+        }
+
+        @Override
+        public void ack(KafkaRecord record, List<Output> outputs) {
+            listener.settled(record, Outcome.OUTCOME_ACK, "", null, null, List.copyOf(outputs));
         }
 
         @Override
@@ -114,7 +125,8 @@ public final class KitSupport {
             stopped.addAll(rules.lanes(records));
             putOff |= setback.putsOffSubscription();
             for (KafkaRecord record : records) {
-                listener.settled(record, setback.outcome(), setback.reason(), setback.delay(), setback.error());
+                listener.settled(
+                        record, setback.outcome(), setback.reason(), setback.delay(), setback.error(), List.of());
             }
         }
 

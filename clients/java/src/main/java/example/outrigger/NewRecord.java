@@ -5,20 +5,19 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.google.protobuf.ByteString;
 import java.util.ArrayList;
 import java.util.List;
-import outrigger.v1.Producer;
 
 /** A record to publish. It is immutable: each method gives a changed copy. Text is written as UTF-8. */
 public final class NewRecord {
-    private final Producer.NewRecord message;
+    private final outrigger.v1.Consumer.NewRecord message;
 
-    private NewRecord(Producer.NewRecord.Builder message) {
+    NewRecord(outrigger.v1.Consumer.NewRecord.Builder message) {
         this.message = message.build();
     }
 
     /** A null value makes a tombstone. */
     public static NewRecord of(byte[] value) {
         if (value == null) return tombstone();
-        return new NewRecord(Producer.NewRecord.newBuilder().setValue(ByteString.copyFrom(value)));
+        return new NewRecord(outrigger.v1.Consumer.NewRecord.newBuilder().setValue(ByteString.copyFrom(value)));
     }
 
     /** A null value makes a tombstone. */
@@ -32,7 +31,7 @@ public final class NewRecord {
     }
 
     public static NewRecord tombstone() {
-        return new NewRecord(Producer.NewRecord.newBuilder().setTombstone(true));
+        return new NewRecord(outrigger.v1.Consumer.NewRecord.newBuilder().setTombstone(true));
     }
 
     /** Default: null. An empty key is a key. */
@@ -74,7 +73,7 @@ public final class NewRecord {
         return new NewRecord(message.toBuilder().clearHeaders().addAllHeaders(kept));
     }
 
-    Producer.NewRecord toProto() {
+    outrigger.v1.Consumer.NewRecord toProto() {
         return message;
     }
 }

@@ -59,7 +59,11 @@ final class OpenTelemetryTracing extends Tracing {
         Context context = null;
         try {
             OpenTelemetry telemetry = source.get();
-            if (telemetry != OpenTelemetry.noop()) context = startProcess(telemetry, call.records, batch, group);
+            if (telemetry != OpenTelemetry.noop()) {
+                Context own = startProcess(telemetry, call.records, batch, group);
+                call.trace = () -> outputHeaders(telemetry, own);
+                context = own;
+            }
         } catch (RuntimeException error) {
             // A faulty propagator or span processor must not cost a record.
             Log.warn("cannot start a span", error);
@@ -94,6 +98,19 @@ final class OpenTelemetryTracing extends Tracing {
         } finally {
             end(span, failure);
         }
+    }
+
+    /** Those of the current context, or of the handler's if this is a thread that its trace has not reached. */
+    private static List<Header> outputHeaders(OpenTelemetry telemetry, Context ofHandler) {
+        SpanContext own = Span.fromContext(ofHandler).getSpanContext();
+        // With no SDK, the handler's span is only a stand-in for that of its record's producer.
+        if (!own.isValid() || own.isRemote()) return List.of();
+        boolean within = Span.current().getSpanContext().getTraceId().equals(own.getTraceId());
+        var headers = new ArrayList<Header>();
+        Context carried = within ? Context.current() : ofHandler;
+        telemetry.getPropagators().getTextMapPropagator()
+                .inject(carried, headers, (to, name, text) -> to.add(Header.of(name, text)));
+        return headers;
     }
 
     private static Context startProcess(

@@ -14,11 +14,17 @@ import outrigger.v1.Consumer.Settlement;
 final class Outbox {
     /** Well below the 4 MiB that the sidecar takes in one request. */
     private static final int REQUEST_BYTES = 1 << 20;
+    /** While this much of outputs waits, no call of the handler starts. It is enough to keep the stream busy. */
+    private static final int FULL_BYTES = 8 << 20;
+
+    /** Wakes the jobs that wait because it is full. */
+    Runnable onRoom = () -> {};
 
     private final Runnable wake;
     private final Deque<ConsumeRequest> requests = new ArrayDeque<>();
     private final Deque<Settlement.Builder> settlements = new ArrayDeque<>();
     private final Map<String, Settlement.Builder> acks = new HashMap<>();
+    private long outputBytes;
     private boolean closed;
 
     Outbox(Runnable wake) {
@@ -55,6 +61,22 @@ final class Outbox {
         for (KafkaRecord record : records) ack.addOffsets(record.offset());
     }
 
+    void ack(KafkaRecord record, List<Output> outputs) {
+        // A later ack that joined the waiting one would overtake this one, which may be of the same lane.
+        acks.remove(record.batch.id);
+        var ack = Settlement.newBuilder().setBatch(record.batch.id).setOutcome(Outcome.OUTCOME_ACK);
+        for (Output output : outputs) {
+            ack.addOutputs(output.toProto());
+            outputBytes += output.toProto().getSerializedSize();
+        }
+        settle(ack.addOffsets(record.offset()));
+    }
+
+    /** Whether so many outputs wait that no call may start, as when the sidecar has stopped reading. */
+    boolean full() {
+        return outputBytes >= FULL_BYTES;
+    }
+
     /** The request side ends after what is waiting. */
     void close() {
         closed = true;
@@ -74,15 +96,29 @@ final class Outbox {
         if (!requests.isEmpty() || settlements.isEmpty()) return requests.poll();
         acks.clear();
         var taken = SettleRequest.newBuilder();
+        boolean wasFull = full();
         int bytes = 0;
         int offsets = 0;
-        while (!settlements.isEmpty() && bytes < REQUEST_BYTES && taken.getSettlementsCount() < Limits.SETTLEMENTS) {
-            offsets += settlements.element().getOffsetsCount();
-            if (taken.getSettlementsCount() > 0 && offsets > Limits.OFFSETS) break;
-            Settlement settlement = settlements.remove().build();
-            taken.addSettlements(settlement);
-            bytes += settlement.getSerializedSize();
+        int outputs = 0;
+        int headers = 0;
+        while (!settlements.isEmpty() && taken.getSettlementsCount() < Limits.SETTLEMENTS) {
+            Settlement following = settlements.element().build();
+            bytes += following.getSerializedSize();
+            offsets += following.getOffsetsCount();
+            outputs += following.getOutputsCount();
+            int itsOutputBytes = 0;
+            for (var output : following.getOutputsList()) {
+                headers += output.getRecord().getHeadersCount();
+                itsOutputBytes += output.getSerializedSize();
+            }
+            boolean fits = bytes <= REQUEST_BYTES && offsets <= Limits.OFFSETS
+                    && outputs <= Limits.RECORDS && headers <= Limits.HEADERS;
+            if (!fits && taken.getSettlementsCount() > 0) break;
+            settlements.remove();
+            taken.addSettlements(following);
+            outputBytes -= itsOutputBytes;
         }
+        if (wasFull && !full()) onRoom.run();
         return ConsumeRequest.newBuilder().setSettle(taken).build();
     }
 }

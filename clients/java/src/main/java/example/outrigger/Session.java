@@ -172,7 +172,17 @@ final class Session implements Job.Ledger {
     }
 
     @Override
+    public void ack(KafkaRecord record, List<Output> outputs) {
+        if (record.batch.withdrawn) return;
+        highestAcks.merge(record.batch.partition, record.offset(), Math::max);
+        outbox.ack(record, outputs);
+        forget(record.batch, 1);
+    }
+
+    @Override
     public void setBack(List<KafkaRecord> records, Setback setback) {
+        // If these are released, their job may be waiting for room that it no longer needs.
+        if (outbox.full()) outbox.onRoom.run();
         if (records.stream().allMatch(record -> record.batch.withdrawn)) return;
         byBatch(records, (batch, its) -> {
             outbox.settle(naming(batch, its, setback.toSettlement()));
@@ -217,8 +227,8 @@ final class Session implements Job.Ledger {
             }
             case STALE -> {
                 Settlement stale = event.getStale();
-                if (draining && stale.getOutcome() == Outcome.OUTCOME_ACK) {
-                    staleAck = "an ack of the batch " + stale.getBatch() + " was stale: its records were taken back";
+                if (stale.getOutcome() == Outcome.OUTCOME_ACK) {
+                    ackWasStale(stale.getBatch());
                 } else if (stale.getOutcome() == Outcome.OUTCOME_NOT_NOW) {
                     releasingUntil = 0;
                 }
@@ -227,6 +237,15 @@ final class Session implements Job.Ledger {
             default -> {
                 // A newer sidecar may have more events, which a client is free to ignore.
             }
+        }
+    }
+
+    private void ackWasStale(String id) {
+        if (draining) {
+            staleAck = "an ack of the batch " + id + " was stale: its records were taken back or its outputs refused";
+        } else if (held.containsKey(id)) {
+            // An ack that is undone takes back the rest of its lane, so calls for those records would be in vain.
+            held.get(id).jobs.forEach(Job::release);
         }
     }
 

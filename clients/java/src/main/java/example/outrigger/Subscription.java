@@ -157,6 +157,15 @@ public final class Subscription {
             return this;
         }
 
+        /**
+         * Writes what handlers emit in one Kafka transaction with the offsets. A handler may still run more than once.
+         * Default: false.
+         */
+        public Builder exactlyOnce(boolean on) {
+            message.setExactlyOnce(on);
+            return this;
+        }
+
         public Subscription build() {
             return new Subscription(message);
         }

@@ -3,15 +3,18 @@ package example.outrigger;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Random;
 import java.util.TreeSet;
+import java.util.stream.Collectors;
 import java.util.stream.LongStream;
 import org.junit.jupiter.api.Test;
 import outrigger.v1.Consumer.Batch;
@@ -153,6 +156,121 @@ class SessionTest {
         }
     }
 
+    @Test
+    void eachRecordWithOutputsHasItsOwnAckWhichNoLaterOneOvertakes() throws IOException {
+        attach(group());
+        deliver(Wire.batch(0, 6, 1));
+
+        run(records -> List.of(records.get(3), records.get(2)).forEach(SessionTest::emitOffset));
+
+        assertEquals(List.of("b0 ACK [0, 1]", "b0 ACK [2] of-2", "b0 ACK [3] of-3", "b0 ACK [4, 5]"), sent());
+        assertFalse(session.holdsWork());
+    }
+
+    @Test
+    void splitBatchEmitsOnceEvenIfItsFailedCallLeftWorkRunning() throws IOException {
+        attach(group());
+        deliver(Wire.batch(0, 2, 1));
+        var leftRunning = new ArrayList<KafkaRecord>();
+
+        run(records -> {
+            records.forEach(SessionTest::emitOffset);
+            if (records.size() > 1) {
+                leftRunning.addAll(records);
+                throw new IOException();
+            }
+            assertThrows(IllegalStateException.class, () -> emitOffset(leftRunning.remove(0)));
+        });
+
+        assertEquals(List.of("b0 ACK [0] of-0", "b0 ACK [1] of-1"), sent());
+    }
+
+    @Test
+    void outputsOfAFailedRecordAndOfThoseBehindItAreDropped() throws IOException {
+        attach(group());
+        deliver(Wire.batch(0, 3, 1));
+
+        run(records -> {
+            records.forEach(SessionTest::emitOffset);
+            records.get(1).fail(new IOException());
+        });
+
+        assertEquals(List.of("b0 ACK [0] of-0", "b0 RETRY [1]"), sent());
+    }
+
+    @Test
+    void outputsOfACancelledCallAreDropped() throws IOException {
+        attach(group());
+        deliver(Wire.batch(0, 1, 1));
+
+        run(records -> {
+            emitOffset(records.get(0));
+            session.cancelCalls();
+            Thread.interrupted();
+        });
+
+        assertEquals(List.of("b0 RELEASE [0]"), sent());
+    }
+
+    @Test
+    void ackThatIsUndoneGivesBackWhatHasNotStarted() throws IOException {
+        attach(group());
+        deliver(Wire.batch(0, 4, 1));
+        var stale = Settlement.newBuilder().setBatch("b0").addOffsets(0).setOutcome(Outcome.OUTCOME_ACK);
+
+        run(records -> {
+            if (records.size() > 1) throw new IOException();
+            if (records.get(0).offset() == 1) tell(Event.newBuilder().setStale(stale));
+            emitOffset(records.get(0));
+        });
+
+        assertEquals(List.of("b0 ACK [0] of-0", "b0 RELEASE [2, 3]", "b0 ACK [1] of-1"), sent());
+        assertNull(session.staleAck);
+    }
+
+    @Test
+    void noRequestPassesALimitOnOutputs() throws IOException {
+        var headers = Collections.nCopies(60_000, Header.of("", ""));
+        for (List<NewRecord> outputs : List.of(
+                Collections.nCopies(6000, NewRecord.tombstone()),
+                List.of(NewRecord.tombstone().headers(headers)),
+                List.of(NewRecord.of(new byte[(4 << 20) - 1100])))) {
+            attach(group());
+            deliver(Wire.batch(0, 2, 1));
+
+            run(records -> records.forEach(record -> record.emit("out", outputs)));
+
+            for (ConsumeRequest request : List.of(session.outbox.take(), session.outbox.take())) {
+                assertEquals(1, request.getSettle().getSettlementsCount());
+                assertEquals(outputs.size(), request.getSettle().getSettlements(0).getOutputsCount());
+                assertTrue(request.getSerializedSize() <= 4 << 20);
+            }
+        }
+    }
+
+    @Test
+    void jobsThatWaitForAFullOutboxAreWokenByADrainAndByRoom() throws IOException {
+        attach(group());
+        session.outbox.onRoom = () -> story.add("full: " + session.outbox.full());
+        deliver(Wire.batch(0, 3, 1));
+        run(records -> records.forEach(record -> record.emit("out", NewRecord.of(new byte[3 << 20]))));
+        deliver(Wire.batch(1, 1, 1));
+
+        session.drain();
+        settlements();
+
+        assertEquals(List.of("full: true", "full: false"), story);
+    }
+
+    @Test
+    void subscriptionAsksForExactlyOnce() {
+        assertTrue(group().exactlyOnce(true).build().toProto().getExactlyOnce());
+    }
+
+    private static void emitOffset(KafkaRecord record) {
+        record.emit("of-" + record.offset(), NewRecord.tombstone());
+    }
+
     private static Subscription.Builder group() {
         return Subscription.group("g").topics("t");
     }
@@ -204,7 +322,8 @@ class SessionTest {
 
     private List<String> sent() {
         return settlements().stream()
-                .map(each -> each.getBatch() + " " + each.getOutcome() + " " + each.getOffsetsList())
+                .map(each -> each.getBatch() + " " + each.getOutcome() + " " + each.getOffsetsList()
+                        + each.getOutputsList().stream().map(its -> " " + its.getTopic()).collect(Collectors.joining()))
                 .map(line -> line.replace("OUTCOME_", ""))
                 .toList();
     }

@@ -72,7 +72,7 @@ public final class TestRun {
             built.add(record.build(built.isEmpty() ? 0 : built.get(built.size() - 1).offset() + 1));
         }
         var outcomes = new HashMap<KafkaRecord, Outcome>();
-        KitSupport.run(built, handler, batchSize, terms.build(), (record, outcome, reason, delay, error) -> {
+        KitSupport.run(built, handler, batchSize, terms.build(), (record, outcome, reason, delay, error, outputs) -> {
             Outcome.Kind kind = switch (outcome) {
                 case OUTCOME_ACK -> Outcome.Kind.ACK;
                 case OUTCOME_RETRY -> Outcome.Kind.RETRY;
@@ -80,7 +80,7 @@ public final class TestRun {
                 case OUTCOME_NOT_NOW -> Outcome.Kind.NOT_NOW;
                 default -> Outcome.Kind.NOT_RUN;
             };
-            outcomes.put(record, new Outcome(record, kind, reason, delay, error));
+            outcomes.put(record, new Outcome(record, kind, reason, delay, error, outputs));
         });
         return built.stream()
                 .map(record -> outcomes.getOrDefault(record, new Outcome(record, Outcome.Kind.NOT_RUN, "", null, null)))
