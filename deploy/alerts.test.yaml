@@ -572,6 +572,20 @@ tests:
       - expr: count(ALERTS{alertname="OutriggerDeadLetterTopic", alertstate="firing"}) or vector(0)
         eval_time: 9m
         exp_samples: [{ value: 2 }]
+  - name: OutriggerOutputs fires once it has lasted
+    interval: 1m
+    input_series:
+      - series: outrigger_condition{group="billing",instance="pod-1",code="OUTPUT_FAILED"}
+        values: 1x200
+      - series: outrigger_condition{group="billing",instance="pod-1",code="REPEAT_POSSIBLE"}
+        values: 1x200
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="OutriggerOutputs", alertstate="firing"}) or vector(0)
+        eval_time: 4m
+        exp_samples: [{ value: 0 }]
+      - expr: count(ALERTS{alertname="OutriggerOutputs", alertstate="firing"}) or vector(0)
+        eval_time: 9m
+        exp_samples: [{ value: 2 }]
   - name: OutriggerAssignmentMismatch fires
     interval: 1m
     input_series:

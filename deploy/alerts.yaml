@@ -318,6 +318,15 @@ groups:
           summary: "{{ $labels.group }} cannot write dead letters: {{ $labels.code }}"
           description: "On {{ $labels.instance }}, `outrigger status` gives the cause and what to change."
 
+      - alert: OutriggerOutputs
+        expr: sum by (group, instance, code) (outrigger_condition{code=~"OUTPUT_FAILED|REPEAT_POSSIBLE"}) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.group }} has outputs that are not being written: {{ $labels.code }}"
+          description: "On {{ $labels.instance }}, `outrigger status` gives the cause and what to change."
+
       # The counter's series begins at 1, which `increase` does not see. So a series that is new counts too.
       - alert: OutriggerAssignmentMismatch
         expr: |-

@@ -69,6 +69,8 @@ pub struct Counters {
     passed_over: CounterFamily,
     seeks: CounterFamily,
     published: CounterFamily,
+    outputs: CounterFamily,
+    undone: CounterFamily,
     processing: HistogramFamily,
     age: HistogramFamily,
 }
@@ -105,6 +107,8 @@ impl Counters {
             skipped: register(r, "records_skipped", "Records that an operator skipped"),
             passed_over: register(r, "records_passed_over", "Records that were done without being sent, by cause"),
             published: register(r, "records_published", "Records that clients published, by outcome"),
+            outputs: register(r, "outputs", "Outputs of acks that the brokers confirmed, by the topic that was read"),
+            undone: register(r, "acks_undone", "Acked records that came back, since an output could not be written"),
             seeks: register(r, "seeks", "Seeks by an operator"),
             processing: register(r, "record_processing_seconds", "The time from sending a record to its ack"),
             age: register(r, "record_age_seconds", "The time from a record's timestamp to its ack"),
@@ -200,6 +204,8 @@ impl Counters {
             self.add(&self.abandoned, group, &[topic], tally.abandoned);
             self.add(&self.dead_letters, group, &[topic], tally.dead_lettered);
             self.add(&self.undecodable, group, &[topic], tally.undecodable);
+            self.add(&self.outputs, group, &[topic], tally.outputs);
+            self.add(&self.undone, group, &[topic], tally.undone);
             self.add(&self.skipped, group, &[topic], tally.skipped);
             self.add(&self.passed_over, group, &[topic, ("cause", "filter")], tally.filtered);
             self.add(&self.passed_over, group, &[topic, ("cause", "other_group")], tally.for_other_group);

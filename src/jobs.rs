@@ -46,12 +46,18 @@ impl<T: Send + 'static> Jobs<T> {
     }
 
     fn spawn_on(&self, runtime: &Handle, work: impl Future<Output = T> + Send + 'static) {
+        let report = self.reporter();
+        runtime.spawn(self.cancel.token().clone().run_until_cancelled_owned(async move { report(work.await) }));
+    }
+
+    /// Lets work that is under way give results before its last.
+    pub fn reporter(&self) -> impl Fn(T) + Send + Sync + use<T> {
         let (sender, wake) = (self.sender.clone(), self.wake.clone());
-        runtime.spawn(self.cancel.token().clone().run_until_cancelled_owned(async move {
-            if sender.send(work.await).is_ok() {
+        move |result| {
+            if sender.send(result).is_ok() {
                 wake.notify_one();
             }
-        }));
+        }
     }
 
     pub fn spawn_blocking(&self, work: impl FnOnce() -> T + Send + 'static) {

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use bytes::Bytes;
 use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore};
 
 use crate::{
@@ -10,7 +9,7 @@ use crate::{
     counters::Counters,
     error::Error,
     kafka::{Cause, Cluster, Failure, Outgoing, Producer},
-    model::Header,
+    model::NewRecord,
 };
 
 const MAX_CALLS: usize = 1000;
@@ -23,28 +22,6 @@ const RECORDS_AT_ONCE: usize = 1000;
 const EMBEDDED_TOPIC_BYTES: usize = 4 << 20;
 /// At most what a record takes in the log beside its contents, if it has a batch of its own.
 const FRAMING_BYTES: usize = 100;
-
-pub struct NewRecord {
-    pub key: Option<Bytes>,
-    pub value: Option<Bytes>,
-    pub headers: Vec<(Vec<u8>, Option<Bytes>)>,
-    pub partition: Option<i32>,
-    pub timestamp_ms: i64,
-}
-
-impl NewRecord {
-    fn outgoing<'a>(&'a self, topic: &'a str) -> Outgoing<'a> {
-        let headers = self.headers.iter().map(|(name, value)| Header { name, value: value.as_deref() });
-        Outgoing {
-            topic,
-            partition: self.partition,
-            key: self.key.as_deref(),
-            value: self.value.as_deref(),
-            timestamp_ms: self.timestamp_ms,
-            headers: headers.collect(),
-        }
-    }
-}
 
 /// One call's share of the memory.
 pub struct Room {
@@ -89,11 +66,7 @@ impl Publisher {
         if !self.cluster.embedded {
             return Ok(());
         }
-        let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
-        let size = |record: &NewRecord| {
-            let headers: usize = record.headers.iter().map(|(name, value)| name.len() + len(value) + 8).sum();
-            FRAMING_BYTES + len(&record.key) + len(&record.value) + headers
-        };
+        let size = |record: &NewRecord| FRAMING_BYTES + record.size() + 8 * record.headers.len();
         let mut given = self.embedded_bytes.lock().await;
         let total = given.get(topic).unwrap_or(&0) + records.iter().map(size).sum::<usize>();
         if total > EMBEDDED_TOPIC_BYTES {
@@ -164,7 +137,7 @@ impl Publisher {
         let (mut last_written, mut refused) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         for (index, result) in results.iter().enumerate() {
             match result {
-                Err(Failure { cause: Cause::TooLarge | Cause::Invalid, partition, .. }) => {
+                Err(Failure { cause: Cause::TooLarge | Cause::Invalid | Cause::InRefusedBatch, partition, .. }) => {
                     refused.entry(*partition).or_default().push(index);
                 }
                 Ok((partition, _)) => {
@@ -196,7 +169,7 @@ impl Publisher {
         // Other calls have no order with this one, and its own earlier records are confirmed.
         producer.take_up_certificates(&self.cluster);
         for record in records {
-            sent.push(producer.send(&self.cluster, record.outgoing(topic)).await);
+            sent.push(producer.send(&self.cluster, Outgoing::new(topic, record)).await);
         }
         drop(producer);
         let mut results = Vec::with_capacity(sent.len());

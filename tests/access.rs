@@ -3,16 +3,20 @@
 use crate::support::*;
 
 fn sidecar_with_password(password: &str) -> Sidecar {
-    let (username, password) = (format!("sasl.username={}", SASL_USER.0), format!("sasl.password={password}"));
-    let properties = ["security.protocol=SASL_PLAINTEXT", "sasl.mechanism=PLAIN", &username, &password];
-    Sidecar::on(&broker().sasl_address(), &properties.map(|property| ["-X", property]).concat())
+    sidecar_with(password, &[])
 }
 
-fn allow_reading(resources: &[&str]) {
+pub fn sidecar_with(password: &str, flags: &[&str]) -> Sidecar {
+    let (username, password) = (format!("sasl.username={}", SASL_USER.0), format!("sasl.password={password}"));
+    let properties = ["security.protocol=SASL_PLAINTEXT", "sasl.mechanism=PLAIN", &username, &password];
+    Sidecar::on(&broker().sasl_address(), &[&properties.map(|property| ["-X", property]).concat(), flags].concat())
+}
+
+pub fn allow_reading(resources: &[&str]) {
     allow("Read", resources);
 }
 
-fn allow(operation: &str, resources: &[&str]) {
+pub fn allow(operation: &str, resources: &[&str]) {
     let principal = format!("User:{}", SASL_USER.0);
     let grant = ["--add", "--allow-principal", &principal, "--operation", operation];
     broker().tool("AclCommand", &[&grant, resources].concat());

@@ -32,6 +32,7 @@ mod migrations;
 mod operations;
 mod ordering;
 mod outages;
+mod outputs;
 mod policies;
 mod postgres;
 mod probes;

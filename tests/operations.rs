@@ -18,7 +18,7 @@ macro_rules! under_both_protocols {
 }
 
 pub mod monitor;
-mod operator;
+pub mod operator;
 mod stock;
 mod trial;
 

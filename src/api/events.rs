@@ -61,7 +61,7 @@ fn partitions(names: &[TopicPartition]) -> impl Iterator<Item = proto::Partition
 
 pub fn stale(sent: BatchSettlement) -> proto::Settlement {
     let outcome = match sent.settlement.outcome {
-        Outcome::Ack => proto::Outcome::Ack,
+        Outcome::Ack | Outcome::AckWith { .. } | Outcome::AckInVain(_) => proto::Outcome::Ack,
         Outcome::Retry { .. } => proto::Outcome::Retry,
         Outcome::Reject { .. } => proto::Outcome::Reject,
         Outcome::NotNow { .. } | Outcome::Excused { .. } => proto::Outcome::NotNow,
@@ -112,6 +112,7 @@ pub fn subscription(spec: &Spec) -> proto::Subscription {
         max_rate: spec.policy.limits.rate.unwrap_or(0.0),
         max_rate_per_key: spec.policy.limits.per_key.unwrap_or(0.0),
         rate_scope: rate_scope(spec.policy.limits).into(),
+        exactly_once: spec.policy.exactly_once,
     }
 }
 

@@ -4,7 +4,9 @@ mod access;
 pub mod events;
 pub mod filters;
 pub mod formats;
+pub mod outputs;
 pub mod request;
 pub mod status;
+pub mod writing;
 
 pub use access::{Access, Named, Tokens};

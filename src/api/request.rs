@@ -218,7 +218,8 @@ pub fn spec(mut wanted: proto::Subscription) -> Result<Spec, Error> {
         retry: wanted.retry.as_ref().is_some_and(|retry| *retry != proto::RetryPolicy::default()),
     };
     let drain_timeout = duration("subscription.drain_timeout", wanted.drain_timeout)?.filter(|it| !it.is_zero());
-    let policy = Policy { ordering, retry: retry(wanted.retry.unwrap_or_default())?, limits, drain_timeout };
+    let retry = retry(wanted.retry.unwrap_or_default())?;
+    let policy = Policy { ordering, exactly_once: wanted.exactly_once, retry, limits, drain_timeout };
     let spec = Spec { name: None, group, topics, start, formats, filters, policy, given };
     if let Some(topic) = spec.policy.retry.dead_letter_topic.as_ref().filter(|topic| spec.topics.includes(topic)) {
         let fix = format_args!(
@@ -291,6 +292,7 @@ pub fn pull(request: proto::PullRequest, access: &Access) -> Result<(AttachReque
     Ok((attach, duration_or("max_wait", request.max_wait, Duration::from_secs(10))?))
 }
 
+/// It leaves out their outputs, which `Settlements::convert` adds.
 pub fn settlements(settlements: Vec<proto::Settlement>) -> Result<Vec<BatchSettlement>, Error> {
     // The hot path: the field's full name is built only for an error.
     let placed = |index, error| Error::Invalid(format!("settlements[{index}].{error}"));
@@ -308,7 +310,7 @@ pub fn reason(text: &str) -> Arc<str> {
 fn batch_settlement(settlement: proto::Settlement) -> Result<BatchSettlement, Error> {
     const OUTCOMES: &str =
         "OUTCOME_ACK, OUTCOME_RETRY, OUTCOME_REJECT, OUTCOME_RELEASE, OUTCOME_EXTEND or OUTCOME_NOT_NOW";
-    let proto::Settlement { batch, offsets, all, outcome, delay, reason, whole_subscription, hung } = settlement;
+    let proto::Settlement { batch, offsets, all, outcome, delay, reason, whole_subscription, hung, .. } = settlement;
     if batch.is_empty() {
         return invalid("batch", "it is missing; give the id of the batch");
     }

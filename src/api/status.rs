@@ -201,6 +201,7 @@ fn record(record: RecordReport, holder: Option<String>) -> proto::RecordStatus {
         RecordState::Damaged => (proto::RecordState::Damaged, None, None),
         RecordState::TooLarge => (proto::RecordState::TooLarge, None, None),
         RecordState::Parked => (proto::RecordState::Parked, None, None),
+        RecordState::Writing => (proto::RecordState::Writing, None, None),
         RecordState::DeadLettering => (proto::RecordState::DeadLettering, None, None),
     };
     proto::RecordStatus {

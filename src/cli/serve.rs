@@ -68,9 +68,10 @@ pub async fn run(config: Config, on_ready: impl FnOnce(&Bound)) -> Result<(), Fa
     let subscriptions = Arc::new(Subscriptions::new(config.subscriptions, counters.clone(), named));
     let Settings { cluster, memory_budget, .. } = subscriptions.settings();
     let publisher = Arc::new(Publisher::new(cluster.clone(), subscriptions.budget(), *memory_budget, counters.clone()));
-    let endpoints = access.named.values().filter_map(|Named { spec, push }| {
-        Some(push::start(spec.clone(), push.clone()?, subscriptions.clone(), publisher.clone()))
-    });
+    let endpoints = access
+        .named
+        .values()
+        .filter_map(|Named { spec, push }| Some(push::start(spec.clone(), push.clone()?, subscriptions.clone())));
     let admin = Arc::new(Admin::new(subscriptions.clone(), endpoints.collect(), config.lag));
     tokio::spawn(admin.clone().keep_sampling());
     let ports = http::Ports {

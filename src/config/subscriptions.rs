@@ -43,6 +43,7 @@ const DRAIN_TIMEOUT: Setting = Setting::key("drain-timeout");
 const MAX_RATE: Setting = Setting::key("max-rate");
 const MAX_RATE_PER_KEY: Setting = Setting::key("max-rate-per-key");
 const RATE_SCOPE: Setting = Setting::key("rate-scope");
+const EXACTLY_ONCE: Setting = Setting::key("exactly-once");
 
 const KEYS: &[Setting] = &[
     GROUP,
@@ -63,6 +64,7 @@ const KEYS: &[Setting] = &[
     MAX_RATE,
     MAX_RATE_PER_KEY,
     RATE_SCOPE,
+    EXACTLY_ONCE,
 ];
 
 pub fn named(sources: &mut Sources<'_>) -> BTreeMap<String, Named> {
@@ -168,6 +170,7 @@ fn subscription(section: &mut Sources<'_>, folder: &Path) -> proto::Subscription
         max_rate,
         max_rate_per_key,
         rate_scope: value(section, &RATE_SCOPE, "rate_scope_", &scopes),
+        exactly_once: section.optional(&EXACTLY_ONCE, choice(&[("true", true), ("false", false)])).unwrap_or(false),
     }
 }
 

@@ -10,6 +10,7 @@ use super::{
     describe::Room,
     partition::{Partition, Phase},
     progress::{Progress, Stored},
+    transactions::Part,
 };
 use crate::{
     backoff::Backoff,
@@ -31,6 +32,8 @@ const BACKOFF: Backoff = Backoff { initial: Duration::from_millis(25), max: Dura
 const LIMIT_HOLD: Duration = Duration::from_secs(10);
 /// A failure brings the next round forward, so that a crash does not forget it. That happens at most this often.
 const HASTE: Duration = Duration::from_secs(1);
+/// Readers see outputs only once their transaction is committed, so transactions come at least this often.
+const TRANSACTION_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
 pub struct CommitSettings {
@@ -40,6 +43,8 @@ pub struct CommitSettings {
     pub refresh: Duration,
     /// The store keeps a commit's metadata, and not only its offset.
     pub keeps_checkpoints: bool,
+    /// How much of the memory budget the journals may take.
+    pub max_output_bytes: usize,
 }
 
 /// A size that the broker may limit without telling us the limit. It shrinks at a refusal. It grows back later, since
@@ -66,10 +71,22 @@ impl SizeLimit {
     }
 }
 
+/// What became of one partition's share of a commit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Stored,
+    /// The store has it, which does not show that the group still counts us as its owner.
+    FoundStored,
+    Failed(CommitFailure),
+    /// Nothing is stored, and the next commit can go at once.
+    Again,
+}
+
 struct InFlight {
     /// In the order of their ids.
-    entries: Vec<(AssignmentId, Stored)>,
+    entries: Vec<(AssignmentId, Stored, Option<Part>)>,
     bytes: usize,
+    output_bytes: usize,
     longest_metadata: usize,
     /// It was sent after the last doubt about ownership arose.
     proves_ownership: bool,
@@ -89,6 +106,8 @@ pub struct Commits {
     /// The broker is known to refuse metadata of this length.
     refused_metadata: usize,
     commit_limit: SizeLimit,
+    /// On the outputs of one transaction, which must all be written before it times out.
+    output_limit: SizeLimit,
 }
 
 impl Commits {
@@ -103,6 +122,7 @@ impl Commits {
             metadata_limit: SizeLimit::new(if settings.keeps_checkpoints { METADATA_LEN } else { 0 }, now),
             refused_metadata: usize::MAX,
             commit_limit: SizeLimit::new(COMMIT_BYTES, now),
+            output_limit: SizeLimit::new(2 * settings.max_output_bytes, now),
         }
     }
 
@@ -123,12 +143,25 @@ impl Commits {
         }
     }
 
+    pub fn begin_round(&mut self, now: Instant) {
+        (self.next_round, self.next_look) = (self.next_round.min(now), self.next_look.min(now));
+    }
+
+    pub fn max_output_bytes(&self) -> usize {
+        self.settings.max_output_bytes
+    }
+
+    /// Those of the commit in flight, if it is a transaction.
+    pub fn parts(&self) -> impl Iterator<Item = (AssignmentId, &Part)> {
+        self.in_flight.iter().flat_map(|commit| &commit.entries).filter_map(|(id, _, part)| Some((*id, part.as_ref()?)))
+    }
+
     pub fn keeps_checkpoints(&self) -> bool {
         self.settings.keeps_checkpoints
     }
 
     pub fn is_sending(&self, id: AssignmentId) -> bool {
-        self.in_flight.as_ref().is_some_and(|commit| commit.entries.binary_search_by_key(&id, |(id, _)| *id).is_ok())
+        self.in_flight.as_ref().is_some_and(|commit| commit.entries.binary_search_by_key(&id, |(id, ..)| *id).is_ok())
     }
 
     pub fn checkpoint_room(&self) -> Room {
@@ -145,11 +178,13 @@ impl Commits {
         }
     }
 
-    fn adjust_limits(&mut self, commit: &InFlight, result: Result<(), CommitFailure>, now: Instant) {
+    fn adjust_limits(&mut self, result: Result<(), CommitFailure>, now: Instant) {
+        let Some(commit) = &self.in_flight else { return };
         match result {
             Ok(()) => {
                 self.metadata_limit.grow(now);
                 self.commit_limit.grow(now);
+                self.output_limit.grow(now);
                 if commit.longest_metadata >= self.refused_metadata {
                     self.refused_metadata = usize::MAX;
                 }
@@ -159,13 +194,14 @@ impl Commits {
                 self.refused_metadata = commit.longest_metadata;
             }
             Err(CommitFailure::TooLarge) => self.commit_limit.halve(commit.bytes, now),
+            Err(CommitFailure::TooSlow) => self.output_limit.halve(commit.output_bytes, now),
             Err(CommitFailure::Transient | CommitFailure::Refused) => {}
         }
     }
 }
 
 impl Delivery {
-    /// The next commit to send. Answer with `commit_finished`.
+    /// The next commit to send. Answer with `commit_finished`, unless `transaction` says that it is one.
     pub fn poll_commit(&mut self, now: Instant) -> Option<Vec<(TopicPartition, Committed)>> {
         if self.commits.next_deadline().is_none_or(|next| now < next) {
             return None;
@@ -175,25 +211,34 @@ impl Delivery {
         let first_name = first.name().clone();
         let batch_key = first.progress.batch_key(&first_name);
 
-        let mut commit = InFlight { entries: Vec::new(), bytes: 0, longest_metadata: 0, proves_ownership: true };
+        let mut commit =
+            InFlight { entries: Vec::new(), bytes: 0, output_bytes: 0, longest_metadata: 0, proves_ownership: true };
         let mut offsets = Vec::new();
         for id in due {
             let partition = &self.partitions[&id];
             if partition.progress.batch_key(&partition.log.name) != batch_key {
                 continue;
             }
-            let stored = self.next_commit(id, None, now);
+            let (stored, part) = if partition.journal.is_transactional {
+                let room = self.commits.output_limit.bytes.saturating_sub(commit.output_bytes);
+                let (stored, part) = self.next_part(id, room, now);
+                commit.output_bytes += part.bytes;
+                (stored, Some(part))
+            } else {
+                (self.next_commit(id, None, now), None)
+            };
             let (partition, committed) = (self.partitions.get_mut(&id).expect("it is due"), stored.committed.clone());
             partition.progress.sent();
             commit.bytes += ENTRY_BYTES + partition.name().topic.len() + committed.metadata.len();
             commit.longest_metadata = commit.longest_metadata.max(committed.metadata.len());
-            commit.entries.push((id, stored));
+            commit.entries.push((id, stored, part));
             offsets.push((partition.name().clone(), committed));
-            if commit.bytes >= self.commits.commit_limit.bytes {
+            if commit.bytes >= self.commits.commit_limit.bytes || commit.output_bytes > self.commits.output_limit.bytes
+            {
                 break;
             }
         }
-        commit.entries.sort_unstable_by_key(|(id, _)| *id);
+        commit.entries.sort_unstable_by_key(|(id, ..)| *id);
         self.commits.in_flight = Some(commit);
         Some(offsets)
     }
@@ -208,7 +253,8 @@ impl Delivery {
         let commits = &mut self.commits;
         let new_round = now >= commits.next_round;
         if new_round {
-            commits.next_round = now + commits.settings.interval;
+            let most = if self.policy.exactly_once { TRANSACTION_INTERVAL } else { Duration::MAX };
+            commits.next_round = now + commits.settings.interval.min(most);
         }
         commits.next_look = commits.next_round;
         let mut due = Vec::new();
@@ -231,27 +277,45 @@ impl Delivery {
     }
 
     pub fn commit_finished(&mut self, result: Result<(), CommitFailure>, now: Instant) {
+        self.commits.adjust_limits(result, now);
+        self.commit_answered(|_, _| result.map_or_else(Answer::Failed, |()| Answer::Stored), now);
+    }
+
+    /// `answer` is given each partition that is still ours, and what was sent for it.
+    pub(super) fn commit_answered(&mut self, mut answer: impl FnMut(&Partition, &Committed) -> Answer, now: Instant) {
         let Some(commit) = self.commits.in_flight.take() else { return };
         self.commits.next_look = now;
-        self.commits.adjust_limits(&commit, result, now);
-        let refused_alone = result == Err(CommitFailure::Refused) && commit.entries.len() == 1;
+        let (is_alone, is_transaction) = (commit.entries.len() == 1, commit.entries[0].2.is_some());
         // One time serves all of them, or jitter would scatter them over many commits.
         let mut retry_at = None;
-        for (id, stored) in commit.entries {
+        for (id, stored, part) in commit.entries {
             let Some(partition) = self.partitions.get_mut(&id) else { continue };
-            match result {
-                Ok(()) => partition.commit_confirmed(stored, commit.proves_ownership, now),
-                Err(failure) => partition.progress.failed(stored, failure, |failures| {
-                    *retry_at.get_or_insert_with(|| now + BACKOFF.after(failures, &mut self.rng))
-                }),
-            }
-            if result.is_ok() {
-                self.report_unstored(id, now);
-            }
-            if refused_alone {
-                self.fail_flushes(id, &NotStored::CommitFailed);
+            match answer(partition, &stored.committed) {
+                answer @ (Answer::Stored | Answer::FoundStored) => {
+                    partition.commit_confirmed(stored, commit.proves_ownership && answer == Answer::Stored, now);
+                    if !partition.progress.is_owned() {
+                        partition.progress.want();
+                    }
+                    if let Some(part) = part {
+                        self.part_committed(id, part, now);
+                    }
+                    self.report_unstored(id, now);
+                }
+                Answer::Again => partition.progress.want(),
+                Answer::Failed(failure) => {
+                    // The outcome of a transaction is never left in doubt.
+                    partition.progress.failed((!is_transaction).then_some(stored), failure, |failures| {
+                        *retry_at.get_or_insert_with(|| now + BACKOFF.after(failures, &mut self.rng))
+                    });
+                    if is_alone && failure == CommitFailure::Refused {
+                        self.fail_flushes(id, &NotStored::CommitFailed);
+                    }
+                }
             }
             self.partition_changed(id, now);
+        }
+        if is_transaction {
+            self.weigh_journals();
         }
         self.resolve_flushes();
     }

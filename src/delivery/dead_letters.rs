@@ -11,7 +11,7 @@ use std::{
 use super::{Action, Delivery, Timer, failures::Rejected, lanes::Met};
 use crate::{
     backoff::Backoff,
-    model::{AssignmentId, Chunk, Record, TopicPartition},
+    model::{AssignmentId, Chunk, Record, TopicPartition, Unwritten},
 };
 
 /// Between tries of a dead letter. The cap is how long a lane goes on waiting after the cause is mended.
@@ -107,21 +107,24 @@ impl Delivery {
         }
     }
 
-    /// The error says why the dead-letter topic did not take the record.
-    pub fn dead_letter_written(&mut self, id: AssignmentId, offset: i64, result: Result<(), String>, now: Instant) {
+    pub fn dead_letter_written(&mut self, id: AssignmentId, offset: i64, result: Result<(), Unwritten>, now: Instant) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
         partition.failures.end_write();
         match result {
             Ok(()) => partition.complete_dead_letter(offset),
-            Err(cause) => {
-                if let Some(failed_writes) = partition.failures.write_failed(offset) {
-                    let spacing = RETRY_SPACING * partition.failures.all_rejected().len() as u32;
-                    let due = now + BACKOFF.after(failed_writes, &mut self.rng).max(spacing);
-                    self.timers.insert((due, Timer::DeadLetter(id, offset)));
-                    self.actions.extend(partition.report_failed_dead_letter(offset, &cause).map(Action::Notice));
-                }
-            }
+            Err(unwritten) => self.dead_letter_failed(id, offset, &unwritten, now),
         }
         self.partition_changed(id, now);
+    }
+
+    pub(super) fn dead_letter_failed(&mut self, id: AssignmentId, offset: i64, unwritten: &Unwritten, now: Instant) {
+        let partition = self.partitions.get_mut(&id).expect("the caller looked");
+        if let Some(failed_writes) = partition.failures.write_failed(offset) {
+            let spacing = RETRY_SPACING * partition.failures.all_rejected().len() as u32;
+            let due = now + BACKOFF.after(failed_writes, &mut self.rng).max(spacing);
+            self.timers.insert((due, Timer::DeadLetter(id, offset)));
+            let cause = format!("the dead-letter {}", unwritten.cause);
+            self.actions.extend(partition.report_failed_dead_letter(offset, &cause).map(Action::Notice));
+        }
     }
 }

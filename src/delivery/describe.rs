@@ -68,9 +68,12 @@ impl Partition {
         for (key, lane) in self.inherited.open_lanes() {
             note(key, after(lane.previous, lane.hash, lane.unread));
         }
-        self.exceptions.prune(base, |key| by_key.get(&key).map(|lane| lane.offset));
+        // An ack in the journal may be undone, and its key then has a lane again.
+        let undoable = self.journal.lowest_offset();
+        let lane_of = |key| by_key.get(&key).map(|lane: &Lane| lane.offset).into_iter().chain(undoable).min();
+        self.exceptions.prune(base.min(undoable.unwrap_or(base)), lane_of);
 
-        lanes.extend(by_key.into_values());
+        lanes.extend(by_key.values());
         for lane in lanes.iter_mut().filter(|lane| lane.hash.is_none()) {
             let record = self.ledger.record(self.ledger.find(lane.offset).expect("it was just met"));
             lane.hash = Some(key_hash(record.key.unwrap_or_default()));
@@ -80,14 +83,19 @@ impl Partition {
         let horizon = if horizon > base { horizon } else { 0 };
         let (pooled_hashes, leader_epoch) = (self.inherited.pooled_hashes().into(), self.inherited.leader_epoch());
         let mut done = Done { ranges: Vec::new(), horizon, lanes, pooled_hashes, leader_epoch };
-        done.add(self.exceptions.ranges().chain(self.inherited.ranges()).map(|range| range.start.max(base)..range.end));
+        // Only one that a lane reaches is worth its room.
+        let is_reached =
+            |slot| self.ledger.record(slot).key.is_some_and(|key| by_key.contains_key(&self.lanes.hash(key)));
+        let supposed = self.supposed.iter().filter(|&&(slot, is_exception)| is_exception && is_reached(slot));
+        let ranges = supposed.map(|(slot, _)| slot.offset..slot.offset + 1).chain(self.exceptions.ranges());
+        done.add(ranges.chain(self.inherited.ranges()).map(|range| range.start.max(base)..range.end));
         done
     }
 
     /// The ways to tell what is done that are worth a try. There is at least one.
     fn descriptions(&mut self, base: i64, limit: usize) -> Vec<Done> {
         let by_ranges = self.done_by_ranges(limit);
-        if !self.lanes.are_keys() && base >= self.inherited_horizon {
+        if !self.lanes.are_keys() && base.min(self.journal.lowest_offset().unwrap_or(base)) >= self.inherited_horizon {
             self.exceptions = Exceptions::new(false);
         }
         let is_short = by_ranges.as_ref().is_some_and(|done| done.ranges.len() < FEW_RANGES.min(limit));
@@ -117,6 +125,11 @@ impl Partition {
             };
             if hold.is_some() {
                 troubles.entry(offset).or_insert_with(|| self.failures.summary(offset)).hold = hold;
+            }
+        }
+        if !troubles.is_empty() {
+            for (slot, _) in &self.supposed {
+                troubles.remove(&slot.offset);
             }
         }
         troubles.into_values().collect()

@@ -4,7 +4,7 @@
 //! them, and the checkpoint may be full, or the store may keep none. So each flush knows the highest offset that it
 //! asks about in each partition, and compares it with what the commit really covered.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::{Action, ClientId, Delivery, commit::COMMIT_TIMEOUT, partition::Partition};
 use crate::model::{AssignmentId, TopicId, TopicPartition};
@@ -38,6 +38,8 @@ pub enum NotStored {
         "offset {blocking} of {name} is not done, and offsets in ZooKeeper have no checkpoint for the acks above it"
     )]
     NoCheckpoints { name: TopicPartition, blocking: i64 },
+    #[error("the ack of offset {offset} of {name} was undone, since {reason}")]
+    OutputRefused { name: TopicPartition, offset: i64, reason: Arc<str> },
 }
 
 /// One sender's acks in one partition that are not known to be stored.
@@ -67,6 +69,8 @@ impl LostAcks {
 struct Need {
     partition: AssignmentId,
     version: u64,
+    /// It asks about the journal's entries up to this number.
+    last_entry: u64,
     /// None if it asks about no ack there.
     highest: Option<i64>,
 }
@@ -101,7 +105,12 @@ impl Delivery {
                 let (version, highest) = (partition.ledger.version(), highest.get(&id).copied());
                 // A start that is not stored yet holds nobody's acks, unless it was asked about.
                 let matters = highest.is_some() || version > 0 && partition.has_unstored_changes();
-                matters.then_some(Need { partition: id, version, highest })
+                matters.then_some(Need {
+                    partition: id,
+                    version,
+                    last_entry: if highest.is_some() { version } else { 0 },
+                    highest,
+                })
             };
             self.partitions.iter().filter_map(need).collect()
         });
@@ -111,7 +120,12 @@ impl Delivery {
     /// As `flush`, for an operator's change. It waits for no other partitions than these.
     pub fn flush_only(&mut self, highest: &[(AssignmentId, Option<i64>)], now: Instant) -> FlushId {
         self.commit_soon(now);
-        let need = |&(id, highest)| Need { partition: id, version: self.partitions[&id].ledger.version(), highest };
+        let need = |&(id, highest)| Need {
+            partition: id,
+            version: self.partitions[&id].ledger.version(),
+            last_entry: 0,
+            highest,
+        };
         self.begin_flush(Ok(highest.iter().map(need).collect()), false, now)
     }
 
@@ -152,7 +166,8 @@ impl Delivery {
             let mut result = Ok(());
             flush.needs.retain(|need| {
                 let partition = &self.partitions[&need.partition];
-                let Some(stored) = partition.progress.stored().filter(|stored| stored.version >= need.version) else {
+                let stored = partition.progress.stored().filter(|stored| stored.version >= need.version);
+                let Some(stored) = stored.filter(|_| !partition.journal.is_writing_up_to(need.last_entry)) else {
                     return true;
                 };
                 if need.highest.is_some_and(|highest| highest >= stored.complete_to) {
@@ -166,6 +181,27 @@ impl Delivery {
                 self.flushes.push(flush);
             }
         }
+    }
+
+    /// Entries from this number on have left the journal without a commit, so only a later one covers their acks.
+    pub(super) fn flush_written(&mut self, id: AssignmentId, number: u64, now: Instant) {
+        let partition = self.partitions.get_mut(&id).expect("the caller looked");
+        let version = partition.ledger.version();
+        for acks in partition.acked_by.values_mut().filter(|acks| acks.version >= number) {
+            acks.version = version;
+        }
+        let needs = self.flushes.iter_mut().flat_map(|flush| &mut flush.needs);
+        for need in needs.filter(|need| need.partition == id && need.last_entry >= number) {
+            need.version = version;
+            if !partition.journal.is_writing_up_to(need.last_entry) {
+                self.commits.want(&mut partition.progress, now);
+            }
+        }
+    }
+
+    /// The entry with this number was undone.
+    pub(super) fn fail_flushes_of_ack(&mut self, id: AssignmentId, number: u64, why: &NotStored) {
+        self.fail_flushes_if(why, |flush| flush.needs.iter().any(|it| it.partition == id && it.last_entry >= number));
     }
 
     /// The partition is going, so whatever it has not stored by now never will be.

@@ -84,7 +84,7 @@ impl Delivery {
         let mut responses = Vec::new();
         for sharers in (1..=self.turns.len()).rev() {
             // A partition that has gone stays in `ready` until its turn, and the share of no partition is no rate.
-            if self.ready.is_empty() || self.partitions.is_empty() {
+            if self.ready.is_empty() || self.partitions.is_empty() || self.is_full_of_outputs() {
                 break;
             }
             let permit = self.history.gate.permit(self.rate_limit(), now);
@@ -278,6 +278,7 @@ impl Delivery {
             partition: partition_id,
             records,
             out,
+            has_recalled: false,
             isolation,
             sent_at: now,
             progress_at: now,

@@ -51,6 +51,8 @@ pub struct Inherited {
     pub uncounted: u64,
     /// The anchor at this offset was gone and had no hash of its own, so done records after it must come again.
     pub blind_from: Option<i64>,
+    /// The anchor at this offset was gone, with a hash or without.
+    pub lost_anchor: Option<i64>,
     leader_epoch: i32,
 }
 
@@ -115,6 +117,9 @@ impl Inherited {
     pub fn advance(&mut self, position: i64) {
         self.position = self.position.max(position);
         while let Some(lane) = self.ahead.pop_front_if(|lane| lane.offset < position) {
+            if lane.anchor != Anchor::Gone {
+                self.lost_anchor.get_or_insert(lane.offset);
+            }
             match lane.hash {
                 Some(hash) => drop(self.gone.insert(hash)),
                 None if self.is_pool_gone => {}

@@ -79,6 +79,19 @@ impl Partition {
         Some(Notice::new(Code::OffsetReset, message).partition(&name))
     }
 
+    /// Without a lane's anchor, its key can only be guessed, and a wrong guess repeats records that are done. A pause
+    /// lasts, shows everywhere, and lets an operator decide.
+    fn pause_at_lost_anchor(&mut self, now_ms: u64) -> Option<Notice> {
+        let (offset, name) = (self.inherited.lost_anchor.take()?, self.name().clone());
+        self.set_paused(self.paused_at_ms.or(Some(now_ms)));
+        let message = format!(
+            "{name} is paused, because its log has lost the record at offset {offset}, which was not done; without its key \
+             some later records that are done may come again, and have their outputs written twice; `outrigger resume` \
+             accepts that, and loses nothing"
+        );
+        Some(self.reported.repeat.insert(Notice::new(Code::RepeatPossible, message).record(&name, offset)).clone())
+    }
+
     fn report_blindness(&mut self) -> Option<Notice> {
         let offset = self.inherited.blind_from.take()?;
         let message = format!(
@@ -100,7 +113,12 @@ impl Delivery {
             self.actions.extend(partition.append(chunk).map(Action::Notice));
         }
         partition.advance(position);
-        self.actions.extend(partition.report_blindness().map(Action::Notice));
+        let doubt = if partition.journal.is_transactional {
+            partition.pause_at_lost_anchor(self.clock.unix_ms())
+        } else {
+            partition.report_blindness()
+        };
+        self.actions.extend(doubt.map(Action::Notice));
         // Status and operators should know all blocked keys, also while the partition is paused or no client has room.
         if had_holds {
             self.fill_lanes(id);
@@ -171,7 +189,8 @@ impl Delivery {
     /// The offset that the second reader must read next. It reads through `near` offsets rather than move.
     pub fn place_second_reader(&mut self, id: AssignmentId, near: i64) -> Option<i64> {
         let partition = self.partitions.get_mut(&id)?;
-        partition.lanes.place_reader(near, &partition.failures)
+        // Only the oldest records make room in a full checkpoint, so the reader keeps to them.
+        partition.lanes.place_reader(if partition.journal.overflows() { -1 } else { near }, &partition.failures)
     }
 
     /// The second reader has read from its place up to `end`. Give what this returns to `caught_up`, before it reads on.
@@ -208,7 +227,9 @@ impl Delivery {
             // While it has records that no lane has seen, it is the clients that it waits for.
             let would_help = shortage == Shortage::CatchingUp || partition.ledger.unseen_records() == 0;
             let (slow_too, records) = (would_help && now >= pressure.since + SLOW_AFTER, partition.ledger.records());
-            let shelved = partition.lanes.shelve(slow_too, &mut partition.ledger, &mut partition.failures);
+            let out_of_order = partition.journal.from(0).filter(|(_, entry)| entry.is_exception && entry.ack.is_some());
+            let passed: Vec<_> = out_of_order.flat_map(|(_, entry)| entry.slots()).collect();
+            let shelved = partition.lanes.shelve(slow_too, &passed, &mut partition.ledger, &mut partition.failures);
             if shelved * 8 <= records {
                 pressure.next_look = now + LOOK_INTERVAL;
             }
@@ -241,9 +262,9 @@ impl Delivery {
         self.partitions.get(&id).is_some_and(|partition| partition.wants_records(self.fill))
     }
 
-    /// Whether some of the partition's memory will soon come free, since clients have its records or will get them.
+    /// Whether some of the partition's memory will soon come free, since its records are with clients, will be, or are acked.
     pub fn is_at_work(&self, id: AssignmentId) -> bool {
-        self.partitions.get(&id).is_some_and(|partition| partition.held + partition.ledger.unseen_records() > 0)
+        self.partitions.get(&id).is_some_and(|it| it.held + it.ledger.unseen_records() + it.journal.load().writable > 0)
     }
 
     pub fn bytes(&self, id: AssignmentId) -> usize {

@@ -23,6 +23,8 @@ pub struct Lease {
     /// In offset order.
     pub records: Vec<Held>,
     pub out: usize,
+    /// Records went back that no settlement had named, so its client may not know what `all` means.
+    pub has_recalled: bool,
     pub isolation: Isolation,
     pub sent_at: Instant,
     /// When it was sent, or last had a settlement other than an extension.

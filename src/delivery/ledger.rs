@@ -213,6 +213,36 @@ impl Ledger {
         self.shelve(slot);
     }
 
+    /// As `complete`, for a record that the last commit has as done already.
+    pub fn complete_as_stored(&mut self, slot: Slot) {
+        self.complete(slot);
+        self.version -= 1;
+    }
+
+    /// Lets these records seem done to the methods that describe the ledger. Until `stop_supposing`, which takes what
+    /// this returns, nothing may change it.
+    pub fn suppose_done(&mut self, slots: impl Iterator<Item = Slot>) -> i64 {
+        let highest_done = self.highest_done;
+        for slot in slots {
+            let segment = &mut self.segments[slot.segment as usize];
+            segment.done[segment.chunk.index_of(slot.offset)] = true;
+            segment.live_records -= 1;
+            self.records -= 1;
+            self.highest_done = self.highest_done.max(slot.offset);
+        }
+        highest_done
+    }
+
+    pub fn stop_supposing(&mut self, slots: impl Iterator<Item = Slot>, highest_done: i64) {
+        for slot in slots {
+            let segment = &mut self.segments[slot.segment as usize];
+            segment.done[segment.chunk.index_of(slot.offset)] = false;
+            segment.live_records += 1;
+            self.records += 1;
+        }
+        self.highest_done = highest_done;
+    }
+
     /// Drops a record that the cursor has passed. Unless a shelf has it, it counts as done from now on.
     #[inline(always)]
     pub fn shelve(&mut self, slot: Slot) {
@@ -303,12 +333,16 @@ impl Ledger {
     }
 
     pub fn oldest(&self) -> Option<Slot> {
-        let first = self.order.first_key_value().map(|(_, &id)| {
+        // Only `suppose_done` leaves a segment without a live record.
+        let first = self.order.values().find(|&&id| self.segments[id as usize].live_records > 0).map(|&id| {
             let segment = &self.segments[id as usize];
-            let index = segment.done.iter().position(|done| !done).expect("a segment has a live record");
+            let index = segment.done.iter().position(|done| !done).expect("it has a live record");
             (segment.chunk.offset(index), id)
         });
-        let taken_back = self.taken_back.first_key_value().map(|(&offset, &id)| (offset, id));
+        let taken_back = self.taken_back.iter().map(|(&offset, &id)| (offset, id)).find(|&(offset, id)| {
+            let Segment { chunk, done, .. } = &self.segments[id as usize];
+            !done[chunk.index_of(offset)]
+        });
         first.into_iter().chain(taken_back).min().map(|(offset, segment)| Slot { offset, segment })
     }
 

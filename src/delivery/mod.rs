@@ -4,8 +4,8 @@
 //!
 //! | To | It calls |
 //! |---|---|
-//! | Tell it what happened | Of clients: `attach`, `update_window`, `set_writable`, `settle`, `flush`, `hand_over`, `detach`, `set_policy`. Of the group: `assign`, `revoke`, `remove`, `suspend`, `left_group`, `set_group_partitions`. Of the log: those in `intake`. Of Kafka: `commit_finished`, `hold_commits`, `keep_waiting_for_commits`, `dead_letter_written`. Of operators: those in `operator`. Of time: `tick`, `set_clock`. |
-//! | Learn what to do | `poll_action`, `hand_out`, `poll_hungry`, `poll_commit`, `poll_dead_letter` and `next_deadline` |
+//! | Tell it what happened | Of clients: `attach`, `update_window`, `set_writable`, `settle`, `flush`, `hand_over`, `detach`, `set_policy`. Of the group: `assign`, `revoke`, `remove`, `suspend`, `left_group`, `set_group_partitions`. Of the log: those in `intake`. Of Kafka: `commit_finished`, `transaction_ended`, `hold_commits`, `keep_waiting_for_commits`, `dead_letter_written`, `parcel_written`. Of operators: those in `operator`. Of time: `tick`, `set_clock`. |
+//! | Learn what to do | `poll_action`, `hand_out`, `poll_hungry`, `poll_commit`, `poll_dead_letter`, `poll_parcel` and `next_deadline` |
 //! | Look, with no effect | The methods that take `&self`, most of them in `snapshot` |
 //!
 //! After any call of the first kind, the owner must make those of the second until they return nothing. Until then the
@@ -13,8 +13,10 @@
 //!
 //! A record is *held* while a client has it in a batch, and *done* once it is acked, its dead letter is confirmed
 //! or an operator skips it. A commit covers only records that are done. A record that waits may be *shelved*: it
-//! leaves memory, and is read again when its key is free.
+//! leaves memory, and is read again when its key is free. An ack that has outputs, or needs a transaction, waits in the
+//! partition's *journal*, and its records are done only when the brokers have confirmed that.
 
+mod acks;
 mod blocked;
 mod breaker;
 mod client;
@@ -31,11 +33,13 @@ mod handout;
 mod history;
 mod inherited;
 mod intake;
+mod journal;
 mod lanes;
 mod lease;
 mod ledger;
 mod notices;
 mod operator;
+mod outputs;
 mod ownership;
 mod pacer;
 mod partition;
@@ -48,6 +52,7 @@ mod snapshot;
 mod stalls;
 #[cfg(test)]
 pub mod tests;
+mod transactions;
 mod verdicts;
 
 use std::{
@@ -66,6 +71,7 @@ pub use gather::Gather;
 pub use history::History;
 pub use intake::Shortage;
 pub use operator::Absent;
+pub use outputs::Parcel;
 pub use partition::{Origin, Start};
 pub use pauses::Scope;
 pub use policy::{LimitChange, Limits, Ordering, Policy, Retry, Schedule};
@@ -79,6 +85,7 @@ use self::{
     failures::Cause,
     flush::{Flush, LostAcks},
     gather::Fill,
+    journal::Load,
     lanes::LaneId,
     lease::Lease,
     partition::{Partition, Phase},
@@ -114,6 +121,12 @@ pub enum Action {
         lease: LeaseId,
         reason: &'static str,
     },
+    /// This stream's ack no longer counts, and its records come again.
+    Undone {
+        client: ClientId,
+        lease: LeaseId,
+        offsets: Vec<i64>,
+    },
     Notice(Notice),
     /// A revoked partition needs nothing more. Answer with `Delivery::remove`, and then the group may have it.
     Drained(AssignmentId),
@@ -130,6 +143,7 @@ enum Timer {
     Lease(LeaseId),
     Lane(AssignmentId, LaneId),
     DeadLetter(AssignmentId, i64),
+    Parcel(AssignmentId, u64),
     Phase(AssignmentId),
 }
 
@@ -144,6 +158,10 @@ pub struct Delivery {
     /// Partitions that have used up their read-ahead since `poll_hungry` last named them.
     hungry: VecDeque<AssignmentId>,
     dead_letters: VecDeque<(AssignmentId, i64)>,
+    /// The tracks whose next parcel is due.
+    parcels: VecDeque<(AssignmentId, u64)>,
+    /// Of all journals together.
+    load: Load,
     /// Records that wait for a verdict on their last attempt, oldest first.
     accused: VecDeque<Accused>,
     timers: BTreeSet<(Instant, Timer)>,
@@ -187,6 +205,8 @@ impl Delivery {
             turns: VecDeque::new(),
             hungry: VecDeque::new(),
             dead_letters: VecDeque::new(),
+            parcels: VecDeque::new(),
+            load: Load::default(),
             accused: VecDeque::new(),
             timers: BTreeSet::new(),
             gate_opens: None,
@@ -224,7 +244,7 @@ impl Delivery {
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
-        if policy.ordering != self.policy.ordering {
+        if (policy.ordering, policy.exactly_once) != (self.policy.ordering, self.policy.exactly_once) {
             let flows = self.partitions.values().any(|partition| partition.phase == Phase::Flowing);
             assert!(!flows && !self.has_clients(), "lanes that are in use cannot change their meaning");
         }
@@ -376,6 +396,7 @@ impl Delivery {
             match timer {
                 Timer::Lease(id) => self.lease_timer_fired(id, now),
                 Timer::DeadLetter(id, offset) => self.queue_dead_letter(id, offset),
+                Timer::Parcel(id, track) => self.parcels.push_back((id, track)),
                 Timer::Phase(id) => self.advance_revoke(id, now),
                 Timer::Lane(id, lane) => {
                     if let Some(partition) = self.partitions.get_mut(&id) {

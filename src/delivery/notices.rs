@@ -9,7 +9,7 @@ use std::{
 use super::{
     Action, Delivery, draft::WireSize, failures::Hindrance, lanes::Wait, partition::Partition, policy::Ordering,
 };
-use crate::model::{AssignmentId, Batch, Code, Notice, Tally};
+use crate::model::{AssignmentId, Batch, Code, Notice, Tally, Unwritten, UnwrittenKind};
 
 /// A condition that comes and goes is worth saying, but not each time.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
@@ -31,6 +31,9 @@ pub struct Reported {
     budget: Condition,
     budget_looked_at: Option<Instant>,
     unstored: Condition,
+    output: Condition,
+    /// It holds while the partition stays paused.
+    pub repeat: Option<Notice>,
 }
 
 #[derive(Default)]
@@ -127,8 +130,10 @@ impl Partition {
             lacks_pause.then(|| "an operator's last pause or resume".into()),
         ];
         let left_out: Vec<_> = left_out.into_iter().flatten().collect();
+        let waits =
+            if self.journal.overflows() { "the outputs of those acks wait, and no new records are read; " } else { "" };
         let message = format!(
-            "the checkpoint of {name} has no room for {}, which a restart or a rebalance would therefore forget; no \
+            "the checkpoint of {name} has no room for {}, which a restart or a rebalance would therefore forget; {waits}no \
              record is lost, and room comes free as the oldest records get done",
             left_out.join(", or for ")
         );
@@ -176,6 +181,21 @@ impl Delivery {
         self.actions.extend(partition.reported.unstored.set(notice, now));
     }
 
+    /// With None, an output has been written. A record that is to blame itself tells its cause in its own way.
+    pub(super) fn report_unwritten(&mut self, id: AssignmentId, unwritten: Option<&Unwritten>, now: Instant) {
+        let partition = self.partitions.get_mut(&id).expect("the caller looked");
+        let notice = match unwritten {
+            None => None,
+            Some(Unwritten { kind: UnwrittenKind::Never | UnwrittenKind::InRefusedBatch, .. }) => return,
+            Some(Unwritten { cause, .. }) => {
+                let message =
+                    format!("records of {} are not done, and are tried again: the output {cause}", partition.name());
+                Some(Notice::new(Code::OutputFailed, message).partition(partition.name()))
+            }
+        };
+        self.actions.extend(partition.reported.output.set(notice, now));
+    }
+
     /// Whether the memory budget is what keeps the partition from being read.
     pub fn set_starved(&mut self, id: AssignmentId, starved: bool, now: Instant) {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
@@ -215,8 +235,13 @@ impl Delivery {
             notices.extend(parked.map(|rejected| partition.parked_notice(rejected.slot.offset)));
             notices.extend(partition.too_large_notice(self.receivable));
             notices.extend(partition.dead_letter_notice().cloned());
-            let Reported { budget, unstored, .. } = &partition.reported;
+            let Reported { budget, unstored, output, repeat, .. } = &partition.reported;
             notices.extend([budget, unstored].into_iter().filter_map(|condition| condition.holds.clone()));
+            // An operator may have skipped the last record whose output failed.
+            notices.extend(
+                output.holds.clone().filter(|_| !partition.failures.is_empty() || !partition.journal.is_empty()),
+            );
+            notices.extend(repeat.clone().filter(|_| partition.paused_at_ms.is_some()));
         }
         notices
     }

@@ -48,6 +48,7 @@ impl Delivery {
         for (&id, partition) in self.partitions.iter_mut().filter(|(_, it)| scope.includes(it.name())) {
             let was_paused = partition.paused_at_ms.is_some();
             partition.set_paused(paused.then_some(at_ms));
+            partition.reported.repeat.take_if(|_| !paused);
             let is_stored = partition.progress.stored().is_some_and(|it| it.paused_at_ms.is_some()) == paused;
             if self.commits.keeps_checkpoints() && (was_paused != paused || !is_stored) {
                 unstored.push((id, None));

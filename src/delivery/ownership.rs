@@ -70,7 +70,8 @@ impl Delivery {
         let Some(partition) = self.partitions.get_mut(&id) else { return };
         if let Phase::Draining { until } = partition.phase {
             let lacks_handover = !partition.to_hand_over.is_empty();
-            if now < until && (!partition.leases.is_empty() || partition.failures.is_writing() || lacks_handover) {
+            let is_writing = partition.failures.is_writing() || partition.journal.is_writing_up_to(u64::MAX);
+            if now < until && (!partition.leases.is_empty() || is_writing || lacks_handover) {
                 return;
             }
             if lacks_handover {
@@ -141,6 +142,9 @@ impl Delivery {
         }
         *self.parting_tallies.entry(partition.name().topic.clone()).or_default() += partition.tally;
         self.history.remember(&partition);
+        if !partition.journal.is_empty() {
+            self.weigh_journals();
+        }
     }
 
     /// The member has given up its partitions and leaves the group, so no answer to its last commit will come.

@@ -15,7 +15,8 @@ use super::{
     gather::Fill,
     inherited::Inherited,
     intake::Pressure,
-    lanes::{Lanes, Wait},
+    journal::Journal,
+    lanes::{LaneId, Lanes, Wait},
     lease::Held,
     ledger::{Ledger, Slot},
     notices::Reported,
@@ -100,6 +101,9 @@ pub struct Partition {
     /// Until the commit point gets here, our checkpoints may need lanes whatever our ordering is.
     pub inherited_horizon: i64,
     pub exceptions: Exceptions,
+    pub journal: Journal,
+    /// While a transaction is being chosen: the records that it would make done, and whether each is an exception.
+    pub supposed: Vec<(Slot, bool)>,
     pub progress: Progress,
     /// These two are as in `Checkpoint`.
     pub paused_at_ms: Option<u64>,
@@ -155,6 +159,8 @@ impl Partition {
             exceptions: Exceptions::new(matches!(policy.ordering, Ordering::Key { .. }) || inherited.has_lanes()),
             inherited_horizon: inherited.horizon(),
             inherited,
+            journal: Journal::new(policy.exactly_once),
+            supposed: Vec::new(),
             progress: Progress::new(stored, clock.at),
             paused_at_ms,
             first_partitions,
@@ -230,16 +236,29 @@ impl Partition {
             Cause::Reject { .. } => self.tally.rejected += 1,
             Cause::NotNow { .. } | Cause::Excused { .. } => self.tally.put_off += 1,
             Cause::Released => self.tally.released += 1,
-            Cause::Recalled | Cause::Broken { .. } | Cause::TimedOut { .. } => self.tally.withdrawn += 1,
+            Cause::Recalled | Cause::InBadCompany | Cause::Broken { .. } | Cause::TimedOut { .. } => {
+                self.tally.withdrawn += 1
+            }
         }
         self.lanes.put_back(held.lane, held.slot);
-        let (now, name) = (rules.now, self.lanes.identity(held.lane).map(|identity| (id, identity)));
-        let (delay, wait) = match self.failures.fail(held.slot, (held.lane, name), setback, rules) {
+        self.charge(id, (held.slot, held.lane), setback, rules)
+    }
+
+    /// A record that waits in its lane again has had this setback. Returns as `take_back` does.
+    pub fn charge(
+        &mut self,
+        id: AssignmentId,
+        (slot, lane): (Slot, LaneId),
+        setback: Setback<'_>,
+        rules: Rules<'_>,
+    ) -> Option<Instant> {
+        let (now, name) = (rules.now, self.lanes.identity(lane).map(|identity| (id, identity)));
+        let (delay, wait) = match self.failures.fail(slot, (lane, name), setback, rules) {
             Verdict::Again(delay, wait) => (delay, wait),
             Verdict::Accused(delay) => (delay.max(WAIT_FOR_PROOF), Wait::Backoff),
             Verdict::Reject => return None,
         };
-        (!delay.is_zero() && self.lanes.delay(held.lane, now + delay, wait)).then_some(now + delay)
+        (!delay.is_zero() && self.lanes.delay(lane, now + delay, wait)).then_some(now + delay)
     }
 
     /// Rejects an accused record. Returns when its lane would have been woken.
@@ -290,7 +309,11 @@ impl Partition {
     }
 
     pub fn commit_confirmed(&mut self, stored: Stored, proves_ownership: bool, now: Instant) {
-        self.acked_by.retain(|_, acks| acks.version > stored.version || acks.highest >= stored.complete_to);
+        self.acked_by.retain(|_, acks| {
+            acks.version > stored.version
+                || acks.highest >= stored.complete_to
+                || self.journal.is_writing_up_to(acks.version)
+        });
         self.progress.confirmed(stored, proves_ownership, now);
     }
 
@@ -299,17 +322,24 @@ impl Partition {
     }
 
     pub fn done_since_commit(&self) -> u64 {
-        self.ledger.completed() - self.progress.stored().map_or(0, |stored| stored.completed)
+        let acked: usize = self.journal.from(0).map(|(_, entry)| entry.records.len()).sum();
+        self.ledger.completed() + acked as u64 - self.progress.stored().map_or(0, |stored| stored.completed)
+    }
+
+    /// What the store has, unless the partition goes on from another offset.
+    pub fn last_stored(&self) -> Option<&Stored> {
+        self.progress.stored().or(self.promised_before.as_ref())
     }
 
     /// The commit whose done records later checkpoints must keep, since clients may have been told of it.
     fn promise(&self) -> Option<&Stored> {
-        self.progress.stored().or(self.promised_before.as_ref()).filter(|it| it.version >= self.trusted_version)
+        self.last_stored().filter(|it| it.version >= self.trusted_version)
     }
 
     /// That, or a later commit that the store may have, since a commit must not go back. The broker refuses metadata of
-    /// `refused_len`.
+    /// `refused_len`. With transactions the commits then fail, since a shorter one would have outputs written again.
     pub fn commit_to_keep(&self, refused_len: usize) -> Option<&Stored> {
+        let refused_len = if self.journal.is_transactional { usize::MAX } else { refused_len };
         let in_doubt = self.progress.in_doubt().filter(|it| it.version >= self.trusted_version);
         [in_doubt, self.promise()].into_iter().flatten().find(|it| it.committed.metadata.len() < refused_len)
     }
@@ -330,7 +360,9 @@ impl Partition {
     pub fn take_carried(&mut self) -> Carried {
         let attempts = self.failures.attempts().iter().map(|(&offset, it)| (offset, it.remembered(true))).collect();
         let promise = self.promise().map(|promise| Stored { version: 0, ..promise.clone() });
-        Carried { attempts, promise, acked_by: std::mem::take(&mut self.acked_by) }
+        // Acks in the journal go with this assignment, so their senders must hear of a loss.
+        let acked_by = if self.journal.is_empty() { std::mem::take(&mut self.acked_by) } else { BTreeMap::new() };
+        Carried { attempts, promise, acked_by }
     }
 
     /// Call it before any record is fetched.
@@ -355,7 +387,9 @@ impl Partition {
 
     /// `fill` is that of the largest batch that a client wants gathered.
     pub fn wants_records(&self, fill: Fill) -> bool {
-        self.phase == Phase::Flowing && !(READ_AHEAD.is_reached_by(self) && fill.is_reached_by(self))
+        // New acks would only join those that the checkpoint has no room for.
+        let is_futile = self.journal.overflows() && !self.inherited.has_lanes();
+        self.phase == Phase::Flowing && !is_futile && !(READ_AHEAD.is_reached_by(self) && fill.is_reached_by(self))
     }
 
     pub fn wants_to_catch_up(&self) -> bool {
@@ -364,6 +398,6 @@ impl Partition {
 
     /// What it counts toward the memory budget.
     pub fn bytes(&self) -> usize {
-        self.ledger.bytes() + self.lanes.bytes() + self.failures.bytes()
+        self.ledger.bytes() + self.lanes.bytes() + self.failures.bytes() + self.journal.bytes()
     }
 }

@@ -13,8 +13,9 @@ pub enum Ordering {
 
 #[derive(Clone, Debug)]
 pub struct Policy {
-    /// It may change only while there is no client, and no partition flows.
+    /// These two may change only while there is no client, and no partition flows.
     pub ordering: Ordering,
+    pub exactly_once: bool,
     pub retry: Retry,
     pub limits: Limits,
     /// None: as long as the group allows.

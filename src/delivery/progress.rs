@@ -139,15 +139,15 @@ impl Progress {
         (self.failures, self.refusals, self.not_before) = (0, 0, now);
     }
 
-    /// `retry_at` is given the number of failures in a row.
-    pub fn failed(&mut self, sent: Stored, failure: CommitFailure, retry_at: impl FnOnce(u32) -> Instant) {
+    /// `sent` is the commit, if the store may have it all the same. `retry_at` is given the number of failures in a row.
+    pub fn failed(&mut self, sent: Option<Stored>, failure: CommitFailure, retry_at: impl FnOnce(u32) -> Instant) {
         self.wanted = true;
         self.failures = self.failures.saturating_add(1);
         self.not_before = retry_at(self.failures);
         match failure {
             CommitFailure::Refused => self.refusals = self.refusals.saturating_add(1),
-            CommitFailure::Transient => self.in_doubt = Some(sent),
-            CommitFailure::TooLarge | CommitFailure::MetadataTooLarge => {}
+            CommitFailure::Transient => self.in_doubt = sent,
+            CommitFailure::TooLarge | CommitFailure::MetadataTooLarge | CommitFailure::TooSlow => {}
         }
     }
 }

@@ -10,14 +10,12 @@ use super::{
     Action, ClientId, Delivery, Timer,
     client::Presence,
     failures::{Cause, Isolation, Rules, Setback},
-    flush::{AcksToConfirm, CALLS},
-    lease::{Held, Lease},
-    ledger::Slot,
+    flush::AcksToConfirm,
+    lease::Held,
     partition::Phase,
     policy::Ordering,
-    sizing::Sample,
 };
-use crate::model::{AssignmentId, LeaseId, TopicPartition};
+use crate::model::{AssignmentId, LeaseId, Outputs, TopicPartition, Unwritten};
 
 #[derive(Clone, Debug)]
 pub struct Settlement {
@@ -34,6 +32,13 @@ pub enum Offsets {
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Ack,
+    AckWith {
+        outputs: Outputs,
+        /// Their topic is a setting, and no record is to blame if it is missing.
+        has_fixed_topic: bool,
+    },
+    /// An ack whose outputs could not be encoded.
+    AckInVain(Unwritten),
     Retry {
         delay: Option<Duration>,
         reason: Arc<str>,
@@ -61,7 +66,7 @@ pub enum Outcome {
     },
 }
 
-/// The part of the settlement at `index` that changed nothing.
+/// The part of the settlement at `index` that changed nothing, or was an ack that could not stand.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stale {
     pub index: usize,
@@ -101,7 +106,7 @@ impl Delivery {
         }
         let mut highest = BTreeMap::new();
         for (lease, settlement) in settlements {
-            let (Some(lease), Outcome::Ack) = (lease, &settlement.outcome) else { continue };
+            let (Some(lease), Outcome::Ack | Outcome::AckWith { .. }) = (lease, &settlement.outcome) else { continue };
             // The caller may be repeating a call that was aborted, and we no longer know where those acks were.
             let Some(lease) = self.leases.get(&lease) else { return AcksToConfirm::Everything };
             let last = match &settlement.offsets {
@@ -152,6 +157,8 @@ impl Delivery {
                 named
             }
         };
+        // Some outputs may be those of records that have gone back, and would then be written twice.
+        let is_torn = !stale.is_empty() || settlement.offsets == Offsets::All && lease.has_recalled;
         if !named.is_empty() {
             let client = self.clients.get_mut(&lease.client).expect("a client outlives its leases");
             client.newest_settled = client.newest_settled.max(Some(id));
@@ -176,7 +183,20 @@ impl Delivery {
                 }
             }
             match &settlement.outcome {
-                Outcome::Ack => self.ack(sender, id, &named, now),
+                Outcome::Ack => stale.extend(self.ack(sender, id, named, None, now)),
+                Outcome::AckWith { .. } if is_torn => {
+                    stale.extend(named.iter().map(|&index| lease.records[index].slot.offset));
+                    self.give_back(id, &named, Cause::Recalled, now);
+                }
+                Outcome::AckWith { outputs, has_fixed_topic } => {
+                    stale.extend(self.ack(sender, id, named, Some((outputs, *has_fixed_topic)), now));
+                }
+                Outcome::AckInVain(unwritten) => {
+                    stale.extend(named.iter().map(|&index| lease.records[index].slot.offset));
+                    let (partition, reason) = (lease.partition, format!("the output {}", unwritten.cause).into());
+                    self.give_back(id, &named, self.cause_of(unwritten.kind, &reason, named.len(), false), now);
+                    self.report_unwritten(partition, Some(unwritten), now);
+                }
                 Outcome::Retry { delay, reason } => {
                     self.give_back(id, &named, Cause::Retry { delay: *delay, reason }, now)
                 }
@@ -198,56 +218,6 @@ impl Delivery {
         (!stale.is_empty()).then_some(Offsets::These(stale))
     }
 
-    fn ack(&mut self, sender: Option<ClientId>, id: LeaseId, named: &[usize], now: Instant) {
-        let lease = self.leases.get_mut(&id).expect("the caller looked");
-        let partition = self.partitions.get_mut(&lease.partition).expect("a partition outlives its leases");
-        let client = self.clients.get_mut(&lease.client).expect("a client outlives its leases");
-        let Held { slot: Slot { offset: highest, .. }, lane, .. } =
-            lease.records[*named.last().expect("the caller looked")];
-        let lane = partition.lanes.identity(lane).map(|identity| (lease.partition, identity));
-        self.history.gate.breaker.succeeded(named.len(), (lease.stamp.batch, highest), lane, now);
-        match self.policy.ordering {
-            Ordering::Key { max_per_key: 2.. } if named.len() < lease.out => {
-                lease.overtaking(named).for_each(|slot| partition.note_exception(slot));
-            }
-            // The lanes do not follow keys here, so any ack may be out of its key's order.
-            Ordering::Partition | Ordering::None if partition.exceptions.are_kept() => {
-                named.iter().for_each(|&index| partition.note_exception(lease.records[index].slot));
-            }
-            _ => {}
-        }
-        for &index in named {
-            let held = &mut lease.records[index];
-            held.out = false;
-            client.held_bytes -= held.size as usize;
-            partition.ack(held);
-        }
-        // Where the rate is high enough for this to cost anything, many records in a row have the same timestamp.
-        let (now_ms, timestamp_ms) =
-            (self.clock.at(now).unix_ms() as i64, |index: usize| lease.records[index].timestamp_ms);
-        for run in named.chunk_by(|&one, &next| timestamp_ms(one) == timestamp_ms(next)) {
-            if timestamp_ms(run[0]) >= 0 {
-                partition.tally.age.observe((now_ms - timestamp_ms(run[0])).max(0) as f64, run.len() as u64);
-            }
-        }
-        partition.tally.processing.observe((now - lease.sent_at).as_secs_f64() * 1000.0, named.len() as u64);
-        lease.out -= named.len();
-        client.held_records -= named.len();
-        partition.held -= named.len();
-        partition.tally.acked += named.len() as u64;
-        if lease.out == 0 && self.policy.ordering == Ordering::Partition {
-            let Lease { sent_at, mean_records, .. } = *lease;
-            let (topic, records) = (&partition.name().topic, lease.records.len());
-            let sample = Sample { topic, records, mean_records, sent_at, overtook: client.leases.first() != Some(&id) };
-            client.sizing.record(sample, client.target(&self.policy), now);
-        }
-        let acks = partition.acked_by.entry(sender.unwrap_or(CALLS)).or_default();
-        (acks.version, acks.highest) = (partition.ledger.version(), acks.highest.max(highest));
-        let partition = lease.partition;
-        self.lease_shrank(id, now);
-        self.partition_changed(partition, now);
-    }
-
     /// Takes back all that is left of a lease, if it still lives.
     pub(super) fn take_back(&mut self, id: LeaseId, mut cause: Cause<'_>, now: Instant) {
         if let Some(lease) = self.leases.get(&id)
@@ -264,7 +234,7 @@ impl Delivery {
     }
 
     /// Returns the `named` records of a lease to their lanes, and with them every later held record of those lanes.
-    fn give_back(&mut self, id: LeaseId, named: &[usize], cause: Cause<'_>, now: Instant) {
+    pub(super) fn give_back(&mut self, id: LeaseId, named: &[usize], cause: Cause<'_>, now: Instant) {
         let lease = &self.leases[&id];
         let (client, partition_id) = (lease.client, lease.partition);
         let partition = &self.partitions[&partition_id];
@@ -300,12 +270,12 @@ impl Delivery {
         for later in later_leases {
             self.actions.push_back(Action::Withdrawn { client, lease: later, reason: "an earlier record came back" });
             for index in self.leases[&later].still_out().into_iter().rev() {
-                self.return_record(later, index, bystander, false, now);
+                self.return_record(later, index, (bystander, false), false, now);
             }
             self.lease_shrank(later, now);
         }
         for &index in returning.iter().rev() {
-            let cause = if named.binary_search(&index).is_ok() { cause } else { bystander };
+            let cause = if named.binary_search(&index).is_ok() { (cause, true) } else { (bystander, false) };
             let leads_lane = stopped.get(&self.leases[&id].records[index].lane).is_none_or(|&first| first == index);
             self.return_record(id, index, cause, leads_lane, now);
         }
@@ -325,7 +295,7 @@ impl Delivery {
                 sizing.setback(&topic, done)
             }
             Cause::TimedOut { .. } => sizing.timed_out(&topic),
-            Cause::Released | Cause::Recalled | Cause::Broken { .. } => {}
+            Cause::Released | Cause::Recalled | Cause::Broken { .. } | Cause::InBadCompany => {}
         }
         if !matches!(cause, Cause::Released | Cause::Recalled) {
             self.failures_changed(partition_id, now);
@@ -337,13 +307,21 @@ impl Delivery {
         self.partition_changed(partition_id, now);
     }
 
-    fn return_record(&mut self, id: LeaseId, index: usize, cause: Cause<'_>, leads_lane: bool, now: Instant) {
+    fn return_record(
+        &mut self,
+        id: LeaseId,
+        index: usize,
+        (cause, is_named): (Cause<'_>, bool),
+        leads_lane: bool,
+        now: Instant,
+    ) {
         let lease = self.leases.get_mut(&id).expect("the caller looked");
         let partition = self.partitions.get_mut(&lease.partition).expect("a partition outlives its leases");
         let client = self.clients.get_mut(&lease.client).expect("a client outlives its leases");
         lease.hung.remove(&index);
         let held = &mut lease.records[index];
         held.out = false;
+        lease.has_recalled |= !is_named;
         lease.out -= 1;
         client.held_records -= 1;
         client.held_bytes -= held.size as usize;
@@ -356,7 +334,7 @@ impl Delivery {
     }
 
     /// Gives the lease's client its room back, and ends the lease if it is empty.
-    fn lease_shrank(&mut self, id: LeaseId, now: Instant) {
+    pub(super) fn lease_shrank(&mut self, id: LeaseId, now: Instant) {
         let lease = &self.leases[&id];
         let client_id = lease.client;
         if lease.out == 0 {

@@ -43,6 +43,8 @@ pub enum RecordState {
     TooLarge,
     Parked,
     DeadLettering,
+    /// It is in the journal.
+    Writing,
 }
 
 impl RecordState {
@@ -225,6 +227,8 @@ impl Delivery {
         let hung = holder.and_then(|(lease, index)| lease.hung.get(&index));
         let state = if let Some((lease, _)) = holder {
             RecordState::Held { by: lease.client, since: now - lease.sent_at }
+        } else if partition.journal.has(slot.offset) {
+            RecordState::Writing
         } else if let Some(rejected) = rejected {
             if rejected.topic.is_some() { RecordState::DeadLettering } else { RecordState::Parked }
         } else if let Some(hindrance) = partition.failures.inherited_hold(slot.offset) {

@@ -13,12 +13,14 @@ use futures_util::future::BoxFuture;
 use tokio::{sync::Notify, time::timeout};
 use tracing::{debug, warn};
 
-use super::{Event, Member, eviction::evict};
+use super::{Event, Member, eviction::evict, transactions::Transactor};
 use crate::{
     jobs::{Jobs, blocking},
     kafka,
     kafka::{Cluster, Error, ErrorCode, GroupProtocol, Handle, JoinStep, Topics},
-    model::{Code, CommitFailure, Committed, Notice, PartitionCounts, Selection, TopicPartition},
+    model::{
+        Code, CommitFailure, Committed, Notice, PartitionCounts, Selection, TopicPartition, Transaction, TransactionEnd,
+    },
 };
 
 /// Between handles, after an error that left the last one useless.
@@ -51,6 +53,8 @@ pub struct KafkaMember {
     /// The revoke that the group is waiting on, and the generation that it came in.
     revoking: Option<(Vec<TopicPartition>, i32)>,
     committing: bool,
+    /// From the first transaction on. It outlives the handles, since it must see each transaction to its end.
+    transactor: Option<Transactor>,
     /// After an overtaken cooperative revoke, librdkafka believes for ever that it is in a rebalance, since it keeps
     /// `rkcg_rebalance_incr_assignment`. It then ignores the group's rebalances, its session timeout and unsubscribing.
     is_stuck: bool,
@@ -77,6 +81,7 @@ impl KafkaMember {
             topics: Vec::new(),
             revoking: None,
             committing: false,
+            transactor: None,
             is_stuck: false,
             join: (JoinStep::Over, Instant::now()),
             confirmed_at: Instant::now(),
@@ -117,6 +122,11 @@ impl KafkaMember {
         handle.forget(&partitions);
         self.events.push_back(Event::Lost(partitions));
         true
+    }
+
+    fn confirm(&mut self, now: Instant) {
+        self.confirmed_at = now;
+        self.events.extend(REFUSALS.map(Event::Cleared));
     }
 
     fn abandon_commit(&mut self) {
@@ -165,10 +175,7 @@ impl KafkaMember {
             kafka::Event::Committed(result) => {
                 self.committing = false;
                 match &result {
-                    Ok(()) => {
-                        self.confirmed_at = now;
-                        self.events.extend(REFUSALS.map(Event::Cleared));
-                    }
+                    Ok(()) => self.confirm(now),
                     Err(error) if is_expulsion(error.code) => self.events.push_back(Event::Expelled),
                     Err(_) => {}
                 }
@@ -362,6 +369,14 @@ impl Member for KafkaMember {
         {
             self.translate(event, now);
         }
+        while self.events.is_empty()
+            && let Some(events) = self.transactor.as_mut().map(Transactor::poll).filter(|events| !events.is_empty())
+        {
+            if matches!(events[..], [Event::Transacted(TransactionEnd::Committed)]) {
+                self.confirm(now);
+            }
+            self.events.extend(events);
+        }
         // A classic member gives up its partitions when its own session timer runs out, outside a rebalance.
         // Under KIP-848 only the broker has one.
         if self.cluster.protocol == GroupProtocol::Consumer
@@ -383,8 +398,25 @@ impl Member for KafkaMember {
         self.wake.notify_one();
     }
 
+    /// The membership is taken first. A generation that came later than the look at the revoke could pass a commit for
+    /// partitions that have new owners.
+    fn transact(&mut self, offsets: Vec<(TopicPartition, Committed)>, transaction: Transaction) {
+        let membership = self.handle.as_ref().and_then(Handle::membership);
+        match (membership, self.end_overtaken_revoke(false)) {
+            (Some(membership), false) => {
+                let open = || Transactor::new(&self.cluster, &self.group, self.wake.clone());
+                self.transactor.get_or_insert_with(open).start(membership, offsets, transaction);
+            }
+            _ => {
+                let end = TransactionEnd::Aborted(CommitFailure::Transient, "not a member of the group".into());
+                self.events.push_back(Event::Transacted(end));
+                self.wake.notify_one();
+            }
+        }
+    }
+
     fn is_committing(&self) -> bool {
-        self.committing
+        self.committing || self.transactor.as_ref().is_some_and(Transactor::is_busy)
     }
 
     /// Holding commits back is not only thrift. If librdkafka gets the refusal between two joins, as when it has learned
@@ -400,7 +432,7 @@ impl Member for KafkaMember {
     /// A classic member's session timer does not run during a rebalance. So it may be cut off, and only another
     /// connection can tell.
     fn may_be_cut_off(&self, now: Instant) -> bool {
-        (self.committing || self.is_joining(now)) && now > self.confirmed_at + self.cluster.session_timeout()
+        (self.is_committing() || self.is_joining(now)) && now > self.confirmed_at + self.cluster.session_timeout()
     }
 
     fn must_be_replaced(&self) -> bool {
@@ -426,7 +458,7 @@ impl Member for KafkaMember {
 
 /// `assignment_lost` stays false for these while a revoke is open
 /// (<https://github.com/confluentinc/librdkafka/issues/5604>).
-fn is_expulsion(code: ErrorCode) -> bool {
+pub fn is_expulsion(code: ErrorCode) -> bool {
     use ErrorCode::*;
     matches!(code, UnknownMemberId | PollExceeded | FencedMemberEpoch | FencedInstanceId | AssignmentLost)
 }

@@ -3,6 +3,7 @@
 pub mod eviction;
 mod kafka;
 mod store;
+mod transactions;
 pub mod zookeeper;
 
 use std::{
@@ -19,7 +20,8 @@ use crate::{
     error,
     kafka::{Cluster, Error, Topics},
     model::{
-        Code, CommitFailure, Committed, LEGAL_NAME, Notice, PartitionCounts, Selection, TopicPartition, is_legal_name,
+        Code, CommitFailure, Committed, LEGAL_NAME, Notice, PartitionCounts, Selection, TopicPartition, Transaction,
+        TransactionEnd, is_legal_name,
     },
 };
 
@@ -111,6 +113,11 @@ pub enum Event {
     /// We may have been replaced. A confirmed commit, or `Lost`, will tell.
     InDoubt,
     Committed(CommitResult),
+    Transacted(TransactionEnd),
+    /// The transaction's outcome is not known yet, for this reason.
+    TransactionInDoubt(String),
+    /// No transaction has been possible, and none will be until a person steps in.
+    NoTransactions(error::Error),
     /// An error of the connection rather than of the group.
     Connection(Error),
     Raised(Notice),
@@ -132,6 +139,11 @@ pub trait Member: Send {
 
     /// `Event::Committed` follows. Until then there must be no other.
     fn commit(&mut self, offsets: &[(TopicPartition, Committed)]);
+
+    /// As `commit`, but `Event::Transacted` follows.
+    fn transact(&mut self, _offsets: Vec<(TopicPartition, Committed)>, _transaction: Transaction) {
+        unreachable!("only groups that the brokers coordinate have transactions")
+    }
 
     fn is_committing(&self) -> bool;
 

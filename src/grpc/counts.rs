@@ -41,10 +41,11 @@ enum List {
     Delays,
     HandedOver,
     Groups,
+    Outputs,
 }
 
 /// The items seen so far, for each kind of `List`.
-type Counts = [usize; 12];
+type Counts = [usize; 13];
 
 impl List {
     fn name_and_limit(self) -> (&'static str, usize) {
@@ -57,6 +58,7 @@ impl List {
             Self::Groups => ("groups", 1000),
             Self::Settlements => ("settlements", 10_000),
             Self::Offsets => ("offsets", 200_000),
+            Self::Outputs => ("outputs", 10_000),
             Self::Records => ("records", 10_000),
             Self::Headers => ("headers", 100_000),
             Self::Filters => ("subscription.filters", MAX_FILTERS),
@@ -103,7 +105,9 @@ const SUBSCRIPTION: &[Field] = &[
     message(16, SCHEMA),
     message(17, SCHEMA),
 ];
-const SETTLE: &[Field] = &[repeated(1, List::Settlements, &[repeated(2, List::Offsets, &[])])];
+const NEW_RECORD: &[Field] = &[repeated(6, List::Headers, &[])];
+const SETTLEMENT: &[Field] = &[repeated(2, List::Offsets, &[]), repeated(9, List::Outputs, &[message(2, NEW_RECORD)])];
+const SETTLE: &[Field] = &[repeated(1, List::Settlements, SETTLEMENT)];
 
 /// The codec takes only requests that have this, and a test holds `FIELDS` to the proto files.
 pub trait Counted {
@@ -126,7 +130,7 @@ requests! {
     PullRequest: &[message(1, SUBSCRIPTION)],
     SettleRequest: SETTLE,
     TailRequest: &[repeated(2, List::Partitions, &[]), message(13, SCHEMA), message(14, SCHEMA)],
-    PublishRequest: &[repeated(2, List::Records, &[repeated(6, List::Headers, &[])])],
+    PublishRequest: &[repeated(2, List::Records, NEW_RECORD)],
     StatusRequest: &[],
     LagRequest: &[],
     GroupsRequest: &[repeated(1, List::Groups, &[])],

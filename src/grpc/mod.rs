@@ -41,7 +41,7 @@ use self::{
 };
 use crate::{
     admin::Admin,
-    api::Access,
+    api::{Access, outputs::Settlements},
     connections,
     connections::{Connection, Limits},
     error::Error,
@@ -121,7 +121,8 @@ pub async fn serve(
     let reflection_v1 = reflection().build_v1().expect("the build checked the descriptors");
     let reflection_v1alpha = reflection().build_v1alpha().expect("the build checked the descriptors");
     let decoder = subscriptions.decoder();
-    let consumer = ConsumerServiceServer::new(Service { subscriptions, tails, access: access.clone() });
+    let settlements = Settlements { access: access.clone(), decoder: decoder.clone(), publisher: publisher.clone() };
+    let consumer = ConsumerServiceServer::new(Service { subscriptions, tails, access: access.clone(), settlements });
     let producer =
         ProducerServiceServer::new(producer::Service { publisher: publisher.clone(), decoder, access: access.clone() });
     let routes = Routes::new(consumer.max_decoding_message_size(MAX_REQUEST_BYTES))

@@ -15,7 +15,7 @@ use tonic::{Code, Request, Status, Streaming};
 
 use super::{body, encode::Response, generated::consumer_service_server::ConsumerService};
 use crate::{
-    api::{Access, events, request, request::MIN_MESSAGE_BYTES},
+    api::{Access, events, outputs::Settlements, request, request::MIN_MESSAGE_BYTES},
     error::Error,
     proto,
     proto::consume_request::Request as Kind,
@@ -31,6 +31,7 @@ pub struct Service {
     pub subscriptions: Arc<Subscriptions>,
     pub tails: Tails,
     pub access: Arc<Access>,
+    pub settlements: Settlements,
 }
 
 #[tonic::async_trait]
@@ -50,7 +51,7 @@ impl ConsumerService for Service {
         let ended = CancellationToken::new();
         let responses =
             Responses::new(Origin::Inbox { inbox, _ended: ended.clone().drop_guard() }, Some(attachment.token()), text);
-        tokio::spawn(ended.run_until_cancelled_owned(forward(requests, attachment)));
+        tokio::spawn(ended.run_until_cancelled_owned(forward(requests, attachment, self.settlements.clone())));
         Ok(body::answer(responses))
     }
 
@@ -76,7 +77,7 @@ impl ConsumerService for Service {
 
     async fn settle(&self, call: Request<proto::SettleRequest>) -> Answer<proto::SettleResponse> {
         let proto::SettleRequest { settlements, wait_for_commit } = call.into_inner();
-        let stale = self.subscriptions.settle(request::settlements(settlements)?, wait_for_commit).await?;
+        let stale = self.subscriptions.settle(self.settlements.convert(settlements).await?, wait_for_commit).await?;
         Ok(proto::SettleResponse { stale: stale.into_iter().map(events::stale).collect() }.into())
     }
 
@@ -99,10 +100,10 @@ async fn collect(inbox: &mut Inbox, response: &mut Response) -> Result<(), Error
 }
 
 /// Passes a stream's requests on. The attachment lives until the stream breaks or its last response is written.
-async fn forward(mut requests: Streaming<proto::ConsumeRequest>, attachment: Attachment) {
+async fn forward(mut requests: Streaming<proto::ConsumeRequest>, attachment: Attachment, settlements: Settlements) {
     let last = loop {
         let request = match requests.message().await {
-            Ok(Some(request)) => convert(request),
+            Ok(Some(request)) => convert(request, &settlements).await,
             Ok(None) => break subscription::Request::Finish,
             Err(status) if status.code() == Code::OutOfRange => Err(super::too_large()),
             Err(status) if status.code() == Code::ResourceExhausted => Err(Error::Limit(status.message().into())),
@@ -119,13 +120,13 @@ async fn forward(mut requests: Streaming<proto::ConsumeRequest>, attachment: Att
     std::future::pending().await
 }
 
-fn convert(request: proto::ConsumeRequest) -> Result<subscription::Request, Error> {
+async fn convert(request: proto::ConsumeRequest, settlements: &Settlements) -> Result<subscription::Request, Error> {
     let invalid = |message: &str| Err(Error::Invalid(message.into()));
     match request.request {
         Some(Kind::Settle(settle)) if settle.wait_for_commit => invalid(
             "settle.wait_for_commit: a stream cannot wait; call Settle, or close the stream and read its status",
         ),
-        Some(Kind::Settle(settle)) => request::settlements(settle.settlements).map(subscription::Request::Settle),
+        Some(Kind::Settle(settle)) => settlements.convert(settle.settlements).await.map(subscription::Request::Settle),
         Some(Kind::Window(window)) => request::window(window).map(subscription::Request::Window),
         Some(Kind::HandOver(names)) => request::hand_over(names).map(subscription::Request::HandOver),
         Some(Kind::Subscribe(_)) => {

@@ -138,8 +138,7 @@ impl Cluster {
         config.set("group.id", group);
         if self.protocol == GroupProtocol::Classic {
             // For `JoinStep`.
-            let asked = self.properties.get("debug").map(|asked| format!(",{asked}")).unwrap_or_default();
-            config.set("debug", format!("cgrp{asked}")).set("log_level", "7").set_log_level(RDKafkaLogLevel::Debug);
+            self.debug(&mut config, "cgrp");
         }
         config.extend(self.instance_id.clone().map(|id| ("group.instance.id".into(), id)));
         config
@@ -170,6 +169,32 @@ impl Cluster {
 
     pub(super) fn producer(&self) -> ClientConfig {
         self.config(PRODUCE, &[("enable.idempotence", "true"), ("acks", "all")])
+    }
+
+    /// A shorter time than Kafka's usual minute, since readers and the next owner wait this long for a sidecar that has
+    /// crashed in a transaction.
+    pub(super) fn transaction_timeout(&self) -> Duration {
+        self.millis("transaction.timeout.ms", 10_000)
+    }
+
+    pub(super) fn transactional_producer(&self, id: &str, batch_bytes: usize) -> ClientConfig {
+        let (mut config, timeout) = (self.producer(), self.transaction_timeout().as_millis().to_string());
+        config.set("transactional.id", id).set("batch.size", batch_bytes.to_string());
+        // librdkafka refuses any that is longer than the transaction's.
+        config.remove("delivery.timeout.ms").remove("socket.timeout.ms");
+        config.set("transaction.timeout.ms", &timeout).set("message.timeout.ms", &timeout);
+        if !self.properties.contains_key("retry.backoff.ms") {
+            // Each transaction may find the coordinator still busy with the one before, and must ask again.
+            config.set("retry.backoff.ms", "20");
+        }
+        self.debug(&mut config, "protocol");
+        config
+    }
+
+    /// Turns on a log that we read ourselves, beside those that the user has asked for.
+    fn debug(&self, config: &mut ClientConfig, context: &str) {
+        let asked = self.properties.get("debug").map(|asked| format!(",{asked}")).unwrap_or_default();
+        config.set("debug", format!("{context}{asked}")).set("log_level", "7").set_log_level(RDKafkaLogLevel::Debug);
     }
 
     fn millis(&self, key: &str, default: u64) -> Duration {

@@ -2,8 +2,11 @@
 //!
 //! It bears the time at which it is written, since retention goes by that. The record's own time is in a header.
 
-use super::{Cluster, Outgoing, Producer};
-use crate::model::{Header, Record, RecordOrigin, TopicPartition};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::model::{Header, NewRecord, Output, Record, RecordOrigin, TopicPartition};
 
 const TOPIC: &str = "outrigger.topic";
 const PARTITION: &str = "outrigger.partition";
@@ -17,7 +20,7 @@ const ORIGIN: &str = "outrigger.origin";
 const HEADERS: [&str; 8] = [TOPIC, PARTITION, OFFSET, GROUP, ATTEMPTS, REASON, TIMESTAMP, ORIGIN];
 
 pub struct Letter<'a> {
-    pub topic: &'a str,
+    pub topic: &'a Arc<str>,
     pub record: Record<'a>,
     pub source: &'a TopicPartition,
     pub group: &'a str,
@@ -31,12 +34,7 @@ fn own_headers<'a>(record: &Record<'a>) -> impl Iterator<Item = Header<'a>> + us
 }
 
 impl Letter<'_> {
-    /// As `Producer::send`, with an error that is meant for a notice.
-    pub async fn send(
-        self,
-        producer: &mut Producer,
-        cluster: &Cluster,
-    ) -> impl Future<Output = Result<(), String>> + use<> {
+    pub fn into_output(self) -> Output {
         let Self { topic, record, source, group, attempts, reason } = self;
         let mut ours = vec![
             (TOPIC, source.topic.to_string()),
@@ -48,12 +46,11 @@ impl Letter<'_> {
             (TIMESTAMP, record.timestamp_ms.to_string()),
         ];
         ours.extend(record.redriven_from().map(|origin| (ORIGIN, origin.to_string())));
-        let headers = own_headers(&record).chain(ours.iter().map(Header::of_text)).collect();
-        let Record { key, value, .. } = record;
-        let written =
-            producer.send(cluster, Outgoing { topic, partition: None, key, value, timestamp_ms: 0, headers }).await;
-        let topic = topic.to_owned();
-        async move { written.await.map(drop).map_err(|failure| format!("the dead-letter topic {topic} {}", failure.text)) }
+        let copy = |bytes: Option<&[u8]>| bytes.map(Bytes::copy_from_slice);
+        let headers = own_headers(&record).chain(ours.iter().map(Header::of_text));
+        let headers = headers.map(|Header { name, value }| (name.to_vec(), copy(value))).collect();
+        let record = NewRecord { key: copy(record.key), value: copy(record.value), headers, ..NewRecord::default() };
+        Output { topic: topic.clone(), record }
     }
 }
 

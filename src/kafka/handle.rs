@@ -22,7 +22,7 @@ use rdkafka::{
 use tokio::sync::{Notify, oneshot, watch};
 use tracing::{debug, info, warn};
 
-use super::{Cluster, Error, ErrorCode, login, login::Login, native};
+use super::{Cluster, Error, ErrorCode, Membership, login, login::Login, native};
 use crate::model::{Committed, TopicPartition, is_legal_name};
 
 #[derive(Debug)]
@@ -249,6 +249,14 @@ impl Handle {
     /// The generation of a classic group, or a KIP-848 member's epoch. It is positive in a member.
     pub fn generation(&self) -> i32 {
         native::membership(self.consumer()).map_or(-1, |(_, generation)| generation)
+    }
+
+    /// None unless it is a member. A coordinator takes offsets without a generation from anybody.
+    pub fn membership(&self) -> Option<Membership> {
+        // The metadata cannot be looked into, so it counts only if nothing changed while it was taken.
+        let (before, metadata) = (native::membership(self.consumer())?, self.consumer().group_metadata()?);
+        let (id, generation) = native::membership(self.consumer()).filter(|after| *after == before)?;
+        (generation > 0 && !id.is_empty()).then_some(Membership { id, generation, metadata })
     }
 
     pub fn member_id(&self) -> Option<String> {

@@ -10,8 +10,10 @@ pub mod login;
 #[allow(unsafe_code)]
 mod native;
 mod notices;
+mod outputs;
 mod producer;
 pub mod properties;
+mod transactions;
 
 pub use client::{
     Client, Connection, Edge, Layout, Right, Server, Settings, Step, Topic, Topics, is_true, text, topic_name,
@@ -21,9 +23,11 @@ pub use dead_letters::{Letter, Returned};
 pub use handle::{Event, Handle, JoinStep};
 pub use native::exit_now;
 pub use notices::{cannot_read, dead_letter_trouble, topic_trouble, unreachable};
+pub use outputs::OutputWriter;
 pub use producer::{Cause, Failure, Outgoing, Producer};
 pub use rdkafka::types::RDKafkaErrorCode as ErrorCode;
 use rdkafka::types::RDKafkaRespErr;
+pub use transactions::{Membership, Setback, Transactions};
 
 /// An error of a client or of a broker, with the most telling text that came with it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -126,6 +130,7 @@ impl From<ErrorCode> for Error {
 impl From<rdkafka::error::KafkaError> for Error {
     fn from(error: rdkafka::error::KafkaError) -> Self {
         match (error.rdkafka_error_code(), error) {
+            (_, rdkafka::error::KafkaError::Transaction(error)) => Self { code: error.code(), text: error.string() },
             (Some(code), _) => code.into(),
             // Its own text would show the property's value, which may be a secret.
             (None, rdkafka::error::KafkaError::ClientConfig(_, text, ..)) => {

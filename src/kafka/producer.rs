@@ -1,12 +1,15 @@
 //! Writes records, idempotently and with acks=all.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use rdkafka::{
-    ClientContext,
+    ClientConfig, ClientContext,
     config::RDKafkaLogLevel,
     error::KafkaError,
     message::{Message as _, OwnedHeaders},
@@ -15,7 +18,10 @@ use rdkafka::{
 use tracing::debug;
 
 use super::{Cluster, Error, ErrorCode, handle, login, native};
-use crate::{jobs::blocking, model::Header};
+use crate::{
+    jobs::blocking,
+    model::{Header, NewRecord},
+};
 
 pub struct Outgoing<'a> {
     pub topic: &'a str,
@@ -26,6 +32,15 @@ pub struct Outgoing<'a> {
     /// 0 is now.
     pub timestamp_ms: i64,
     pub headers: Vec<Header<'a>>,
+}
+
+impl<'a> Outgoing<'a> {
+    pub fn new(topic: &'a str, record: &'a NewRecord) -> Self {
+        let headers = record.headers.iter().map(|(name, value)| Header { name, value: value.as_deref() });
+        let (key, value) = (record.key.as_deref(), record.value.as_deref());
+        let NewRecord { partition, timestamp_ms, .. } = *record;
+        Self { topic, partition, key, value, timestamp_ms, headers: headers.collect() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,10 +67,23 @@ pub struct Failure {
 /// The last error of a connection, since a record that could not be sent only times out.
 type LastError = Arc<Mutex<Option<Error>>>;
 
-struct Context(Arc<login::Login>, LastError);
+/// The requests that can do harm if they reach a broker late, in the middle of a later transaction.
+const DECISIVE_REQUESTS: [&str; 2] = ["EndTxn", "TxnOffsetCommit"];
+
+/// The last field counts the decisive requests that were sent and not answered.
+pub(super) struct Context(Arc<login::Login>, LastError, Arc<AtomicI64>);
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // librdkafka sends a request again in silence, and tells of it only in its `protocol` log.
+        let is_decisive = |verb| {
+            message.split_once(verb).is_some_and(|(_, rest)| DECISIVE_REQUESTS.iter().any(|it| rest.starts_with(it)))
+        };
+        match facility {
+            "SEND" if is_decisive("Sent ") => self.2.fetch_add(1, Relaxed),
+            "RECV" if is_decisive("Received ") => self.2.fetch_sub(1, Relaxed),
+            _ => 0,
+        };
         handle::log(level, facility, message);
     }
 
@@ -73,16 +101,39 @@ impl ClientContext for Context {
     }
 }
 
-struct Client {
+pub(super) struct Client {
     /// None once it is dropped.
     producer: Option<FutureProducer<Context>>,
     last_error: LastError,
+    unanswered: Arc<AtomicI64>,
     generation: u64,
 }
 
 impl Client {
-    fn producer(&self) -> &FutureProducer<Context> {
+    pub async fn open(cluster: &Cluster, config: ClientConfig) -> Result<Arc<Self>, Error> {
+        let (login, generation) = (cluster.login.clone(), cluster.login.generation());
+        let open = move || {
+            let (last_error, unanswered) = (LastError::default(), Arc::<AtomicI64>::default());
+            let producer = config.create_with_context(Context(login, last_error.clone(), unanswered.clone()))?;
+            Ok::<_, Error>(Arc::new(Self { producer: Some(producer), last_error, unanswered, generation }))
+        };
+        let client = blocking(open).await?;
+        cluster.login.enrol(client.clone());
+        Ok(client)
+    }
+
+    pub fn producer(&self) -> &FutureProducer<Context> {
         self.producer.as_ref().expect("it is taken only on drop")
+    }
+
+    /// As far as its log has been read, which lags behind by what `in_flight_count` counts.
+    pub fn has_unanswered_request(&self) -> bool {
+        self.unanswered.load(Relaxed) > 0
+    }
+
+    /// The last error of a connection.
+    pub fn last_error(&self) -> Option<Error> {
+        self.last_error.lock().expect("a panic ends the process").clone()
     }
 }
 
@@ -102,7 +153,11 @@ impl Drop for Client {
 
 /// It connects only when the first record comes.
 #[derive(Default)]
-pub struct Producer(Option<Arc<Client>>);
+pub struct Producer {
+    client: Option<Arc<Client>>,
+    /// In place of the configured `batch.size`.
+    batch_bytes: Option<usize>,
+}
 
 impl Producer {
     /// Queues the record behind those sent before, and waits only if a client must be opened for that. The future that
@@ -112,22 +167,17 @@ impl Producer {
         cluster: &Cluster,
         record: Outgoing<'_>,
     ) -> impl Future<Output = Result<(i32, i64), Failure>> + use<> {
-        let Outgoing { topic, partition, key, value: payload, timestamp_ms, .. } = record;
-        let client = self.client(cluster).await;
-        let mut headers = None;
-        for header in record.headers {
-            native::add_header(headers.get_or_insert_with(OwnedHeaders::new), header);
-        }
-        let sent = client.and_then(|client| {
-            let record = FutureRecord { topic, partition, key, payload, timestamp: Some(timestamp_ms), headers };
-            Ok((client.producer().send_result(record).map_err(|(error, _)| error)?, client))
-        });
-        confirm(sent)
+        send(self.client(cluster).await, record)
+    }
+
+    /// Records that are sent after this may overtake those on their way.
+    pub fn set_batch_bytes(&mut self, bytes: usize) {
+        (self.client, self.batch_bytes) = (None, Some(bytes));
     }
 
     /// Records that are sent after this may overtake those on their way.
     pub fn take_up_certificates(&mut self, cluster: &Cluster) {
-        self.0.take_if(|client| client.generation != cluster.login.generation());
+        self.client.take_if(|client| client.generation != cluster.login.generation());
     }
 
     /// As `send`, it returns a future of the answer.
@@ -139,27 +189,34 @@ impl Producer {
     async fn client(&mut self, cluster: &Cluster) -> Result<Arc<Client>, Error> {
         let generation = cluster.login.generation();
         // While records are on their way, those of a new client could overtake them, unless it is being refused.
-        let is_refused = |client: &Client| {
-            let last = client.last_error.lock().expect("a panic ends the process");
-            last.as_ref().is_some_and(Error::is_refusal)
-        };
+        let is_refused = |client: &Client| client.last_error().as_ref().is_some_and(Error::is_refusal);
         let is_outdated = |client: &Arc<Client>| {
             client.generation != generation && (client.producer().in_flight_count() == 0 || is_refused(client))
         };
-        self.0.take_if(|client| is_outdated(client) || client.producer().client().fatal_error().is_some());
-        if let Some(client) = &self.0 {
+        self.client.take_if(|client| is_outdated(client) || client.producer().client().fatal_error().is_some());
+        if let Some(client) = &self.client {
             return Ok(client.clone());
         }
-        let (config, login) = (cluster.producer(), cluster.login.clone());
-        let open = move || {
-            let last_error = LastError::default();
-            let producer = config.create_with_context(Context(login, last_error.clone()))?;
-            Ok::<_, Error>(Arc::new(Client { producer: Some(producer), last_error, generation }))
-        };
-        let client = blocking(open).await?;
-        cluster.login.enrol(client.clone());
-        Ok(self.0.insert(client).clone())
+        let mut config = cluster.producer();
+        config.extend(self.batch_bytes.map(|bytes| ("batch.size".into(), bytes.to_string())));
+        Ok(self.client.insert(Client::open(cluster, config).await?).clone())
     }
+}
+
+/// As `Producer::send`.
+pub(super) fn send(
+    client: Result<Arc<Client>, Error>,
+    record: Outgoing<'_>,
+) -> impl Future<Output = Result<(i32, i64), Failure>> + use<> {
+    let Outgoing { topic, partition, key, value: payload, timestamp_ms, .. } = record;
+    let mut headers = None;
+    for header in record.headers {
+        native::add_header(headers.get_or_insert_with(OwnedHeaders::new), header);
+    }
+    confirm(client.and_then(|client| {
+        let record = FutureRecord { topic, partition, key, payload, timestamp: Some(timestamp_ms), headers };
+        Ok((client.producer().send_result(record).map_err(|(error, _)| error)?, client))
+    }))
 }
 
 async fn confirm(sent: Result<(rdkafka::producer::DeliveryFuture, Arc<Client>), Error>) -> Result<(i32, i64), Failure> {
@@ -172,12 +229,11 @@ async fn confirm(sent: Result<(rdkafka::producer::DeliveryFuture, Arc<Client>), 
         Ok(Err((error, message))) => (Error::from(error), Some(message.partition())),
         Err(_) => (ErrorCode::BrokerDestroy.into(), None),
     };
-    let last = client.last_error.lock().expect("a panic ends the process").clone();
-    let cause = if error.code == ErrorCode::MessageTimedOut { last.unwrap_or(error) } else { error };
+    let cause = if error.code == ErrorCode::MessageTimedOut { client.last_error().unwrap_or(error) } else { error };
     Err(Failure { partition, ..explain(cause) })
 }
 
-fn explain(error: Error) -> Failure {
+pub(super) fn explain(error: Error) -> Failure {
     let (cause, text) = match error.code {
         ErrorCode::UnknownTopic | ErrorCode::UnknownTopicOrPartition => (Cause::NotFound, "does not exist; create it"),
         ErrorCode::UnknownPartition => (Cause::NotFound, "does not exist, or has no such partition"),
@@ -190,6 +246,8 @@ fn explain(error: Error) -> Failure {
         ErrorCode::InvalidRecord => {
             (Cause::Invalid, "refuses the record as invalid; a compacted topic takes none without a key")
         }
+        ErrorCode::InvalidTopic => (Cause::Invalid, "is Kafka's own, and takes no records from clients"),
+        ErrorCode::InvalidDifferentRecord => (Cause::InRefusedBatch, "refuses another record of the same batch"),
         ErrorCode::InvalidTimestamp => {
             (Cause::Invalid, "refuses the record's timestamp; raise its message.timestamp.before.max.ms")
         }

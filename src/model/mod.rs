@@ -6,6 +6,7 @@ mod filter;
 mod histogram;
 mod mark;
 mod notice;
+mod output;
 mod record;
 mod rendering;
 mod selection;
@@ -21,6 +22,7 @@ pub use filter::{Filter, Filters};
 pub use histogram::Histogram;
 pub use mark::{Mark, RecordOrigin};
 pub use notice::{Code, Notice, NoticeIdentity};
+pub use output::{NewRecord, Output, Outputs, Transaction, TransactionEnd, Unwritten, UnwrittenKind};
 pub use record::{Batch, Header, KeptRecord, Record, Tries};
 pub use rendering::{Decoded, Rendering, Shown};
 pub use selection::{BadPattern, Selection, is_internal};
@@ -105,6 +107,13 @@ pub struct Committed {
     pub metadata: Vec<u8>,
 }
 
+impl Committed {
+    /// Whether both say the same of what is done. Not every store keeps the leader epoch.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.position.offset == other.position.offset && self.metadata == other.metadata
+    }
+}
+
 /// How many partitions each topic has. Zero if the broker could not say just then.
 pub type PartitionCounts = BTreeMap<Arc<str>, i32>;
 
@@ -143,6 +152,8 @@ pub enum CommitFailure {
     MetadataTooLarge,
     /// The commit as a whole is larger than the broker allows.
     TooLarge,
+    /// The brokers took a transaction's outputs too slowly, as under a quota.
+    TooSlow,
     /// The broker objects to at least one partition, and does not say which.
     Refused,
 }

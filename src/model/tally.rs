@@ -21,6 +21,9 @@ pub struct Tally {
     pub skipped: u64,
     pub filtered: u64,
     pub for_other_group: u64,
+    /// Outputs that the brokers confirmed, and acks that were undone for an output.
+    pub outputs: u64,
+    pub undone: u64,
     /// Those of `acked`, by the time since they were sent, and by the time since their timestamp.
     pub processing: Histogram,
     pub age: Histogram,
@@ -41,6 +44,8 @@ impl AddAssign for Tally {
         self.skipped += other.skipped;
         self.filtered += other.filtered;
         self.for_other_group += other.for_other_group;
+        self.outputs += other.outputs;
+        self.undone += other.undone;
         self.processing += other.processing;
         self.age += other.age;
     }

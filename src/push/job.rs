@@ -6,7 +6,7 @@
 use std::{
     hash::BuildHasher,
     sync::{
-        Mutex, MutexGuard,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -23,7 +23,6 @@ use super::{
     cloudevents,
     endpoint::{Endpoint, MAX_ANSWER_BYTES, NoAnswer},
     pace::Pace,
-    reply::Replies,
     verdict::{Fault, Said, Verdict},
 };
 use crate::{
@@ -52,7 +51,7 @@ pub struct Worker<'a> {
     pub plan: Plan,
     pub endpoint: &'a Endpoint,
     pub reporter: &'a Reporter,
-    replies: Option<&'a Replies>,
+    reply_topic: Option<&'a Arc<str>>,
     blame: &'a Mutex<Blame>,
     pace: Mutex<Pace>,
 }
@@ -71,11 +70,11 @@ impl<'a> Worker<'a> {
     pub fn new(
         plan: Plan,
         endpoint: &'a Endpoint,
-        replies: Option<&'a Replies>,
+        reply_topic: Option<&'a Arc<str>>,
         reporter: &'a Reporter,
         blame: &'a Mutex<Blame>,
     ) -> Self {
-        Self { plan, endpoint, reporter, replies, blame, pace: Mutex::new(Pace::new(endpoint.ceiling)) }
+        Self { plan, endpoint, reporter, reply_topic, blame, pace: Mutex::new(Pace::new(endpoint.ceiling)) }
     }
 
     /// How many jobs may run at once.
@@ -133,9 +132,9 @@ impl<'a> Worker<'a> {
             let must_stop = has_timed_out || matches!(verdicts[0], Verdict::Fault(Fault::Busy(_), _));
             let handler =
                 FixedState::default().hash_one(self.plan.dapr.as_ref().map(|_| (&sent[0].partition.topic, route.ok())));
-            let outcomes = self.conclude(handler, &sent, verdicts, request, is_shared).await;
+            let outcomes = self.conclude(handler, &sent, verdicts, request, is_shared);
             for (place, outcome) in places.into_iter().zip(outcomes) {
-                if matches!(outcome, Outcome::Ack) {
+                if matches!(outcome, Outcome::Ack | Outcome::AckWith { .. }) {
                     failures_in_a_row = 0;
                 } else {
                     failures_in_a_row += 1;
@@ -178,7 +177,7 @@ impl<'a> Worker<'a> {
     /// The request's number, and what the endpoint said of the records. That is None if it cannot be reached.
     async fn exchange(&self, records: &[&KeptRecord], route: &str) -> (Option<u64>, Option<Said>) {
         let (url, format) = (&self.endpoint.target.url, &self.plan.spec.formats.value);
-        let (is_batch, wants_replies) = (self.plan.batching.is_some(), self.replies.is_some());
+        let (is_batch, wants_replies) = (self.plan.batching.is_some(), self.reply_topic.is_some());
         let call = match &self.plan.dapr {
             Some(dapr) => dapr.call(url, route, records, is_batch),
             None if is_batch => Ok(cloudevents::batch(url, records, format)),
@@ -214,27 +213,16 @@ impl<'a> Worker<'a> {
         (Some(request), said)
     }
 
-    /// Writes the replies, learns from the verdicts, and turns them into outcomes. `is_shared`: the records have one
+    /// Learns from the verdicts, and turns them into outcomes. `is_shared`: the records have one
     /// verdict between them, which none can be charged for.
-    async fn conclude(
+    fn conclude(
         &self,
         handler: Handler,
         records: &[&KeptRecord],
-        mut verdicts: Vec<Verdict>,
+        verdicts: Vec<Verdict>,
         request: Option<u64>,
         is_shared: bool,
     ) -> Vec<Outcome> {
-        if let Some(replies) = self.replies {
-            let mut failed_lanes = HashSet::default();
-            for (record, verdict) in records.iter().zip(&mut verdicts) {
-                if !verdict.is_done() {
-                    failed_lanes.insert(self.lane(record));
-                } else if !failed_lanes.is_empty() && failed_lanes.contains(&self.lane(record)) {
-                    *verdict = Verdict::OutOfTurn;
-                }
-            }
-            replies.confirm(records, &mut verdicts).await;
-        }
         let (mut pace, mut blame) = (lock(&self.pace), lock(self.blame));
         if verdicts.iter().any(Verdict::is_done) {
             pace.succeeded();
@@ -253,8 +241,9 @@ impl<'a> Worker<'a> {
             reason,
         };
         let outcome = |(record, verdict): (&&KeptRecord, Verdict)| match verdict {
-            Verdict::Done(_) => Outcome::Ack,
-            Verdict::OutOfTurn => Outcome::Release,
+            Verdict::Done(reply) => {
+                reply.zip(self.reply_topic).map_or(Outcome::Ack, |(reply, topic)| reply.into_ack(topic, record))
+            }
             Verdict::Retry(reason) => Outcome::Retry { delay: None, reason },
             Verdict::Refuse(reason) if !blame.has_seen_success() => {
                 Outcome::Excused { delay: blame.judge(handler, record, is_shared).delay, reason }
@@ -275,7 +264,7 @@ impl<'a> Worker<'a> {
                         let then = if is_first { Duration::ZERO } else { delay };
                         Outcome::NotNow { delay: Some(wait), whole_subscription: true, then, reason }
                     }
-                    (Fault::Busy(None) | Fault::ReplyFailed, _) | (_, false) => Outcome::Excused { delay, reason },
+                    (Fault::Busy(None), _) | (_, false) => Outcome::Excused { delay, reason },
                     (Fault::NotFound, true) => {
                         let (partition, offset) = (&record.partition, record.offset());
                         warn!(%partition, offset, "the record is dropped, since it keeps getting 404 while others succeed");

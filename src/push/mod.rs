@@ -29,11 +29,10 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span};
 
-use self::{blame::Blame, dapr::Listing, endpoint::Endpoint, job::Worker, reply::Replies};
+use self::{blame::Blame, dapr::Listing, endpoint::Endpoint, job::Worker};
 use crate::{
     backoff::Backoff,
     model::printable,
-    publish::Publisher,
     secret::Secret,
     subscription::{Spec, Subscriptions},
 };
@@ -113,17 +112,10 @@ pub async fn check(spec: &Spec, settings: &Settings) -> Result<(String, Vec<Spec
 }
 
 /// Pushes until the sidecar shuts down.
-pub fn start(spec: Spec, settings: Settings, subscriptions: Arc<Subscriptions>, publisher: Arc<Publisher>) -> Reporter {
+pub fn start(spec: Spec, settings: Settings, subscriptions: Arc<Subscriptions>) -> Reporter {
     let reporter = Reporter::new(&spec, &settings);
     let span = info_span!("push", subscription = spec.name.as_deref().map(printable));
-    let pusher = Pusher {
-        spec,
-        settings,
-        subscriptions,
-        publisher,
-        reporter: reporter.clone(),
-        blame: Mutex::new(Blame::new()),
-    };
+    let pusher = Pusher { spec, settings, subscriptions, reporter: reporter.clone(), blame: Mutex::new(Blame::new()) };
     tokio::spawn(pusher.run().instrument(span));
     reporter
 }
@@ -132,7 +124,6 @@ struct Pusher {
     spec: Spec,
     settings: Settings,
     subscriptions: Arc<Subscriptions>,
-    publisher: Arc<Publisher>,
     reporter: Reporter,
     blame: Mutex<Blame>,
 }
@@ -161,10 +152,9 @@ impl Pusher {
                 "the application has several topics, and each needs a member; use --pod-id for --instance-id".into()
             );
         }
-        let replies = self.settings.reply_topic.clone().map(|topic| Replies::new(topic, self.publisher.clone()));
         let workers: Vec<_> = plans
             .into_iter()
-            .map(|plan| Worker::new(plan, &endpoint, replies.as_ref(), &self.reporter, &self.blame))
+            .map(|plan| Worker::new(plan, &endpoint, self.settings.reply_topic.as_ref(), &self.reporter, &self.blame))
             .collect();
         // An application that comes back may want other topics, so when one pump finds it gone, all end.
         let gone = CancellationToken::new();

@@ -25,8 +25,6 @@ pub enum Verdict {
     Reject(Arc<str>),
     /// A rejection by 400 or 415. Servers also answer so to a wrong scheme, host name or format, whatever the record.
     Refuse(Arc<str>),
-    /// It is done, but an earlier record of its lane is not, so its reply must not be written yet.
-    OutOfTurn,
     /// Dapr's: the record is rejected if there is a dead-letter topic, and else it is done.
     Drop(Arc<str>),
     NotNow(Duration, Arc<str>),
@@ -53,8 +51,6 @@ pub enum Fault {
     TimedOut,
     /// The endpoint asks for less work, perhaps for a given time. It never costs an attempt.
     Busy(Option<Duration>),
-    /// The endpoint did its part, and Kafka did not take the reply. It never costs an attempt either.
-    ReplyFailed,
 }
 
 impl Fault {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use super::{
     BatchSettlement, Inbox, Spec, Token,
@@ -10,7 +10,7 @@ use super::{
     task::{Command, Task},
 };
 use crate::{
-    delivery::{ClientId, ClientOptions, Window},
+    delivery::{ClientId, ClientOptions, Outcome, Window},
     error::Error,
     model::TopicPartition,
 };
@@ -40,9 +40,20 @@ pub struct Running {
     pub(super) token: Token,
     pub(super) commands: mpsc::Sender<Command>,
     pub(super) wake: Arc<Notify>,
+    /// As `Delivery::is_full_of_outputs`.
+    pub(super) is_full: watch::Receiver<bool>,
 }
 
 impl Running {
+    /// Meanwhile the client's stream is not read, which pushes back on it.
+    pub(super) async fn await_room_for(&self, settlements: &[BatchSettlement]) {
+        let has_outputs = |it: &BatchSettlement| matches!(it.settlement.outcome, Outcome::AckWith { .. });
+        if *self.is_full.borrow() && settlements.iter().any(has_outputs) {
+            // It fails if the task has ended.
+            let _ = self.is_full.clone().wait_for(|is_full| !is_full).await;
+        }
+    }
+
     /// None if the task has ended.
     pub(super) async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Option<T> {
         let (reply, answer) = oneshot::channel();
@@ -92,6 +103,9 @@ impl Attachment {
     }
 
     pub async fn send(&self, request: Request) {
+        if let Request::Settle(settlements) = &request {
+            self.task.await_room_for(settlements).await;
+        }
         // If the task has ended, so has the inbox.
         let _ = self.task.commands.send(Command::Client(self.client, request)).await;
     }

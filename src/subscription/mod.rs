@@ -7,7 +7,6 @@
 mod attachment;
 mod batch;
 mod clients;
-mod dead_letters;
 mod feed;
 mod member;
 mod notices;
@@ -17,6 +16,7 @@ mod spec;
 mod task;
 #[cfg(test)]
 mod tests;
+mod writes;
 
 use std::{
     collections::BTreeMap,
@@ -159,6 +159,8 @@ impl Subscriptions {
     /// The caller may drop this future at any point, and no client is left behind.
     pub async fn attach(&self, mut request: AttachRequest) -> Result<(Attachment, Inbox), Error> {
         request.spec.check_against(&self.shared.settings)?;
+        // The embedded broker forgets a transaction's offsets. It ends with the process, so no restart can repeat a record.
+        request.spec.policy.exactly_once &= !self.shared.settings.cluster.embedded;
         let permit = Arc::new(self.clients.clone().try_acquire_owned().map_err(|_| {
             Error::Limit(format!("the limit of {MAX_CLIENTS} streams and waiting Pulls is reached; close some"))
         })?);
@@ -211,7 +213,7 @@ impl Subscriptions {
         let (commands, mut inbox) = mpsc::channel(runner::COMMAND_QUEUE);
         let (seed, wake) = (fastrand::u64(..), Arc::new(Notify::new()));
         let mut task = Task::new(self.shared.clone(), spec.clone(), history, wake.clone(), seed, WallClock::read());
-        let running = Running { token: task.token(), commands, wake };
+        let running = Running { token: task.token(), commands, wake, is_full: task.is_full_of_outputs() };
         let (tasks, key, shutdown) = (self.tasks.clone(), spec.key(), self.shutdown.clone());
         let keeps_checkpoints = self.shared.settings.coordination.store_traits().keeps_checkpoints;
         self.tracker.spawn(async move {
@@ -239,6 +241,9 @@ impl Subscriptions {
         let mut tasks = self.all_running();
         if !settlements.is_empty() {
             tasks.retain(|task| settlements.iter().any(|settlement| settlement.batch.token() == Some(task.token)));
+        }
+        for task in &tasks {
+            task.await_room_for(&settlements).await;
         }
         if tasks.len() > 1 {
             for task in &tasks {

@@ -17,9 +17,9 @@ use tracing::{Instrument, info, info_span, warn};
 
 use super::{
     Shared,
-    dead_letters::KafkaWriter,
     member::{KafkaBroker, KafkaLookups},
     task::{Command, Handles, Task, Transition},
+    writes::KafkaWriter,
 };
 use crate::{
     fetch::Fetcher,

@@ -8,6 +8,8 @@ use super::{Error, Settings};
 use crate::{
     decode::{Format, Formats},
     delivery::{Ordering, Policy},
+    group::Coordination,
+    kafka,
     model::{Filters, Selection},
 };
 
@@ -71,6 +73,17 @@ impl Spec {
 
     pub fn check_against(&self, settings: &Settings) -> Result<(), Error> {
         settings.coordination.check_group(&self.group)?;
+        let obstacle = match settings.coordination {
+            _ if !self.policy.exactly_once => None,
+            Coordination::Zookeeper(_) => {
+                Some("a group in ZooKeeper has no transactions; let the brokers run the group")
+            }
+            Coordination::Brokers => (!kafka::Settings::of(&settings.cluster).read_committed)
+                .then_some("under isolation.level=read_uncommitted, aborted records would count; use read_committed"),
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(Error::Clash(format!("subscription.exactly_once: {obstacle}, or leave it out")));
+        }
         if let Some(drain) = self.policy.drain_timeout
             && let Some(limit) = settings.coordination.rebalance_timeout(&settings.cluster)
             && drain >= limit
@@ -95,6 +108,9 @@ impl Spec {
             _ if running.formats.key != self.formats.key => ("key_format", format(&running.formats.key)),
             _ if running.formats.value != self.formats.value => ("value_format", format(&running.formats.value)),
             _ if running.filters != self.filters => ("filters", "the filters that `status --json` shows".into()),
+            _ if running.policy.exactly_once != self.policy.exactly_once => {
+                ("exactly_once", running.policy.exactly_once.to_string())
+            }
             (theirs, ours) if theirs == ours => return None,
             (Ordering::Key { max_per_key }, Ordering::Key { .. }) => ("max_per_key", max_per_key.to_string()),
             (Ordering::Key { .. }, _) => ("ordering", "ORDERING_KEY".into()),

@@ -97,9 +97,10 @@ fn every_metric_and_label_of_the_alerts_and_the_dashboard_is_served() {
         stock::commit_as(&format!("{}-{suffix}", topic.group), &topic, &[1]);
     }
 
-    let replies = Topic::new(1);
-    let (pushed, app) = (Topic::filled(1, 1), App::start(|_| Reply::new(200, &[], "a reply")));
-    let pusher = PushFile::new(&pushed, &app.url(), &format!("push-reply-topic = {:?}", replies.name)).serve(&[]);
+    let (pushed, app) = (Topic::new(1), App::start(|_| Reply::status(200)));
+    let pusher = PushFile::new(&pushed, &app.url(), "").serve(&["--allow-publish", &pushed.name]);
+    Process::run(outrigger(&["publish", "--address", pusher.address(), "--topic", &pushed.name]).arg("--value=one"), 0);
+    app.await_posts(1);
 
     let queries: Vec<_> = alert_queries().into_iter().chain(dashboard_queries()).collect();
     eventually_eq("what is used and not served", Vec::new(), || {

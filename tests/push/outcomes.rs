@@ -76,7 +76,7 @@ fn record_that_fails_like_an_endpoint_is_charged_while_others_succeed() {
     let _sidecar = push(&topic, &app, &strict(&dead));
 
     trickle(&topic, || app.tries(2).len() > 3 && dead.dead_offsets().len() == 2);
-    assert_eq!(dead.dead_offsets(), [0, 1]);
+    assert!(matches!(dead.dead_offsets()[..], [0, 1] | [1, 0]));
 }
 
 #[test]

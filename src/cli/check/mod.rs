@@ -8,14 +8,14 @@ use crate::{
     config::Config,
     decode::Decoder,
     group::{Coordination, zookeeper::Directory},
-    kafka::{Client, Right},
+    kafka::{Client, Cluster, Right, Setback, Transactions},
     model::{PartitionCounts, Selection},
     push::{self, Dialect},
     subscription::{Settings, Spec},
 };
 
 pub async fn run(config: Config) -> Result<(), Failure> {
-    let Settings { cluster, coordination, decoding, .. } = config.subscriptions;
+    let Settings { cluster, coordination, decoding, .. } = config.subscriptions.clone();
     cluster.keep_logged_in();
     let zookeeper = async {
         let Coordination::Zookeeper(settings) = &coordination else { return None };
@@ -58,6 +58,10 @@ pub async fn run(config: Config) -> Result<(), Failure> {
                 result = rights.map(|rights| format!("{found}, and {rights}"));
             }
             results.push((format!("subscription {name}"), Some(result)));
+            if spec.policy.exactly_once {
+                results
+                    .push((format!("transactions of {name}"), Some(transactions(spec, &config.subscriptions).await)));
+            }
         }
     }
     for (what, result) in &results {
@@ -70,6 +74,17 @@ pub async fn run(config: Config) -> Result<(), Failure> {
     match results.iter().filter(|(_, result)| matches!(result, Some(Err(_)))).count() {
         0 => Ok(()),
         failed => Err(Failure::Other(format!("{failed} of the checks failed"))),
+    }
+}
+
+async fn transactions(spec: &Spec, settings: &Settings) -> Result<String, String> {
+    spec.check_against(settings).map_err(|error| error.to_string())?;
+    // With the id of a sidecar that is running, it would abort that one's transaction.
+    let cluster = Cluster { instance_id: None, ..settings.cluster.clone() };
+    match Transactions::new(&cluster, &spec.group).prepare().await {
+        Err(Setback::Unusable(error)) => Err(error.to_string()),
+        Err(Setback::Aborted(error)) => Err(error.with_advice()),
+        _ => Ok("this principal may begin one".into()),
     }
 }
 

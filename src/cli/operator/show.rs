@@ -29,6 +29,7 @@ pub fn record(record: &proto::RecordStatus) -> String {
         RecordState::Damaged => "in a damaged batch".into(),
         RecordState::TooLarge => "too large for any client".into(),
         RecordState::Parked => "parked".into(),
+        RecordState::Writing => "waiting for the brokers to confirm it".into(),
         RecordState::DeadLettering => "waiting for its dead letter".into(),
     };
     let cut = if record.key_is_cut { "… (cut short)" } else { "" };

@@ -166,7 +166,9 @@ impl Merged<'_> {
     fn print(&self, group: &str, topics: &str) {
         let specs =
             self.running.iter().map(|(_, it)| &it.subscription).chain(self.idle.iter().map(|(_, it)| &it.subscription));
-        let ordering = specs.flatten().next().map(|spec| word(spec.ordering().as_str_name()).to_lowercase());
+        let ordering = specs.flatten().next().map(|spec| {
+            word(spec.ordering().as_str_name()).to_lowercase() + if spec.exactly_once { "; exactly once" } else { "" }
+        });
         let paused = if self.running.iter().any(|(_, status)| status.paused) { "; PAUSED" } else { "" };
         say("");
         say(format!("Group {group} reads {topics}; ordering: {}{paused}", ordering.unwrap_or_default()));

@@ -35,6 +35,8 @@ pub struct Attempts {
     timeouts: u8,
     /// It has been found to be poison. If an operator has it tried again, one more failure is enough.
     convicted: bool,
+    /// By `Cause::InBadCompany`.
+    goes_alone: bool,
     /// None until it has failed.
     trouble: Option<Trouble>,
     /// Why it last came back, if we know.
@@ -115,6 +117,8 @@ pub enum Cause<'a> {
         delay: Duration,
         reason: &'a Arc<str>,
     },
+    /// It was acked together with others, and one of their outputs will never be written. Each now goes alone.
+    InBadCompany,
     Released,
     /// The sidecar took it back, through no fault of the record.
     Recalled,
@@ -202,12 +206,12 @@ impl Failures {
 
     #[inline]
     pub fn isolation(&self, offset: i64) -> Isolation {
-        let Some(Attempts { breaks, timeouts, trouble, .. }) = self.attempts.get(&offset) else {
+        let Some(Attempts { breaks, timeouts, trouble, goes_alone, .. }) = self.attempts.get(&offset) else {
             return Isolation::None;
         };
         if breaks.saturating_add(*timeouts) >= SUSPICIOUS {
             if *breaks == 0 { Isolation::OwnBatch } else { Isolation::OwnStream }
-        } else if trouble.as_ref().is_some_and(|trouble| trouble.goes_alone) {
+        } else if *goes_alone || trouble.as_ref().is_some_and(|trouble| trouble.goes_alone) {
             // It may have failed only because it shared a batch with the bad record.
             Isolation::OwnBatch
         } else {
@@ -287,6 +291,10 @@ impl Failures {
                 // The client lived to answer, so this record neither kills it nor hangs it.
                 (attempts.breaks, attempts.timeouts) = (0, 0);
                 Some(reason.clone())
+            }
+            Cause::InBadCompany => {
+                attempts.goes_alone = true;
+                None
             }
             Cause::Released | Cause::Recalled => None,
             Cause::Broken { blamed } => {

@@ -5,8 +5,9 @@
 //! or was passed, and the backlog ahead of the cursor costs nothing per key. A lane that comes free joins `ready`,
 //! which goes before the cursor because its records are older. No step looks at more than one lane.
 //!
-//! Within a lane, every held record is older than every waiting one, and those are older than all on its key's shelf. A
-//! lane stops at a record that `Failures` has as rejected.
+//! Within a lane, every held record is older than every waiting one, and those are older than all on its key's shelf.
+//! Only an ack that is undone upsets that, until the held ones are back. A lane stops at a record that `Failures` has as
+//! rejected.
 
 mod blocked;
 mod limits;
@@ -14,6 +15,7 @@ mod probe;
 mod shelves;
 mod shelving;
 mod single;
+mod undo;
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -70,6 +72,8 @@ struct Lane {
     holder: Option<(LeaseId, ClientId)>,
     /// Records came back, so nothing goes out until the rest is settled too.
     resting: bool,
+    /// While it rests: an ack was undone, so records may be held that are later than some which wait.
+    is_disordered: bool,
     not_before: Option<Instant>,
     /// Why, while there is a `not_before`.
     wait: Wait,
@@ -446,7 +450,7 @@ impl Lanes {
         if lane.held > 0 {
             return;
         }
-        lane.resting = false;
+        (lane.resting, lane.is_disordered) = (false, false);
         if let Some(key) = lane.key.filter(|_| !self.shelves.is_empty()) {
             self.review_shelf(key, failures);
         }
@@ -483,12 +487,13 @@ impl Lanes {
     /// The newest held record of the lane waits again. Call `review` once all such records are back.
     pub fn put_back(&mut self, id: LaneId, slot: Slot) {
         let lane = &mut self.lanes[id as usize];
-        assert!(lane.waiting.front().is_none_or(|head| head.offset > slot.offset), "a lane lost its order");
+        let place = lane.waiting.partition_point(|earlier| earlier.offset < slot.offset);
+        assert!(place == 0 || lane.is_disordered, "a lane lost its order");
         if std::mem::take(&mut lane.listed) {
             // Only the lane of a partition can be set aside while it has records out, and this one goes first.
             self.too_large = Default::default();
         }
-        lane.waiting.push_front(slot);
+        lane.waiting.insert(place, slot);
         lane.resting = true;
         lane.held -= 1;
         self.note_waiting(id, slot);

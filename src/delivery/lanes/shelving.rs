@@ -3,6 +3,8 @@
 //! A lane always keeps its first waiting record, which has the lane's attempts and its wait. What is known of a record
 //! that is shelved is forgotten, so all that `Failures` knows of is in memory.
 
+use std::collections::BTreeSet;
+
 use super::{Lane, LaneId, Lanes, Met};
 use crate::{
     checkpoint::key_hash,
@@ -10,7 +12,7 @@ use crate::{
         exceptions::Exceptions,
         failures::Failures,
         inherited::{Inherited, OpenLane},
-        ledger::Ledger,
+        ledger::{Ledger, Slot},
         policy::Ordering,
     },
     model::{Chunk, Position},
@@ -35,7 +37,9 @@ impl Lanes {
     }
 
     /// Shelves what waits in blocked lanes, and with `slow_too` half of each long one. Returns how many records that was.
-    pub fn shelve(&mut self, slow_too: bool, ledger: &mut Ledger, failures: &mut Failures) -> usize {
+    ///
+    /// It spares the keys that have records in `passed`, which are acked out of order. A shelf would take those for its own.
+    pub fn shelve(&mut self, slow_too: bool, passed: &[Slot], ledger: &mut Ledger, failures: &mut Failures) -> usize {
         if !self.are_keys() {
             return 0;
         }
@@ -54,8 +58,10 @@ impl Lanes {
         // A few short back-offs cost less than reading the log again for them. The heads stay either way, so they must not
         // make what waits behind them seem few.
         let stuck_matter = behind * 4 >= self.waiting - heads;
+        let spared: BTreeSet<_> = passed.iter().filter_map(|&slot| self.key_of(&ledger.record(slot))).collect();
         let cut = |(id, lane): (usize, &Lane)| {
-            let (key, waiting) = (lane.key?, lane.waiting.len());
+            let key = lane.key.filter(|key| !lane.is_disordered && !spared.contains(key))?;
+            let waiting = lane.waiting.len();
             let is_long = slow_too && waiting > long && (!rides(key) || waiting > long + median * OUTLIER);
             let keep =
                 if is_stuck(id, lane) && (stuck_matter || is_long) { 1 } else { is_long.then_some(waiting / 2)? };

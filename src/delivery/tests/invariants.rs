@@ -70,6 +70,7 @@ impl Delivery {
 
     /// Once all is done, every count must be back at zero.
     pub fn assert_empty(&self) {
+        assert_eq!(self.load, Default::default());
         assert!(self.leases.is_empty() && self.clients.values().all(|it| it.held_records + it.held_bytes == 0));
         assert!(
             self.partitions.values().all(|it| it.bytes() + it.held + it.failures.parked() + it.shelved() as usize == 0)

@@ -66,7 +66,12 @@ fn a_record_is_done_only_when_its_dead_letter_is_confirmed() {
     }
     let letter = rig.core.poll_dead_letter().unwrap();
     assert_eq!((letter.record().offset, letter.attempts, &*letter.reason), (0, 2, "failed"));
-    rig.core.dead_letter_written(letter.partition, 0, Err("it is missing".into()), rig.now);
+    rig.core.dead_letter_written(
+        letter.partition,
+        0,
+        Err(Unwritten { kind: UnwrittenKind::Missing, cause: "it is missing".into() }),
+        rig.now,
+    );
     assert_eq!(rig.notices()[0].code, Code::DeadLetterFailed);
     assert_eq!(rig.commit(), (0, vec![]));
     assert!(rig.take().is_empty());

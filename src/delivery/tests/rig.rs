@@ -20,7 +20,7 @@ pub fn log(partition: i32) -> LogIdentity {
 pub fn policy(ordering: Ordering) -> Policy {
     let backoff = Backoff { initial: secs(1.0), max: secs(60.0) };
     let retry = Retry { max_attempts: 0, schedule: Schedule::Doubling(backoff), dead_letter_topic: None };
-    Policy { ordering, retry, limits: Limits::default(), drain_timeout: None }
+    Policy { ordering, exactly_once: false, retry, limits: Limits::default(), drain_timeout: None }
 }
 
 pub fn chunk<'a>(records: impl IntoIterator<Item = (i64, Option<&'a [u8]>)>, value: &[u8]) -> Chunk {
@@ -73,7 +73,8 @@ impl Rig {
 
     pub fn with_store(policy: Policy, partitions: i32, keeps_checkpoints: bool) -> Self {
         let now = Instant::now();
-        let commits = CommitSettings { interval: secs(1.0), refresh: secs(10.0), keeps_checkpoints };
+        let commits =
+            CommitSettings { interval: secs(1.0), refresh: secs(10.0), keeps_checkpoints, max_output_bytes: 1 << 20 };
         let core = Delivery::new(policy, commits, History::default(), 1, clock(now));
         let mut rig =
             Self { core, now, partitions: Vec::new(), next_offsets: vec![0; partitions as usize], last_client: 0 };

@@ -40,6 +40,7 @@ pub fn state(partition: &PartitionSnapshot, record: &RecordReport) -> Markup {
             RecordState::Damaged => "in a damaged batch",
             RecordState::TooLarge => "too large for any client",
             RecordState::Parked => "parked",
+            RecordState::Writing => "waiting for the brokers to confirm it",
             RecordState::DeadLettering => "waiting for its dead letter",
         }
     }

@@ -196,6 +196,10 @@ impl Connection {
         Ok(())
     }
 
+    pub fn speaks(&self, api: ApiKey, version: i16) -> bool {
+        self.versions.get(&(api as i16)).is_some_and(|known| *known.end() >= version)
+    }
+
     /// It should take no further request.
     pub fn is_retired(&self) -> bool {
         self.retire_at.is_some_and(|at| Instant::now() >= at)

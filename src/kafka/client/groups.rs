@@ -10,8 +10,8 @@ use bytes::{Buf, Bytes};
 use futures_util::future::join_all;
 use kafka_protocol::{
     messages::{
-        ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DescribeGroupsRequest, FindCoordinatorRequest,
-        GroupId, LeaveGroupRequest, ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest,
+        ApiKey, ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DescribeGroupsRequest,
+        FindCoordinatorRequest, GroupId, LeaveGroupRequest, ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest,
         leave_group_request::MemberIdentity,
         offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
         offset_fetch_request::OffsetFetchRequestTopic,
@@ -65,6 +65,15 @@ impl Client {
         }
         coordinators.insert(group.into(), server.clone());
         Ok(server)
+    }
+
+    /// Whether the group's coordinator checks the generation of a transaction's offsets, and withholds offsets that one is
+    /// about to replace (KIP-447).
+    pub async fn fences_transactions(&self, group: &str) -> Result<bool, Error> {
+        let connection = self.connect(self.coordinator(group).await?).await;
+        let connection = connection.inspect_err(|_| drop(self.state().coordinators.remove(group)))?;
+        let needs = [(ApiKey::InitProducerId, 0), (ApiKey::TxnOffsetCommit, 3), (ApiKey::OffsetFetch, 7)];
+        Ok(needs.into_iter().all(|(api, version)| connection.speaks(api, version)))
     }
 
     /// Every consumer group that we may see, on the brokers that answer.

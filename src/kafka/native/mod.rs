@@ -118,9 +118,7 @@ fn add_position(list: &mut TopicPartitionList, name: &TopicPartition, position: 
     }
 }
 
-/// Starts a commit whose result comes to the context. `CommitMode::Async` would never report one
-/// (<https://github.com/fede1024/rust-rdkafka/issues/856>).
-pub fn commit(consumer: &Consumer, offsets: &[(TopicPartition, Committed)]) -> ErrorCode {
+pub fn offset_list(offsets: &[(TopicPartition, Committed)]) -> TopicPartitionList {
     let mut list = TopicPartitionList::with_capacity(offsets.len());
     for (name, committed) in offsets {
         add_position(&mut list, name, committed.position);
@@ -130,7 +128,13 @@ pub fn commit(consumer: &Consumer, offsets: &[(TopicPartition, Committed)]) -> E
             element.set_metadata(String::from_utf8_lossy(&committed.metadata));
         }
     }
-    let (client, queue) = (consumer.client().native_ptr(), main_queue(consumer));
+    list
+}
+
+/// Starts a commit whose result comes to the context. `CommitMode::Async` would never report one
+/// (<https://github.com/fede1024/rust-rdkafka/issues/856>).
+pub fn commit(consumer: &Consumer, offsets: &[(TopicPartition, Committed)]) -> ErrorCode {
+    let (list, client, queue) = (offset_list(offsets), consumer.client().native_ptr(), main_queue(consumer));
     // SAFETY: librdkafka copies the list and takes its own reference to the queue.
     unsafe { c::rd_kafka_commit_queue(client, list.ptr(), queue.ptr(), None, ptr::null_mut()) }.into()
 }

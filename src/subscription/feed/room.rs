@@ -46,7 +46,8 @@ impl Feed {
         delivery: &mut Delivery,
         now: Instant,
     ) -> Option<usize> {
-        let room = self.make_room(id, delivery, now);
+        let least = if delivery.must_read(id) { RESUME_BYTES } else { 0 };
+        let room = self.make_room(id, delivery, now).max(least);
         let (bytes, reserved) = (delivery.bytes(id), self.decoding.reserved((id, pass)));
         // If all that it has is blocked, no more room will come, so it must use the little that there is.
         let is_at_work = delivery.is_at_work(id);

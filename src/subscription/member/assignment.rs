@@ -380,6 +380,17 @@ impl Assignment {
         changes
     }
 
+    /// The store has other commits for these partitions than ours, so all that we know of them is out of date.
+    pub fn overtaken(&mut self, names: Vec<TopicPartition>, delivery: &Delivery, notices: &mut Notices) -> Changes {
+        warn!(partitions = list(&names), "the stored offsets are not those that we left, so we go on from them");
+        let (flowing, draining): (Vec<_>, _) = names.into_iter().partition(|name| self.flowing(name).is_some());
+        let mut changes = self.lose(draining, delivery, notices);
+        for name in flowing {
+            self.locate_again(&name, None, delivery, &mut changes);
+        }
+        changes
+    }
+
     /// The partition's log is another one from `parting` on. What is done below that stays done.
     pub fn truncated(
         &mut self,
@@ -436,7 +447,9 @@ impl Assignment {
             State::Draining => return,
             State::Flowing => {
                 owned.reached = delivery.reached(owned.id);
-                changes.steps.push(Change::Drop { id: owned.id, reason: "the partition's log has changed under it" });
+                changes
+                    .steps
+                    .push(Change::Drop { id: owned.id, reason: "the partition's log or offset has changed under it" });
             }
             State::Locating { .. } | State::Stopped => {}
         }

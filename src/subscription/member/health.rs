@@ -34,6 +34,8 @@ pub struct Health {
     /// The most telling one since the cluster last answered.
     connection_error: Option<kafka::Error>,
     failing_commits: Option<FailingCommits>,
+    /// Why the outcome of the last transaction is still not known.
+    pub transaction_in_doubt: Option<String>,
 }
 
 impl Health {
@@ -45,6 +47,7 @@ impl Health {
             rebalancing_since: None,
             connection_error: None,
             failing_commits: None,
+            transaction_in_doubt: None,
         }
     }
 
@@ -141,7 +144,13 @@ impl Health {
             format!("the group {group:?} may have replaced this member; nothing is sent until it confirms a commit")
         });
         let commits_fail = self.failing_commits.as_ref().is_some_and(|failing| now >= failing.report_at);
-        notices.set(Code::CommitFailed, commits_fail, || {
+        notices.set(Code::CommitFailed, commits_fail || self.transaction_in_doubt.is_some(), || {
+            if let Some(cause) = &self.transaction_in_doubt {
+                return format!(
+                    "the brokers do not say whether the last transaction of the group {group:?} was committed, and nothing \
+                     more is written until they do: {cause}"
+                );
+            }
             let error = self.commit_error().unwrap_or_default();
             format!("commits of the group {group:?} are failing, and are tried again: {error}")
         });

@@ -28,9 +28,10 @@ use self::{
 use super::{Shared, Spec, notices::Notices};
 use crate::{
     delivery::Delivery,
+    error::Error,
     group::{self, Member},
     kafka::{self, Topics},
-    model::{AssignmentId, Code, Notice, Selection, TopicPartition},
+    model::{AssignmentId, Code, Notice, Selection, TopicPartition, TransactionEnd},
 };
 
 /// librdkafka reports neither a re-created topic nor one that we may not see, so we look.
@@ -46,6 +47,8 @@ pub struct Membership {
     lookups: Box<dyn Lookups>,
     pub assignment: Assignment,
     pub retention: Retention,
+    /// Why the subscription cannot work at all, until its clients have been told.
+    pub refusal: Option<Error>,
     mismatches: Mismatches,
     health: Health,
     /// Each is None while one is under way.
@@ -77,6 +80,7 @@ impl Membership {
             member,
             lookups,
             retention: Retention::default(),
+            refusal: None,
             mismatches: Mismatches::default(),
             health: Health::new(now),
             next_survey: Some(now),
@@ -174,6 +178,20 @@ impl Membership {
                 delivery.commit_finished(Err(failure), now);
                 self.health.commit_failed(failure, error, now);
             }
+            group::Event::Transacted(end) => {
+                self.shared.counters.count_commit(&spec.group, matches!(end, TransactionEnd::Committed));
+                self.health.transaction_in_doubt = None;
+                if let TransactionEnd::Aborted(failure, error) = &end {
+                    self.health.commit_failed(*failure, error.clone(), now);
+                }
+                let overtaken = delivery.transaction_ended(end, now);
+                if !overtaken.is_empty() {
+                    self.survey_outdated = true;
+                    return Some(self.assignment.overtaken(overtaken, delivery, notices));
+                }
+            }
+            group::Event::TransactionInDoubt(cause) => self.health.transaction_in_doubt = Some(cause),
+            group::Event::NoTransactions(error) => self.refusal = Some(error),
             group::Event::Connection(error) => {
                 self.survey_outdated |= self.health.connection_failed(error, &self.shared.settings.cluster, notices);
             }
@@ -268,7 +286,10 @@ impl Membership {
         }
         delivery.hold_commits(self.member.is_joining(now));
         if let Some(offsets) = delivery.poll_commit(now) {
-            self.member.commit(&offsets);
+            match delivery.transaction() {
+                Some(transaction) => self.member.transact(offsets, transaction),
+                None => self.member.commit(&offsets),
+            }
         }
         if self.member.may_be_cut_off(now)
             && self.next_probe.is_some_and(|due| due <= now)

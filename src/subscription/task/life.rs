@@ -13,9 +13,9 @@ use crate::{
     kafka,
     model::Code,
     subscription::{
-        dead_letters::{DeadLetters, LetterWriter},
         feed::{Feed, Fetch},
         member::{Lookups, Membership},
+        writes::{Writer, Writes},
     },
 };
 
@@ -32,14 +32,14 @@ pub struct Handles {
     pub lookups: Box<dyn Lookups>,
     /// For the first reader of each partition, and for the second.
     pub fetchers: [Box<dyn Fetch>; 2],
-    pub writer: Box<dyn LetterWriter>,
+    pub writer: Box<dyn Writer>,
 }
 
 /// What exists only while the task has its handles.
 pub struct Joined {
     pub membership: Membership,
     pub feed: Feed,
-    pub dead_letters: DeadLetters,
+    pub writes: Writes,
 }
 
 pub enum Life {
@@ -105,7 +105,7 @@ impl Task {
         let joined = Joined {
             membership: Membership::new(shared.clone(), member, lookups, first_id, self.now),
             feed: Feed::new(fetchers, shared.decoder.clone(), &self.spec, account, self.wake.clone()),
-            dead_letters: DeadLetters::new(writer),
+            writes: Writes::new(writer),
         };
         self.life = Life::Working { joined: Box::new(joined), idle_since: None };
     }

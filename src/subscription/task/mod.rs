@@ -15,18 +15,21 @@ use std::{
 };
 
 pub use life::{Handles, Transition};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use self::life::Life;
 use super::{
-    AttachRequest, BatchSettlement, Event, Idle, Request, Shared, Spec, Token,
+    AttachRequest, BatchId, BatchName, BatchSettlement, Event, Idle, Request, Shared, Spec, Token,
     batch::{never_held, seen_by},
     clients::{Clients, Waiter, outbox::Outbox},
     member::{Change, Changes},
     notices::Notices,
 };
 use crate::{
-    delivery::{Action, ClientId, ClientOptions, CommitSettings, Delivery, History, NotStored, Stale},
+    delivery::{
+        Action, ClientId, ClientOptions, CommitSettings, Delivery, History, NotStored, Offsets, Outcome, Settlement,
+        Stale,
+    },
     error::Error,
     kafka,
     model::{AssignmentId, Selection, WallClock},
@@ -37,6 +40,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// to have a shorter session timeout, and a false alarm costs one commit.
 const FREEZE: Duration = Duration::from_secs(1);
 const COMMIT_REFRESH: Duration = Duration::from_secs(10);
+/// Outputs that wait for the brokers may take one part in this many of the memory budget.
+const OUTPUT_SHARE: usize = 3;
 
 /// The caller may have hung up, so a reply that cannot be sent is no error.
 type Reply<T> = oneshot::Sender<Result<T, Error>>;
@@ -82,6 +87,7 @@ pub struct Task {
     notices: Notices,
     /// Revoked partitions that delivery has finished with. They go before the turn ends.
     drained: Vec<AssignmentId>,
+    is_full_of_outputs: watch::Sender<bool>,
     read_deferred: bool,
     next_sweep: Instant,
     now: Instant,
@@ -101,6 +107,7 @@ impl Task {
             interval: shared.settings.commit_interval,
             refresh: COMMIT_REFRESH,
             keeps_checkpoints: shared.settings.coordination.store_traits().keeps_checkpoints,
+            max_output_bytes: shared.settings.memory_budget / OUTPUT_SHARE,
         };
         shared.counters.begin(&spec.group);
         let mut task = Self {
@@ -115,6 +122,7 @@ impl Task {
             had_client_at: now,
             notices: Notices::default(),
             drained: Vec::new(),
+            is_full_of_outputs: watch::Sender::default(),
             read_deferred: false,
             next_sweep: now + SWEEP_INTERVAL,
             now,
@@ -142,6 +150,10 @@ impl Task {
     /// The task wants a turn whenever this is notified.
     pub(super) fn wake(&self) -> &Arc<Notify> {
         &self.wake
+    }
+
+    pub(super) fn is_full_of_outputs(&self) -> watch::Receiver<bool> {
+        self.is_full_of_outputs.subscribe()
     }
 
     pub(super) fn set_clock(&mut self, clock: WallClock) {
@@ -173,6 +185,8 @@ impl Task {
             self.handle(command);
         }
         self.work();
+        let is_full = self.delivery.is_full_of_outputs();
+        self.is_full_of_outputs.send_if_modified(|was_full| std::mem::replace(was_full, is_full) != is_full);
         self.next_transition()
     }
 
@@ -185,7 +199,10 @@ impl Task {
             self.apply(changes);
         }
         if let Some(joined) = self.life.joined_mut() {
-            joined.dead_letters.collect(&mut self.delivery, now);
+            joined.writes.collect(&mut self.delivery, now);
+            if let Some(refusal) = joined.membership.refusal.take() {
+                self.clients.fail_all(&refusal, &mut self.delivery, now);
+            }
         }
         // This comes last, so that it covers partitions that were looked up before the freeze.
         if now - before > FREEZE {
@@ -228,7 +245,7 @@ impl Task {
                         .into(),
                 ));
             }
-            // No client is left to disturb. The partitions start again with the new ordering, formats or filters.
+            // No client is left to disturb. The partitions start again with the new settings.
             if self.may_rejoin() {
                 self.drain(Duration::MAX);
             }
@@ -268,6 +285,10 @@ impl Task {
     }
 
     fn serve(&mut self, id: ClientId, request: Request) {
+        // A stream that finishes must first hear of its acks that were undone in this turn.
+        if matches!(request, Request::Finish) {
+            self.forward_actions();
+        }
         if !self.clients.is_attached(id) {
             return;
         }
@@ -328,8 +349,8 @@ impl Task {
             self.apply(changes);
         }
         let Some(joined) = self.life.joined_mut() else { return };
+        joined.writes.send(&self.spec.group, &mut self.delivery, self.now);
         joined.membership.act(&self.spec, &mut self.delivery, self.now);
-        joined.dead_letters.send(&mut self.delivery);
     }
 
     fn sweep(&mut self) {
@@ -391,7 +412,8 @@ impl Task {
                 Change::Start { id, start, commit_first } => {
                     joined.feed.start(id, &start.log, start.position, self.now);
                     self.delivery.assign(id, *start, self.now);
-                    if commit_first {
+                    // A first transaction shows that there can be any, before a handler has run in vain.
+                    if commit_first || self.spec.policy.exactly_once {
                         self.delivery.commit_first(id, self.now);
                     }
                 }
@@ -417,6 +439,11 @@ impl Task {
             match action {
                 Action::Withdrawn { client, lease, reason } => {
                     self.clients.tell(client, Event::Withdrawn { lease, reason });
+                }
+                Action::Undone { client, lease, offsets } => {
+                    let settlement = Settlement { offsets: Offsets::These(offsets), outcome: Outcome::Ack };
+                    let batch = BatchName::Id(BatchId(self.token, lease));
+                    self.clients.tell(client, Event::Stale(BatchSettlement { batch, settlement }));
                 }
                 Action::Notice(notice) => self.notices.announce(notice),
                 Action::Drained(id) => self.drained.push(id),

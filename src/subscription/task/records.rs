@@ -70,6 +70,11 @@ impl Task {
                 ),
             })
         })?;
+        if record.state == RecordState::Writing {
+            return Err(Error::Clash(format!(
+                "the record at offset {offset} of {name} is settled, and only waits for the brokers to confirm that"
+            )));
+        }
         match self.holder(&record) {
             Some(holder) if !take_back => Err(is_held(name, *offset, &holder)),
             // A drain waits for a held record, so there is still time to deal with one.
@@ -105,6 +110,7 @@ impl Task {
             let mut found = Vec::new();
             for record in self.delivery.blocking_records(id, key.map(str::as_bytes), self.now) {
                 match (self.holder(&record), key) {
+                    _ if record.state == RecordState::Writing => {}
                     (None, _) => found.push(Found { name: name.clone(), record, holder: None }),
                     (Some(_), None) => {}
                     (Some(holder), Some(_)) => return Err(is_held(&name, record.offset, &holder)),

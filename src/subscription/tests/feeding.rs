@@ -63,7 +63,8 @@ impl Fetch for Endless {
 fn partitions_that_are_all_passed_over_take_turns_and_ask_for_the_next() {
     let (shared, now) = (Shared::new(settings(64 << 20, secs(1.0)), Counters::new()), Instant::now());
     let (spec, wake) = (spec(rig::policy(KEYED)), Arc::new(Notify::new()));
-    let commits = CommitSettings { interval: secs(1.0), refresh: secs(10.0), keeps_checkpoints: true };
+    let commits =
+        CommitSettings { interval: secs(1.0), refresh: secs(10.0), keeps_checkpoints: true, max_output_bytes: 1 << 20 };
     let mut delivery = Delivery::new(spec.policy.clone(), commits, History::default(), 1, rig::clock(now));
     let account = Account::new(shared.budget.clone());
     let mut feed = Feed::new(

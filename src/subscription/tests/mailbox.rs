@@ -9,16 +9,15 @@ use std::{
 use futures_util::future::BoxFuture;
 
 use crate::{
-    delivery::DeadLetter,
     fetch::Read,
     group::{Event, Member},
     kafka::Topics,
-    model::{AssignmentId, Committed, PartitionCounts, Position, Selection, TopicId, TopicPartition},
+    model::{AssignmentId, Committed, PartitionCounts, Position, Selection, TopicId, TopicPartition, Transaction},
     subscription::{
-        dead_letters::{LetterWriter, Written},
         feed::Fetch,
         member::{Answer, Lookups, survey::SurveyRequest},
         task::Handles,
+        writes::{Job, Writer, Written},
     },
 };
 
@@ -39,6 +38,8 @@ pub struct Mail {
     pub revoking: BTreeSet<TopicPartition>,
     pub released: Vec<TopicPartition>,
     pub commit: Option<Vec<(TopicPartition, Committed)>>,
+    /// The rest of `commit`, if that is a transaction.
+    pub transaction: Option<Transaction>,
     pub committing: bool,
     /// It waits in a join until then.
     pub joining_until: Option<Instant>,
@@ -47,7 +48,7 @@ pub struct Mail {
     pub old_certificates: bool,
     /// By the fetcher's number too.
     pub fetching: BTreeMap<(usize, AssignmentId), Fetching>,
-    pub letters: Vec<DeadLetter>,
+    pub jobs: Vec<Job>,
     pub written: VecDeque<Written>,
 }
 
@@ -77,7 +78,7 @@ impl Member for Mailbox {
         match &event {
             Event::Revoked { partitions, .. } => mail.revoking.extend(partitions.clone()),
             Event::LostAll => mail.revoking.clear(),
-            Event::Committed(_) => mail.committing = false,
+            Event::Committed(_) | Event::Transacted(_) => mail.committing = false,
             _ => {}
         }
         Some(event)
@@ -93,6 +94,11 @@ impl Member for Mailbox {
         assert!(!std::mem::replace(&mut mail.committing, true), "two commits are in flight");
         assert!(mail.joining_until.is_none(), "a commit was sent behind a join");
         mail.commit = Some(offsets.to_vec());
+    }
+
+    fn transact(&mut self, offsets: Vec<(TopicPartition, Committed)>, transaction: Transaction) {
+        self.commit(&offsets);
+        self.mail().transaction = Some(transaction);
     }
 
     fn is_committing(&self) -> bool {
@@ -180,9 +186,9 @@ impl Fetch for Fetcher {
     }
 }
 
-impl LetterWriter for Mailbox {
-    fn send(&mut self, letter: DeadLetter) {
-        self.mail().letters.push(letter);
+impl Writer for Mailbox {
+    fn send(&mut self, job: Job) {
+        self.mail().jobs.push(job);
     }
 
     fn poll(&mut self) -> Option<Written> {

@@ -20,7 +20,7 @@ use crate::{
         self, ClientId, ClientOptions, Gather, Offsets, Ordering, Settlement, Window,
         tests::rig::{self, secs},
     },
-    model::{Batch, LeaseId, TopicPartition},
+    model::{Batch, Code, LeaseId, Notice, TopicPartition},
     subscription::{
         self, AttachRequest, BatchId, BatchName, BatchSettlement, Inbox, Item, Request,
         clients::outbox,
@@ -55,10 +55,10 @@ pub struct Client {
     /// If it hands partitions over: those that are moving away and wait for that.
     to_hand_over: Option<BTreeSet<TopicPartition>>,
     batches: Vec<Holding>,
-    /// What its stream has reported as stale since its last settlement.
-    stale: Option<Offsets>,
+    /// What its stream has reported as stale in the sidecar's last turn.
+    stale: Vec<BatchSettlement>,
     /// The acks that its stream's final OK vouches for.
-    acks: Vec<Ack>,
+    acks: Vec<(LeaseId, i64, Ack)>,
     /// By partition, the number of its moves, and key.
     pub sendings: BTreeMap<((i32, u32), u8), Sendings>,
 }
@@ -101,7 +101,7 @@ impl World {
             deaf_until: None,
             to_hand_over: hands_over.then(BTreeSet::new),
             batches: Vec::new(),
-            stale: None,
+            stale: Vec::new(),
             acks: Vec::new(),
             sendings: BTreeMap::new(),
         });
@@ -134,7 +134,7 @@ impl World {
                     Item::End(result) => {
                         let client = &mut self.clients[index];
                         (client.inbox, client.attached) = (None, false);
-                        let acks = std::mem::take(&mut client.acks);
+                        let acks: Vec<_> = client.acks.drain(..).map(|(.., ack)| ack).collect();
                         if result.is_ok() {
                             self.promise(&acks);
                         }
@@ -188,7 +188,19 @@ impl World {
                 let batch = self.clients[index].batches.iter().find(|batch| batch.lease == lease).unwrap().number;
                 self.record(Event::Withdrawn { batch });
             }
-            subscription::Event::Stale(stale) => self.clients[index].stale = Some(stale.settlement.offsets),
+            subscription::Event::Stale(stale) => {
+                // It may be of an earlier ack, which was undone.
+                if let (BatchName::Id(BatchId(_, of)), Offsets::These(offsets)) =
+                    (&stale.batch, &stale.settlement.offsets)
+                    && self.may_undo_acks()
+                {
+                    self.clients[index].acks.retain(|(lease, offset, _)| lease != of || !offsets.contains(offset));
+                }
+                self.clients[index].stale.push(stale);
+            }
+            subscription::Event::Notice(Notice { code: Code::RepeatPossible, partition, .. }) => {
+                self.partitions[partition.unwrap() as usize].results.was_guessed = true;
+            }
             subscription::Event::Subscribed(_) | subscription::Event::Notice(_) => {}
         }
     }
@@ -200,6 +212,7 @@ impl World {
         for batch in batches {
             self.check_pace(index, batch);
             self.check_waits(batch);
+            self.note_keys(batch);
             let records: Vec<_> = batch.records().map(|(record, _)| (record.offset, digest(&record))).collect();
             let all: Vec<_> = records.iter().map(|&(offset, _)| offset).collect();
             assert!(all.is_sorted());
@@ -332,7 +345,8 @@ impl World {
         offsets.retain(|offset| !fails || poison.contains(offset));
         let outcome = if fails { self.rng.choice([Outcome::Retry, Outcome::Reject]).unwrap() } else { outcome };
         unsettled.retain(|offset| !offsets.contains(offset));
-        let by_all = whole && offsets.len() == all.len();
+        // With `all`, the sidecar cannot tell that outputs are for records which were settled before.
+        let by_all = whole && offsets.len() == all.len() && !(again && self.writes);
         if forgets {
             let hung = self.strikes(Fault::Hang).then(|| "timed out".into());
             let outcome = delivery::Outcome::Extend { delay: Some(secs(3.0)), hung };
@@ -346,7 +360,9 @@ impl World {
         let settlement = Settlement {
             offsets: if by_all { Offsets::All } else { Offsets::These(offsets.clone()) },
             outcome: match (outcome, not_now) {
-                (Outcome::Ack, _) => delivery::Outcome::Ack,
+                (Outcome::Ack, _) => self.outputs_for(partition, &offsets).map_or(delivery::Outcome::Ack, |outputs| {
+                    delivery::Outcome::AckWith { outputs, has_fixed_topic: self.rng.bool() }
+                }),
                 (Outcome::Retry, _) if fails => {
                     delivery::Outcome::Retry { delay: Some(secs(LONG_WAIT)), reason: "poison".into() }
                 }
@@ -394,24 +410,32 @@ impl World {
         let &mut Client { sidecar, attached, .. } = self.client(id).unwrap();
         let token = self.sidecars[sidecar].task.as_ref().unwrap().token();
         let settlements = vec![BatchSettlement { batch: BatchName::Id(BatchId(token, lease)), settlement }];
-        let counted = |stale: &Option<Offsets>| -> Vec<Ack> {
+        let counted = |stale: &Option<Offsets>| -> Vec<(LeaseId, i64, Ack)> {
             let is_stale = |offset| match stale {
                 Some(Offsets::These(offsets)) => offsets.contains(offset),
                 other => other.is_some(),
             };
-            acks.iter().filter(|(offset, _)| !is_stale(offset)).map(|&(_, ack)| ack).collect()
+            acks.iter().filter(|(offset, _)| !is_stale(offset)).map(|&(offset, ack)| (lease, offset, ack)).collect()
         };
         if attached {
+            self.client(id)?.stale.clear();
+            let batch = settlements[0].batch.clone();
             self.turn(sidecar, Some(Command::Client(id, Request::Settle(settlements))));
             let client = self.client(id)?;
-            client.acks.extend(counted(&client.stale));
-            return client.stale.take();
+            let ours = client.stale.drain(..).filter(|stale| stale.batch == batch).map(|it| it.settlement.offsets);
+            let stale = ours.reduce(|one, other| match (one, other) {
+                (Offsets::These(one), Offsets::These(other)) => Offsets::These([one, other].concat()),
+                _ => Offsets::All,
+            });
+            client.acks.extend(counted(&stale));
+            return stale;
         }
         let (committed, confirmation) = self.rng.bool().then(oneshot::channel).unzip();
         let (reply, mut answer) = oneshot::channel();
         self.turn(sidecar, Some(Command::Settle { settlements: Arc::new(settlements), committed, reply }));
         let stale = answer.try_recv().unwrap().unwrap().pop().map(|stale| stale.offsets);
-        self.confirmations.extend(confirmation.map(|confirmation| (confirmation, counted(&stale))));
+        let acks = counted(&stale).into_iter().map(|(.., ack)| ack).collect();
+        self.confirmations.extend(confirmation.map(|confirmation| (confirmation, acks)));
         stale
     }
 }

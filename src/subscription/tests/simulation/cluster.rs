@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
-use super::{Fault, World};
+use super::{Fault, World, outputs::Results};
 use crate::{
     checkpoint::{Anchor, Checkpoint, Done, Hold, Reading, key_hash},
     delivery::{Ordering, tests::rig},
@@ -35,7 +35,8 @@ pub struct Partition {
     entries: Vec<Entry>,
     pub start: i64,
     pub end: i64,
-    committed: Option<Committed>,
+    pub committed: Option<Committed>,
+    pub results: Results,
     /// That of `committed`, and the offsets that it has as done.
     pub checkpoint: Checkpoint,
     done: Vec<Range<i64>>,
@@ -63,13 +64,22 @@ pub struct Ack {
 }
 
 impl Partition {
-    fn covers(&self, offset: i64) -> bool {
+    pub fn covers(&self, offset: i64) -> bool {
         self.committed.as_ref().is_some_and(|committed| offset < committed.position.offset)
             || self.done.iter().any(|range| range.contains(&offset))
     }
 
     fn cannot_come_again(&self, offset: i64) -> bool {
-        self.covers(offset) || self.entry(offset).unwrap().is_compacted
+        self.covers(offset) || self.is_compacted(offset)
+    }
+
+    pub fn is_compacted(&self, offset: i64) -> bool {
+        self.entry(offset).unwrap().is_compacted
+    }
+
+    pub fn covered_records(&self) -> impl Iterator<Item = i64> {
+        let entries = self.entries.iter().filter(|entry| entry.is_wanted && !entry.is_compacted);
+        entries.map(|entry| entry.offset).filter(|&offset| self.covers(offset))
     }
 
     fn entry(&self, offset: i64) -> Option<&Entry> {
@@ -248,6 +258,7 @@ impl World {
     pub(super) fn note_move(&mut self, partition: usize, offset: i64, by_seek: bool) {
         let log = &mut self.partitions[partition];
         log.promised.clear();
+        log.results.was_moved |= by_seek || offset > 0 || log.committed.is_some();
         log.moves += 1;
         log.moved_since_commit = true;
         log.rewinds += u32::from(by_seek);
@@ -270,7 +281,15 @@ impl World {
         }
     }
 
-    pub(super) fn store(&mut self, offsets: &[(TopicPartition, Committed)]) -> Result<(), CommitFailure> {
+    /// Like a classic broker, it checks the member's generation, and not who owns a partition.
+    pub(super) fn admit(
+        &mut self,
+        offsets: &[(TopicPartition, Committed)],
+        is_current: bool,
+    ) -> Result<(), CommitFailure> {
+        if !is_current {
+            return Err(CommitFailure::Transient);
+        }
         if offsets.iter().any(|(_, committed)| committed.metadata.len() > self.metadata_limit) {
             return Err(CommitFailure::MetadataTooLarge);
         }
@@ -278,6 +297,10 @@ impl World {
             let failures = [CommitFailure::Transient, CommitFailure::Refused, CommitFailure::TooLarge];
             return Err(self.rng.choice(failures).unwrap());
         }
+        Ok(())
+    }
+
+    pub(super) fn store(&mut self, offsets: &[(TopicPartition, Committed)]) {
         for (name, committed) in offsets {
             let (partition, offset) = (name.partition as u32, committed.position.offset);
             let log = &mut self.partitions[partition as usize];
@@ -298,7 +321,7 @@ impl World {
                 self.record(Event::Reset { partition, offset: 0 });
             }
             self.record(Event::Committed { partition, offset, done });
+            self.judge_commit(name);
         }
-        if self.strikes(Fault::CommitReplyLost) { Err(CommitFailure::Transient) } else { Ok(()) }
     }
 }

@@ -94,6 +94,7 @@ impl World {
         while let Ok(operation) = self.operations.1.try_recv() {
             match operation {
                 Operation::Skipped(partition, offsets, confirmation) => {
+                    self.partitions[partition].results.skipped.extend(&offsets);
                     // To the checker, both are done without an ack.
                     for &offset in &offsets {
                         self.record(Event::DeadLettered { partition: partition as u32, offset });

@@ -11,12 +11,12 @@ use super::{Fault, World, operator::BY_OPERATOR, pace::Sendings};
 use crate::{
     counters::Counters,
     delivery::{
-        History, Origin,
+        DeadLetter, History, Origin,
         tests::rig::{self, secs},
     },
     group,
     kafka::ErrorCode,
-    model::{CommitFailure, Committed, TopicPartition},
+    model::{CommitFailure, Committed, TopicPartition, Transaction, Unwritten, UnwrittenKind},
     subscription::{
         Shared,
         member::{Answer, survey},
@@ -26,6 +26,7 @@ use crate::{
             mailbox::Mailbox,
             spec,
         },
+        writes::Job,
     },
 };
 
@@ -33,6 +34,7 @@ struct Commit {
     due: Instant,
     generation: u64,
     offsets: Vec<(TopicPartition, Committed)>,
+    transaction: Option<Transaction>,
 }
 
 /// A sidecar as the group knows it.
@@ -171,7 +173,8 @@ impl World {
         if let Some(offsets) = mail.commit.take() {
             // A member that was put out has no generation that the coordinator knows.
             let generation = if member.expelled.is_some() { u64::MAX } else { member.generation };
-            member.commit = Some(Commit { due: self.now + delay, generation, offsets });
+            member.commit =
+                Some(Commit { due: self.now + delay, generation, offsets, transaction: mail.transaction.take() });
         }
         drop(mail);
         for name in &released {
@@ -276,7 +279,7 @@ impl World {
         mailbox.mail().old_certificates |= self.strikes(Fault::NewCertificates);
         self.answer_commit(index);
         self.answer_survey(index, &mailbox);
-        self.write_dead_letter(index, &mailbox);
+        self.write(index, &mailbox);
         let mut mail = mailbox.mail();
         let open = mail.fetching.iter_mut().filter(|(_, fetching)| fetching.wanted && fetching.ready.is_none());
         if let Some(((fetcher, _), fetching)) =
@@ -291,12 +294,18 @@ impl World {
     fn answer_commit(&mut self, index: usize) {
         let member = self.sidecars[index].member.as_mut().unwrap();
         let Some(commit) = member.commit.take_if(|commit| commit.due <= self.now) else { return };
-        // Like a classic broker, it checks the generation, and not who owns a partition.
         let is_current = commit.generation == member.generation;
         if member.expelled.is_some() && self.rng.bool() {
             self.tell(index, group::Event::Expelled);
         }
-        let result = if is_current { self.store(&commit.offsets) } else { Err(CommitFailure::Transient) };
+        if let Some(transaction) = commit.transaction {
+            let end = self.transact(&commit.offsets, transaction, is_current);
+            return self.tell(index, group::Event::Transacted(end));
+        }
+        let result = self.admit(&commit.offsets, is_current).and_then(|()| {
+            self.store(&commit.offsets);
+            if self.strikes(Fault::CommitReplyLost) { Err(CommitFailure::Transient) } else { Ok(()) }
+        });
         self.tell(index, group::Event::Committed(result.map_err(|failure| (failure, "refused".into()))));
     }
 
@@ -320,22 +329,29 @@ impl World {
         mailbox.mail().answers.push_back(Answer::Survey(survey));
     }
 
-    fn write_dead_letter(&mut self, sidecar: usize, mailbox: &Mailbox) {
+    fn write(&mut self, sidecar: usize, mailbox: &Mailbox) {
         let mut mail = mailbox.mail();
-        let Some(index) = self.rng.choice(0..mail.letters.len()) else { return };
-        let letter = mail.letters.swap_remove(index);
+        let Some(index) = self.rng.choice(0..mail.jobs.len()) else { return };
+        let job = mail.jobs.swap_remove(index);
+        let results = match &job {
+            Job::Letter(letter) => vec![self.write_dead_letter(sidecar, letter)],
+            Job::Parcel(parcel) => self.write_parcel(parcel),
+        };
+        mail.written.push_back((job, results));
+    }
+
+    fn write_dead_letter(&mut self, sidecar: usize, letter: &DeadLetter) -> Result<(), Unwritten> {
         if &*letter.reason != BY_OPERATOR {
             assert!(letter.attempts > 0);
-            self.check_dead_letter(sidecar, &letter);
+            self.check_dead_letter(sidecar, letter);
         }
+        let (partition, offset) = (letter.source.partition, letter.record().offset);
         let written = !self.strikes(Fault::DeadLetterRefused);
         if written {
-            self.record(Event::DeadLettered {
-                partition: letter.source.partition as u32,
-                offset: letter.record().offset,
-            });
+            self.note_written(partition as usize, offset);
+            self.record(Event::DeadLettered { partition: partition as u32, offset });
         }
-        let result = if written && !self.strikes(Fault::DeadLetterReplyLost) { Ok(()) } else { Err("refused".into()) };
-        mail.written.push_back((letter, result));
+        let is_confirmed = written && !self.strikes(Fault::DeadLetterReplyLost);
+        is_confirmed.then_some(()).ok_or(Unwritten { kind: UnwrittenKind::Unconfirmed, cause: "refused".into() })
     }
 }

@@ -1,0 +1,236 @@
+//! Has the outputs of acks written, and takes an ack back if the brokers refuse one of them.
+//!
+//! Without transactions, outputs go in *parcels*. Acks that must stay in order share a *track*, and a track has one
+//! parcel under way at a time. So a slow or absent broker holds up only the lanes that write to it.
+
+use std::{
+    collections::hash_map,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashSet;
+
+use super::{
+    Action, Delivery, NotStored, Timer,
+    failures::{Cause, Rules, Setback},
+    journal::{Entry, Load},
+    partition::Partition,
+    policy::Ordering,
+};
+use crate::model::{AssignmentId, Outputs, Unwritten, UnwrittenKind};
+
+/// The producer has already tried for seconds by itself, unless it was the batch that failed.
+const REWRITE_DELAY: Duration = Duration::from_millis(250);
+
+/// Outputs to write in this order. Answer with `Delivery::parcel_written`.
+pub struct Parcel {
+    pub outputs: Vec<Outputs>,
+    partition: AssignmentId,
+    track: u64,
+    entries: Vec<u64>,
+}
+
+impl Partition {
+    /// The entries that must be undone with this one, since they are later acks of its lanes. It comes first.
+    fn with_followers(&self, number: u64) -> Vec<u64> {
+        let lanes_of = |entry: &Entry| {
+            Vec::from_iter(entry.slots().filter_map(|slot| self.lanes.identity_of(&self.ledger.record(slot))))
+        };
+        let mut lanes = HashSet::from_iter(self.journal.get(number).into_iter().flat_map(lanes_of));
+        let mut numbers = vec![number];
+        for (&later, entry) in self.journal.from(number + 1).filter(|(_, entry)| entry.ack.is_some()) {
+            let theirs = lanes_of(entry);
+            if theirs.iter().any(|lane| lanes.contains(lane)) {
+                lanes.extend(theirs);
+                numbers.push(later);
+            }
+        }
+        numbers
+    }
+}
+
+impl Delivery {
+    pub(super) fn add_to_journal(&mut self, id: AssignmentId, entry: Entry, now: Instant) {
+        let partition = self.partitions.get_mut(&id).expect("the caller looked");
+        partition.ledger.note_change();
+        let number = partition.ledger.version();
+        self.load.writable += entry.bytes;
+        if !partition.journal.is_transactional {
+            let track = match (partition.lanes.ordering(), &entry.ack) {
+                (Ordering::Partition, _) => 0,
+                (Ordering::Key { max_per_key: 2.. }, Some(ack)) => ack.lease.0,
+                _ => number,
+            };
+            if !partition.journal.tracks.contains_key(&track) {
+                self.parcels.push_back((id, track));
+            }
+            partition.journal.tracks.entry(track).or_default().push(number);
+        } else if entry.ack.is_none() || self.load.writable >= self.commits.max_output_bytes() / 2 {
+            // A lane waits for its dead letter. And the other half of the room can fill while this half is written.
+            self.commits.begin_round(now);
+        }
+        partition.journal.push(number, entry);
+    }
+
+    /// While it is full, no records go out, and clients should send no outputs. It empties without their help.
+    pub fn is_full_of_outputs(&self) -> bool {
+        self.load.writable >= self.commits.max_output_bytes()
+    }
+
+    /// Call it when entries have left the journals.
+    pub(super) fn weigh_journals(&mut self) {
+        let loads = self.partitions.values().map(|partition| partition.journal.load());
+        self.load = loads.fold(Load::default(), |sum, load| Load {
+            writable: sum.writable + load.writable,
+            left_out: sum.left_out + load.left_out,
+        });
+    }
+
+    pub fn poll_parcel(&mut self) -> Option<Parcel> {
+        loop {
+            let (id, track) = self.parcels.pop_front()?;
+            // After the drain no commit would cover the records, and the next owner would write the outputs again.
+            let Some(partition) = self.partitions.get_mut(&id).filter(|it| !it.phase.is_past_drain()) else { continue };
+            let journal = &mut partition.journal;
+            let mut entries = std::mem::take(journal.tracks.get_mut(&track).expect("it was due"));
+            entries.retain(|&number| journal.get(number).is_some());
+            if entries.is_empty() {
+                journal.tracks.remove(&track);
+                continue;
+            }
+            let outputs = entries.iter().filter_map(|&number| journal.get(number)?.outputs.clone()).collect();
+            return Some(Parcel { outputs, partition: id, track, entries });
+        }
+    }
+
+    /// There is a result for each of the parcel's `outputs`.
+    pub fn parcel_written(&mut self, parcel: Parcel, results: Vec<Result<(), Unwritten>>, now: Instant) {
+        let Parcel { partition: id, track, entries, .. } = parcel;
+        if !self.partitions.contains_key(&id) {
+            return;
+        }
+        let (mut again, mut refused) = (Vec::new(), Vec::new());
+        for (&number, result) in entries.iter().zip(results) {
+            match result {
+                Err(unwritten) if unwritten.is_refusal() => refused.push((number, unwritten)),
+                Err(unwritten) => {
+                    self.report_unwritten(id, Some(&unwritten), now);
+                    again.push(number);
+                }
+                // It must follow what is written again, or the lane's last output would be an old one.
+                Ok(()) if !again.is_empty() => again.push(number),
+                Ok(()) => self.complete_entry(id, number, now),
+            }
+        }
+        for (number, unwritten) in refused {
+            self.undo(id, number, &unwritten, now);
+        }
+        let partition = self.partitions.get_mut(&id).expect("it was there above");
+        let hash_map::Entry::Occupied(mut waiting) = partition.journal.tracks.entry(track) else {
+            unreachable!("a track lasts while its parcel is under way")
+        };
+        if !again.is_empty() {
+            waiting.get_mut().splice(..0, again);
+            self.timers.insert((now + REWRITE_DELAY, Timer::Parcel(id, track)));
+        } else if waiting.get().is_empty() {
+            waiting.remove();
+        } else {
+            self.parcels.push_back((id, track));
+        }
+        self.flush_written(id, entries[0], now);
+        self.partition_changed(id, now);
+    }
+
+    /// The brokers have what the entry had to write, so its records are done.
+    pub(super) fn complete_entry(&mut self, id: AssignmentId, number: u64, now: Instant) {
+        let partition = self.partitions.get_mut(&id).expect("the caller looked");
+        let Some(entry) = partition.journal.remove(number) else { return };
+        self.load.writable = self.load.writable.saturating_sub(entry.bytes);
+        let Some(ack) = &entry.ack else { return partition.complete_dead_letter(entry.first()) };
+        for &(slot, lane) in &entry.records {
+            if entry.is_exception {
+                partition.note_exception(slot);
+            }
+            partition.failures.forget(slot.offset);
+            if partition.journal.is_transactional {
+                partition.ledger.complete_as_stored(slot);
+            } else {
+                partition.ledger.complete(slot);
+                partition.lanes.finish(lane, &partition.failures);
+            }
+        }
+        if let Some(outputs) = &entry.outputs {
+            partition.tally.outputs += outputs.len() as u64;
+            // Had the ack itself counted as a success, a topic that is missing would not look like an outage.
+            self.history.gate.breaker.succeeded(entry.records.len(), (ack.stamp.batch, entry.last()), ack.lane, now);
+            self.report_unwritten(id, None, now);
+        }
+    }
+
+    /// What an output that cannot be written costs the `records` that were acked with it.
+    pub(super) fn cause_of<'a>(
+        &self,
+        kind: UnwrittenKind,
+        reason: &'a Arc<str>,
+        records: usize,
+        has_fixed_topic: bool,
+    ) -> Cause<'a> {
+        match kind {
+            UnwrittenKind::Never if records > 1 => Cause::InBadCompany,
+            UnwrittenKind::Never => Cause::Reject { reason },
+            UnwrittenKind::Missing if !has_fixed_topic => Cause::Retry { delay: None, reason },
+            _ => Cause::Excused { delay: self.policy.retry.schedule.first(), reason },
+        }
+    }
+
+    /// The brokers refuse an output of this entry. Its records fail, and the later acks of their lanes are undone, so
+    /// that the lanes go on in order. Records of those lanes that are held come back when they are acked.
+    pub(super) fn undo(&mut self, id: AssignmentId, number: u64, unwritten: &Unwritten, now: Instant) {
+        let partition = self.partitions.get_mut(&id).expect("the caller looked");
+        let Some(failed) = partition.journal.get(number) else { return };
+        let (records, Some(ack)) = (failed.records.len(), &failed.ack) else {
+            let offset = partition.journal.remove(number).expect("it was there above").first();
+            self.dead_letter_failed(id, offset, unwritten, now);
+            return self.weigh_journals();
+        };
+        let (reason, has_fixed_topic) = (format!("the output {}", unwritten.cause).into(), ack.has_fixed_topic);
+        let (numbers, batch) = (partition.with_followers(number), ack.stamp.batch);
+        let cause = self.cause_of(unwritten.kind, &reason, records, has_fixed_topic);
+
+        let partition = self.partitions.get_mut(&id).expect("it was there above");
+        let (mut returned, mut lanes) = (Vec::new(), HashSet::default());
+        for &undone in &numbers {
+            let entry = partition.journal.remove(undone).expect("it was just listed");
+            let (ack, cause) =
+                (entry.ack.expect("it is an ack"), if undone == number { cause } else { Cause::Recalled });
+            for &(slot, lane) in &entry.records {
+                let held_in = (!partition.journal.is_transactional).then_some(lane);
+                let lane = partition.lanes.bring_back(slot, &partition.ledger.record(slot), held_in);
+                let setback = Setback { cause, sent: ack.stamp, leads_lane: lanes.insert(lane) };
+                let breaker = &mut self.history.gate.breaker;
+                let rules = Rules { policy: &self.policy.retry, breaker, rng: &mut self.rng, now };
+                let due = partition.charge(id, (slot, lane), setback, rules);
+                self.timers.extend(due.map(|due| (due, Timer::Lane(id, lane))));
+                returned.push(slot.offset);
+            }
+            partition.tally.undone += entry.records.len() as u64;
+            let offsets = entry.records.iter().map(|(slot, _)| slot.offset).collect();
+            self.actions.extend(ack.sender.map(|client| Action::Undone { client, lease: ack.lease, offsets }));
+        }
+        let mut lanes = Vec::from_iter(lanes);
+        lanes.sort_unstable();
+        lanes.into_iter().for_each(|lane| partition.lanes.review(lane, &partition.failures));
+        let why = NotStored::OutputRefused { name: partition.name().clone(), offset: returned[0], reason };
+        for &offset in &returned[..records] {
+            self.dispose_if_rejected(id, offset);
+            if self.partitions[&id].failures.accused(offset).is_some() {
+                self.accuse(id, offset, batch, records == 1, now);
+            }
+        }
+        self.fail_flushes_of_ack(id, number, &why);
+        self.report_unwritten(id, Some(unwritten), now);
+        self.failures_changed(id, now);
+        self.weigh_journals();
+    }
+}

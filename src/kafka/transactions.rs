@@ -1,0 +1,288 @@
+//! Writes outputs and a group's offsets in one transaction, and always finds out how that ended.
+//!
+//! Brokers check less than one might think, so three checks are ours:
+//!
+//! - They compare the member's generation, but not who owns a partition. So under each new generation, and for each
+//!   partition that is new to us, we first read what the store has.
+//! - librdkafka does not raise the producer's epoch with each transaction (KIP-890), so a request that arrives late
+//!   could end the next one. After one that went unanswered, we take a new producer, which does raise it.
+//! - If the commit fails, it may have been carried out. Its offsets then tell, once they are stable.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::join_all;
+use rdkafka::{consumer::ConsumerGroupMetadata, error::KafkaResult, producer::Producer as _};
+use tokio::{task::yield_now, time::sleep};
+use tracing::{debug, warn};
+
+use super::{
+    Client, Cluster, Error, ErrorCode, Outgoing, Right, native,
+    outputs::BatchSize,
+    producer::{self, explain},
+};
+use crate::{
+    jobs::blocking,
+    model::{Committed, Output, Outputs, TopicPartition, Transaction, Unwritten, UnwrittenKind},
+};
+
+/// Acks are served between two runs of this many outputs.
+const OUTPUTS_AT_ONCE: usize = 256;
+/// For the thread that reads librdkafka's log to catch up.
+const LOG_PATIENCE: Duration = Duration::from_millis(100);
+const ASK_AGAIN: Duration = Duration::from_millis(250);
+
+/// A member as it was when a commit was built. The coordinator refuses the commit once that is out of date.
+pub struct Membership {
+    pub(super) id: String,
+    pub(super) generation: i32,
+    pub(super) metadata: ConsumerGroupMetadata,
+}
+
+/// Why a transaction is not known to be committed.
+pub enum Setback {
+    /// None can begin, until a person steps in.
+    Unusable(crate::error::Error),
+    Aborted(Error),
+    /// It was aborted while the brokers were still taking its outputs.
+    TooSlow(Error),
+    /// These two are as in `TransactionEnd`.
+    Refused(Vec<(usize, Unwritten)>),
+    Found(BTreeMap<TopicPartition, Committed>),
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Aborted(error)
+    }
+}
+
+pub struct Transactions {
+    cluster: Cluster,
+    client: Client,
+    group: String,
+    id: String,
+    batch_size: BatchSize,
+    /// With the size of its batches. It is in no transaction between two calls.
+    producer: Option<(Arc<producer::Client>, usize)>,
+    has_begun: bool,
+    /// What we have stored under this member id and generation. Nobody else can have changed it.
+    known: ((String, i32), BTreeMap<TopicPartition, Committed>),
+}
+
+/// Runs one of librdkafka's calls that wait for a broker.
+async fn call(
+    client: &Arc<producer::Client>,
+    call: impl FnOnce(&producer::Client) -> KafkaResult<()> + Send + 'static,
+) -> Result<(), Error> {
+    let client = client.clone();
+    blocking(move || call(&client).map_err(Error::from)).await
+}
+
+/// Waits for the log to be read. Returns whether all that could harm a later transaction has been answered.
+async fn is_quiet(client: &producer::Client) -> bool {
+    let deadline = Instant::now() + LOG_PATIENCE;
+    while client.producer().in_flight_count() > 0 || client.has_unanswered_request() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        sleep(Duration::from_millis(1)).await;
+    }
+    true
+}
+
+impl Transactions {
+    /// It connects only when it is used. Its id begins with the group's name, so that one prefixed ACL covers all members.
+    /// With an instance id it lasts, and so a sidecar that comes back from a crash ends its old transaction at once.
+    pub fn new(cluster: &Cluster, group: &str) -> Self {
+        let member = cluster.instance_id.clone().unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+        Self {
+            cluster: cluster.clone(),
+            client: Client::new(cluster),
+            group: group.into(),
+            id: format!("{group}-outrigger-{member}"),
+            batch_size: BatchSize::new(cluster),
+            producer: None,
+            has_begun: false,
+            known: Default::default(),
+        }
+    }
+
+    /// Gets ready for a transaction. That ends any earlier one of this id.
+    pub async fn prepare(&mut self) -> Result<(), Setback> {
+        let batch_bytes = self.batch_size.get();
+        if self.producer.as_ref().is_some_and(|(_, bytes)| *bytes == batch_bytes) {
+            return Ok(());
+        }
+        self.producer = None;
+        let no_transactions = |cause: &str| {
+            Setback::Unusable(crate::error::Error::Clash(format!(
+                "subscription.exactly_once: it needs the transactions of Kafka 2.5 or later, and {cause}; leave it out"
+            )))
+        };
+        if !self.has_begun && !self.client.fences_transactions(&self.group).await? {
+            return Err(no_transactions("these brokers lack them"));
+        }
+        let config = self.cluster.transactional_producer(&self.id, batch_bytes);
+        let (client, timeout) =
+            (producer::Client::open(&self.cluster, config).await?, self.cluster.transaction_timeout());
+        let Err(error) = call(&client, move |it| it.producer().init_transactions(timeout)).await else {
+            (self.producer, self.has_begun) = (Some((client, batch_bytes)), true);
+            return Ok(());
+        };
+        Err(match error.code {
+            ErrorCode::TransactionalIdAuthorizationFailed | ErrorCode::ClusterAuthorizationFailed => {
+                Setback::Unusable(crate::error::Error::Forbidden(format!(
+                    "subscription.exactly_once: an ACL denies the transactional id {:?}; grant this sidecar's principal \
+                     Write on the transactional ids with the prefix {:?}",
+                    self.id, self.group
+                )))
+            }
+            ErrorCode::UnsupportedFeature | ErrorCode::UnsupportedVersion | ErrorCode::InvalidTransactionTimeout => {
+                no_transactions(&format!("the brokers refuse ours ({error})"))
+            }
+            code => {
+                let cause = client.last_error().unwrap_or(error).with_advice();
+                let text = format!(
+                    "no transaction coordinator answers ({cause}); a cluster needs as many brokers as its \
+                     transaction.state.log.replication.factor"
+                );
+                Setback::Aborted(Error { code, text })
+            }
+        })
+    }
+
+    /// While it does not know how the transaction ended, it tells `in_doubt` why, and goes on asking.
+    pub async fn run(
+        &mut self,
+        membership: Membership,
+        offsets: Vec<(TopicPartition, Committed)>,
+        Transaction { outputs, builds_on }: Transaction,
+        in_doubt: impl Fn(Error),
+    ) -> Result<(), Setback> {
+        self.prepare().await?;
+        self.check_store(&membership, &builds_on).await?;
+        let (client, batch_bytes) = self.producer.take().expect("it was just prepared");
+        let (timeout, names) =
+            (self.cluster.transaction_timeout(), Vec::from_iter(offsets.iter().map(|it| it.0.clone())));
+
+        let filled = async {
+            call(&client, |it| it.producer().begin_transaction()).await?;
+            self.write(&client, &outputs, batch_bytes).await?;
+            let list = native::offset_list(&offsets);
+            let metadata = membership.metadata;
+            Ok(call(&client, move |it| it.producer().send_offsets_to_transaction(&list, &metadata, timeout)).await?)
+        };
+        if let Err(setback) = filled.await {
+            if call(&client, move |it| it.producer().abort_transaction(timeout)).await.is_ok()
+                && is_quiet(&client).await
+            {
+                self.producer = Some((client, batch_bytes));
+            } else {
+                // Readers wait for as long as the transaction is open, and a new producer ends it.
+                drop(client);
+                let _ = self.prepare().await;
+            }
+            return Err(setback);
+        }
+        // rdkafka would wait 100 ms for anything that is still in the producer's queue, even a line of its log.
+        is_quiet(&client).await;
+        if let Err(error) = call(&client, move |it| it.producer().commit_transaction(timeout)).await {
+            warn!(%error, "the outcome of a transaction is not known, so the stored offsets are read");
+            drop(client);
+            return Err(Setback::Found(self.find_out(&names, in_doubt).await));
+        }
+        if is_quiet(&client).await {
+            self.producer = Some((client, batch_bytes));
+        } else {
+            debug!("a request of the transaction went unanswered, so the next one gets a new producer");
+        }
+        self.known.1.extend(offsets);
+        Ok(())
+    }
+
+    /// The membership was taken before this read. So whoever commits after it has a later generation, and fences us.
+    async fn check_store(
+        &mut self,
+        Membership { id, generation, .. }: &Membership,
+        builds_on: &BTreeMap<TopicPartition, Committed>,
+    ) -> Result<(), Setback> {
+        if (&self.known.0.0, self.known.0.1) != (id, *generation) {
+            self.known = ((id.clone(), *generation), BTreeMap::new());
+        }
+        let differs = |stored: &BTreeMap<_, Committed>, name| Some(!stored.get(name)?.agrees_with(&builds_on[name]));
+        let unknown = builds_on.keys().filter(|name| differs(&self.known.1, *name).unwrap_or(true));
+        let unknown: Vec<_> = unknown.cloned().collect();
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        let found = self.client.group_offsets(&self.group, Some(&unknown)).await?;
+        if builds_on.keys().any(|name| differs(&found, name).unwrap_or(false)) {
+            return Err(Setback::Found(found));
+        }
+        Ok(())
+    }
+
+    async fn write(
+        &self,
+        client: &Arc<producer::Client>,
+        lists: &[Outputs],
+        batch_bytes: usize,
+    ) -> Result<(), Setback> {
+        let (began, mut sent) = (Instant::now(), Vec::with_capacity(lists.len()));
+        for Output { topic, record } in lists.iter().flat_map(|list| list.iter()) {
+            sent.push(producer::send(Ok(client.clone()), Outgoing::new(topic, record)));
+            if sent.len().is_multiple_of(OUTPUTS_AT_ONCE) {
+                yield_now().await;
+            }
+        }
+        let results = self.batch_size.collect(lists, sent, batch_bytes).await;
+        let failures = results.iter().enumerate().filter_map(|(index, result)| Some((index, result.as_ref().err()?)));
+        let Some((_, worst)) = failures.clone().min_by_key(|(_, unwritten)| unwritten.kind) else { return Ok(()) };
+        let mut refused: Vec<_> = failures.filter(|(_, it)| it.is_refusal()).map(|(at, it)| (at, it.clone())).collect();
+        let is_slow = began.elapsed() > self.cluster.transaction_timeout() / 2;
+        if refused.is_empty() && !is_slow {
+            refused = self.forbidden(lists).await;
+        }
+        if !refused.is_empty() || self.batch_size.get() < batch_bytes {
+            return Err(Setback::Refused(refused));
+        }
+        let error = Error { code: ErrorCode::Fail, text: format!("the output {}", worst.cause) };
+        Err(if is_slow { Setback::TooSlow(error) } else { Setback::Aborted(error) })
+    }
+
+    /// A topic that an ACL denies fails the whole transaction when it is added, and no record tells which it was.
+    async fn forbidden(&self, lists: &[Outputs]) -> Vec<(usize, Unwritten)> {
+        let topics = BTreeSet::from_iter(lists.iter().flat_map(|list| list.iter()).map(|output| &*output.topic));
+        let answers = join_all(topics.iter().map(|topic| self.client.may_use_topic(topic, Right::Write))).await;
+        let denied =
+            BTreeSet::from_iter(topics.into_iter().zip(answers).filter(|it| it.1 == Ok(Some(false))).map(|it| it.0));
+        let text = explain(ErrorCode::TopicAuthorizationFailed.into()).text;
+        let refusal = |(index, list): (usize, &Outputs)| {
+            let Output { topic, .. } = list.iter().find(|output| denied.contains(&*output.topic))?;
+            Some((index, Unwritten { kind: UnwrittenKind::Missing, cause: format!("topic {topic} {text}").into() }))
+        };
+        lists.iter().enumerate().filter_map(refusal).collect()
+    }
+
+    /// The transaction's offsets are with the coordinator, which gives none for these partitions until it has ended. A
+    /// new producer ends it at once, and otherwise its timeout does.
+    async fn find_out(
+        &mut self,
+        names: &[TopicPartition],
+        in_doubt: impl Fn(Error),
+    ) -> BTreeMap<TopicPartition, Committed> {
+        self.known.1.clear();
+        loop {
+            let _ = self.prepare().await;
+            match self.client.group_offsets(&self.group, Some(names)).await {
+                Ok(found) => return found,
+                Err(error) => in_doubt(error),
+            }
+            sleep(ASK_AGAIN).await;
+        }
+    }
+}
