@@ -78,7 +78,13 @@ struct Stream {
 /// Keeps one stream open until the sidecar stops.
 pub async fn run(host: Arc<Host>, journal: Arc<Journal>, subscribe: Subscribe, mut rng: Rng) {
     while !host.stopping.load(Relaxed) {
-        let Some((requests, responses)) = connect(&host, &journal, subscribe.clone()).await else {
+        let call = connect(&host.address, subscribe.clone()).await;
+        if let Some(Err(status)) = &call
+            && !host.stopping.load(Relaxed)
+        {
+            journal.complain(format!("sidecar {} refused a stream: {status}", host.owner));
+        }
+        let Some(Ok((requests, responses))) = call else {
             sleep(Duration::from_millis(50)).await;
             continue;
         };
@@ -102,22 +108,17 @@ pub async fn run(host: Arc<Host>, journal: Arc<Journal>, subscribe: Subscribe, m
     }
 }
 
-async fn connect(
-    host: &Host,
-    journal: &Journal,
-    subscribe: Subscribe,
-) -> Option<(mpsc::UnboundedSender<ConsumeRequest>, Streaming<ConsumeResponse>)> {
+type Call = (mpsc::UnboundedSender<ConsumeRequest>, Streaming<ConsumeResponse>);
+
+/// None if nothing listens at the address.
+pub async fn connect(address: &str, subscribe: Subscribe) -> Option<Result<Call, Status>> {
     // A small window, so that a client that stops reading soon pushes back.
-    let endpoint =
-        Endpoint::from_shared(format!("http://{}", host.address)).unwrap().initial_stream_window_size(16 << 10);
+    let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap().initial_stream_window_size(16 << 10);
     let mut stub = ConsumerServiceClient::new(endpoint.connect().await.ok()?);
     let (requests, outbox) = mpsc::unbounded_channel();
     requests.send(ConsumeRequest { request: Some(Request::Subscribe(subscribe)) }).unwrap();
     let response = stub.consume(UnboundedReceiverStream::new(outbox)).await;
-    if let Some(status) = response.as_ref().err().filter(|_| !host.stopping.load(Relaxed)) {
-        journal.complain(format!("sidecar {} refused a stream: {status}", host.owner));
-    }
-    Some((requests, response.ok()?.into_inner()))
+    Some(response.map(|response| (requests, response.into_inner())))
 }
 
 impl Stream {

@@ -23,6 +23,16 @@ pub const SESSION_TIMEOUT_MS: u32 = 6000;
 /// Under KIP-848 this is also how long librdkafka waits for a heartbeat's answer.
 const HEARTBEAT_MS: u32 = 1000;
 
+/// The lines of a broker's properties that time the members under KIP-848.
+pub fn group_timers() -> String {
+    format!(
+        "group.consumer.min.session.timeout.ms={SESSION_TIMEOUT_MS}\n\
+         group.consumer.session.timeout.ms={SESSION_TIMEOUT_MS}\n\
+         group.consumer.min.heartbeat.interval.ms={HEARTBEAT_MS}\n\
+         group.consumer.heartbeat.interval.ms={HEARTBEAT_MS}"
+    )
+}
+
 pub struct Cluster {
     pub brokers: Vec<Kafka>,
     pub links: [Link; 3],
@@ -32,14 +42,12 @@ pub struct Cluster {
 impl Cluster {
     pub fn start() -> Self {
         let proxies = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let links = [(); 3].map(|()| Link::open(&proxies));
+        let links = [(); 3].map(|()| Link::open(&proxies, 3));
+        let timers = group_timers();
         let options = Options {
             jvm_flags: QUICK_JVM,
             properties: &[
-                &format!("group.consumer.min.session.timeout.ms={SESSION_TIMEOUT_MS}"),
-                &format!("group.consumer.session.timeout.ms={SESSION_TIMEOUT_MS}"),
-                &format!("group.consumer.min.heartbeat.interval.ms={HEARTBEAT_MS}"),
-                &format!("group.consumer.heartbeat.interval.ms={HEARTBEAT_MS}"),
+                &timers,
                 "num.network.threads=1",
                 // Leaders move only when a fault moves them.
                 "auto.leader.rebalance.enable=false",

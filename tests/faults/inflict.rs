@@ -18,6 +18,7 @@ use super::{
     plan::Fault,
     proxy::Mode,
     round::{FIRST_PARTITIONS, MOST_PARTITIONS, Round},
+    wire::Api,
 };
 use crate::{
     history::{Cause, Event, Owner},
@@ -50,7 +51,7 @@ impl Round<'_> {
             Fault::RestartBroker => self.restart_broker(),
             Fault::RefuseCommits => self.spoil_last_commits(slot, Mode::RefuseCommits, 9),
             Fault::DelayCommits => self.spoil_last_commits(slot, Mode::DelayCommits, 3),
-            Fault::LoseCommitReplies => self.spoil_last_commits(slot, Mode::LoseCommitReplies, 3),
+            Fault::LoseCommitReplies => self.spoil_last_commits(slot, Mode::LoseReplies(Api::OffsetCommit), 3),
             Fault::Retention => self.pass_the_commit(),
         }
     }

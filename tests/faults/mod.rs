@@ -7,6 +7,7 @@
 mod audit;
 mod client;
 mod cluster;
+mod exactly_once;
 mod fleet;
 mod inflict;
 mod journal;

@@ -98,6 +98,6 @@ impl Report {
     }
 }
 
-fn count<T: PartialEq>(all: &[T], kind: T) -> usize {
+pub fn count<T: PartialEq>(all: &[T], kind: T) -> usize {
     all.iter().filter(|&each| *each == kind).count()
 }

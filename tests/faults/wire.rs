@@ -1,11 +1,10 @@
-//! The bytes of a commit: as a request, as a refusal, and as Kafka stores it.
+//! The bytes of a commit: as a request, as an answer, and as Kafka stores it.
 
 use bytes::{Buf, BufMut};
 use prost::encoding::{decode_varint, encode_varint};
 
 use crate::support::checkpoint::Checkpoint;
 
-const OFFSET_COMMIT: i16 = 8;
 const COORDINATOR_LOAD_IN_PROGRESS: i16 = 14;
 
 fn take(bytes: &mut &[u8], length: usize) -> String {
@@ -30,10 +29,33 @@ fn no_tags(bytes: &mut &[u8]) {
     assert_eq!(bytes.get_u8(), 0, "a commit request has tagged fields");
 }
 
-/// The correlation id of a request, if it is a commit.
-pub fn commit_id(mut request: &[u8]) -> Option<i32> {
+/// The requests that commit something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    OffsetCommit,
+    /// Adds a group's offsets to the open transaction.
+    TxnOffsetCommit,
+    /// Commits or aborts the open transaction.
+    EndTxn,
+}
+
+/// The kind and the correlation id of a request, if it commits something.
+pub fn identify(mut request: &[u8]) -> Option<(Api, i32)> {
     let (key, _version) = (request.get_i16(), request.get_i16());
-    (key == OFFSET_COMMIT).then(|| request.get_i32())
+    let api = match key {
+        8 => Api::OffsetCommit,
+        26 => Api::EndTxn,
+        28 => Api::TxnOffsetCommit,
+        _ => return None,
+    };
+    Some((api, request.get_i32()))
+}
+
+/// Whether the broker's `response` to the EndTxn `request` reports no error.
+pub fn end_succeeded(mut request: &[u8], response: &[u8]) -> bool {
+    let (_key, version) = (request.get_i16(), request.get_i16());
+    // The error follows the correlation id, from version 3 on the header's tagged fields, and the throttle time.
+    (&response[8 + usize::from(version >= 3)..]).get_i16() == 0
 }
 
 /// The answer of a coordinator that cannot take this commit yet.

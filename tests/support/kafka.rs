@@ -71,6 +71,14 @@ pub struct Detour {
     pub advertises: String,
 }
 
+impl Detour {
+    /// `index` tells a broker's detours apart.
+    pub fn listener(self, index: usize) -> Listener {
+        let Self { listens, advertises } = self;
+        Listener { name: format!("DETOUR{index}"), protocol: "PLAINTEXT", listens, advertises }
+    }
+}
+
 /// One more listener, whose security is set by `Options::properties`.
 pub struct Listener {
     pub name: String,
@@ -160,13 +168,8 @@ impl Kafka {
         let controllers = [(); 3].map(|()| Port::reserve());
         let voters: Vec<_> = controllers.iter().zip(1..).map(|(port, id)| format!("{id}@{}", port.address())).collect();
         let format = |id: i32, controller: Port, detours: Vec<Detour>| {
-            let listener = |(index, Detour { listens, advertises })| Listener {
-                name: format!("DETOUR{index}"),
-                protocol: "PLAINTEXT",
-                listens,
-                advertises,
-            };
-            let listeners: Vec<_> = detours.into_iter().enumerate().map(listener).collect();
+            let listeners: Vec<_> =
+                detours.into_iter().zip(0..).map(|(detour, index)| detour.listener(index)).collect();
             let identity = format!("node.id={id}\ncontroller.quorum.voters={}", voters.join(","));
             let properties = [&[CLUSTER_PROPERTIES, &identity], options.properties].concat();
             Self::start_node(&Options { properties: &properties, ..*options }, controller, 3, &listeners)
