@@ -21,6 +21,8 @@ pub enum Program {
     JavaShare,
     /// Confluent's Parallel Consumer.
     ParallelConsumer,
+    /// Confluent's Parallel Consumer, which writes outputs in transactions.
+    ParallelTransactions,
     /// franz-go's `PollFetches`.
     FranzGo,
     /// confluent-kafka for Python.
@@ -46,6 +48,8 @@ pub enum Program {
     Go,
     /// The sidecar, with the Java library.
     JavaLibrary,
+    /// The sidecar, with the Java library, whose handler emits outputs.
+    JavaOutputs,
     /// The sidecar, with the Node library.
     Node,
     /// The sidecar, with the Python library on threads.
@@ -61,7 +65,7 @@ pub enum Program {
 impl Program {
     pub fn uses_sidecar(self) -> bool {
         use Program::*;
-        matches!(self, Outrigger | OtherBuild | Go | JavaLibrary | Node)
+        matches!(self, Outrigger | OtherBuild | Go | JavaLibrary | JavaOutputs | Node)
             || matches!(self, PythonThreads | PythonAsyncio | PythonKeys | PythonDicts)
     }
 
@@ -70,7 +74,7 @@ impl Program {
         match self {
             Rdkafka | Outrigger | OtherBuild => "Rust",
             FranzGo | Go => "Go",
-            Java | JavaShare | ParallelConsumer | JavaLibrary => "Java",
+            Java | JavaShare | ParallelConsumer | ParallelTransactions | JavaLibrary | JavaOutputs => "Java",
             Kafkajs | ConfluentNode | Node => "Node",
             ConfluentKafka | ConfluentDicts | ConfluentFollower | Aiokafka | Prosody => "Python",
             PythonThreads | PythonAsyncio | PythonKeys | PythonDicts => "Python",
@@ -87,6 +91,10 @@ impl Program {
                 install_jars("parallel-consumer")?;
                 stage.java("ParallelPeer", "parallel-consumer/libs")
             }
+            Self::ParallelTransactions => {
+                install_jars("parallel-consumer")?;
+                stage.java("TransactionalPeer", "parallel-consumer/libs")
+            }
             Self::FranzGo => stage.go("franz-go"),
             Self::ConfluentKafka => python("drain.py", &["confluent-kafka"]),
             Self::ConfluentFollower => python("follow.py", &[]),
@@ -102,6 +110,10 @@ impl Program {
             Self::JavaLibrary => {
                 install("java-library")?;
                 stage.java("LibraryConsumer", "java-library/libs")
+            }
+            Self::JavaOutputs => {
+                install("java-library")?;
+                stage.java("LibraryTransformer", "java-library/libs")
             }
             Self::Kafkajs => node("kafkajs"),
             Self::ConfluentNode => node("confluent"),

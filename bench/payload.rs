@@ -19,7 +19,7 @@ pub struct Payload {
 }
 
 impl Payload {
-    const BYTES: usize = 20;
+    pub const BYTES: usize = 20;
 
     pub fn write(self, mut value: &mut [u8]) {
         value.put_u32(self.lane);

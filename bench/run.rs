@@ -9,6 +9,9 @@
 //!
 //! With the setting `headers=N` it also reads each record's headers, and fails unless there are N.
 //!
+//! With the setting `output=TOPIC` it writes each record's key and value to that topic. One that warms up first writes to
+//! `TOPIC-warm-up` meanwhile.
+//!
 //! After the third line it stays until it is killed: a process that has ended no longer shows its peak memory.
 
 use std::{collections::HashMap, time::Duration};
@@ -32,14 +35,42 @@ pub enum Coordinator<'a> {
     ZooKeeper(&'a ZooKeeper),
 }
 
+/// What a run needs beyond its topic.
+#[derive(Clone, Copy)]
+enum Extra<'a> {
+    None,
+    /// The URL of a schema registry.
+    Registry(&'a str),
+    /// The name of the topic for outputs.
+    Output(&'a str),
+}
+
+impl<'a> Extra<'a> {
+    fn sidecar_args(self) -> Vec<&'a str> {
+        match self {
+            Self::None => Vec::new(),
+            Self::Registry(url) => vec!["--schema-registry", url],
+            Self::Output(_) => vec!["--allow-publish", ".*"],
+        }
+    }
+
+    fn consumer_setting(self, program: Program) -> Option<String> {
+        match self {
+            Self::Registry(url) if !program.uses_sidecar() => Some(format!("registry={url}")),
+            Self::Output(topic) => Some(format!("output={topic}")),
+            Self::None | Self::Registry(_) => None,
+        }
+    }
+}
+
 impl Coordinator<'_> {
-    fn start_sidecar(self, stage: &Stage, program: Program, brokers: &str, registry: Option<&str>) -> Result<Sidecar> {
+    fn start_sidecar(self, stage: &Stage, program: Program, brokers: &str, extra: Extra) -> Result<Sidecar> {
         let binary = match &stage.options.against {
             Some(other) if program == Program::OtherBuild => other,
             _ => &stage.options.sidecar,
         };
-        let registry: Vec<_> = registry.into_iter().flat_map(|url| ["--schema-registry", url]).collect();
-        let start = |args: &[&str]| Sidecar::start_build(stage, binary, brokers, &[args, &registry].concat());
+        let start =
+            |args: &[&str]| Sidecar::start_build(stage, binary, brokers, &[args, &extra.sidecar_args()].concat());
         match self {
             Self::Default => start(&[]),
             Self::Classic => start(&["--group-protocol", "classic"]),
@@ -90,12 +121,13 @@ pub fn drain(stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Ou
 
 /// As `drain`, for a contestant that uses the sidecar.
 pub fn drain_under(coordinator: Coordinator, stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
-    Run::begin_with(coordinator, &stage.kafka.address(), None, stage, contestant, topic)?.finish()
+    Run::begin_with(coordinator, &stage.kafka.address(), Extra::None, stage, contestant, topic)?.finish()
 }
 
 /// As `drain`. The URL goes to the contestant's sidecar, or, if it has none, into its setting `registry`.
 pub fn drain_decoded(registry: &str, stage: &Stage, contestant: &Contestant, topic: &Topic) -> Result<Outcome> {
-    Run::begin_with(Coordinator::Default, &stage.kafka.address(), Some(registry), stage, contestant, topic)?.finish()
+    Run::begin_with(Coordinator::Default, &stage.kafka.address(), Extra::Registry(registry), stage, contestant, topic)?
+        .finish()
 }
 
 /// Drains the topic through a sidecar, which is handed to `visit` once the first record has arrived.
@@ -120,18 +152,23 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     /// The topic must hold a record already, and get the others before `finish`.
     pub fn begin(stage: &'a Stage, contestant: &Contestant, topic: &'a Topic) -> Result<Self> {
-        Self::begin_with(Coordinator::Default, &stage.kafka.address(), None, stage, contestant, topic)
+        Self::begin_with(Coordinator::Default, &stage.kafka.address(), Extra::None, stage, contestant, topic)
     }
 
     /// As `begin`, with the broker reached through the stage's detour, where a proxy must be waiting.
     pub fn detoured(stage: &'a Stage, contestant: &Contestant, topic: &'a Topic) -> Result<Self> {
-        Self::begin_with(Coordinator::Default, &stage.detour.front.address(), None, stage, contestant, topic)
+        Self::begin_with(Coordinator::Default, &stage.detour.front.address(), Extra::None, stage, contestant, topic)
+    }
+
+    /// As `begin`, for a contestant that writes to the topic `output`.
+    pub fn writing_to(output: &str, stage: &'a Stage, contestant: &Contestant, topic: &'a Topic) -> Result<Self> {
+        Self::begin_with(Coordinator::Default, &stage.kafka.address(), Extra::Output(output), stage, contestant, topic)
     }
 
     fn begin_with(
         coordinator: Coordinator<'a>,
         brokers: &str,
-        registry: Option<&str>,
+        extra: Extra,
         stage: &'a Stage,
         &Contestant { program, settings, .. }: &Contestant,
         topic: &'a Topic,
@@ -139,11 +176,11 @@ impl<'a> Run<'a> {
         let group = stage.fresh_name("group");
         let mut command = program.command(stage)?;
         let sidecar =
-            program.uses_sidecar().then(|| coordinator.start_sidecar(stage, program, brokers, registry)).transpose()?;
+            program.uses_sidecar().then(|| coordinator.start_sidecar(stage, program, brokers, extra)).transpose()?;
         let address = sidecar.as_ref().map_or(brokers.to_owned(), |sidecar| sidecar.address.clone());
         let (lanes, records) = (topic.shape.lanes().to_string(), topic.shape.records.to_string());
         command.args([&address, &group, &topic.name, &lanes, &records]);
-        command.args(registry.filter(|_| sidecar.is_none()).map(|url| format!("registry={url}")));
+        command.args(extra.consumer_setting(program));
         let consumer = Process::talking("the consumer", command.args(settings).args(&stage.options.settings));
         consumer.await_line("first")?;
         let mut run = Self { stage, topic, coordinator, program, group, consumer, sidecar, cpu_at_first: Vec::new() };

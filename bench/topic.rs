@@ -241,7 +241,8 @@ impl Writer<'_> {
         self.send_with(due_ns, |payload, value| payload.write(value))
     }
 
-    fn send_with(&mut self, due_ns: u64, encode: impl Fn(Payload, &mut Vec<u8>)) -> Result {
+    /// As `send`, with the value that `encode` makes.
+    pub fn send_with(&mut self, due_ns: u64, encode: impl Fn(Payload, &mut Vec<u8>)) -> Result {
         self.send_made(|source| source.next_with(due_ns, encode))
     }
 

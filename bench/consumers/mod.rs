@@ -6,6 +6,7 @@ mod rdkafka;
 mod stopped;
 mod stream;
 mod tally;
+mod transformer;
 mod worker;
 
 use std::thread;
@@ -50,6 +51,9 @@ impl Job {
             Kind::Member => return runtime()?.block_on(member::consume(self)),
             Kind::Stopped => return runtime()?.block_on(stopped::consume(self)),
             Kind::Rdkafka => rdkafka::consume(self, &mut tally)?,
+            Kind::Outrigger if self.setting("output").is_some() => {
+                runtime()?.block_on(transformer::consume(self, &mut tally))?
+            }
             Kind::Outrigger if self.setting("ordering").is_some() => {
                 runtime()?.block_on(worker::consume(self, &mut tally))?
             }

@@ -99,7 +99,8 @@ fn subscribe(job: &Job) -> Result<Subscribe> {
             "ordering" if value == "key" => subscription.set_ordering(Ordering::Key),
             "decode" => subscription.set_value_format(Format::Registry),
             "also_topic" => subscription.topics.push(value.clone()),
-            "headers" | "streams" => {}
+            "headers" | "streams" | "output" => {}
+            "exactly_once" => subscription.exactly_once = value.parse()?,
             "max_per_key" => subscription.max_per_key = value.parse()?,
             "max_records" => window.max_records = Some(value.parse()?),
             "max_bytes" => window.max_bytes = Some(value.parse()?),

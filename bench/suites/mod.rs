@@ -16,6 +16,7 @@ mod rounds;
 mod runs;
 mod scale;
 mod throughput;
+mod transactions;
 mod zookeeper;
 
 use clap::ValueEnum;
@@ -30,6 +31,8 @@ pub enum Suite {
     Latency,
     /// Work on many keys at once, in order per key.
     Parallel,
+    /// Write one output for each input, exactly once and in order per key.
+    Transactions,
     /// Grow the load tenfold, leave most partitions idle, and stop the client.
     Scale,
     /// Fetch from tiered storage, under a quota and from afar, and watch memory and idle requests.
@@ -64,6 +67,7 @@ impl Suite {
             Self::Throughput => throughput::run(stage, report),
             Self::Latency => latency::run(stage, report),
             Self::Parallel => parallel::run(stage, report),
+            Self::Transactions => transactions::run(stage, report),
             Self::Scale => scale::run(stage, report),
             Self::Fetching => fetching::run(stage, report),
             Self::Blocked => blocked::run(stage, report),
@@ -80,7 +84,9 @@ impl Suite {
     /// What the suite's broker sets beyond what every stage's does.
     pub fn broker_properties(self) -> &'static [&'static str] {
         match self {
-            Self::Throughput | Self::Latency | Self::Parallel | Self::Scale | Self::Fetching => &[],
+            Self::Throughput | Self::Latency | Self::Parallel | Self::Transactions | Self::Scale | Self::Fetching => {
+                &[]
+            }
             Self::Blocked | Self::Push | Self::Zookeeper | Self::Decode | Self::Footprint | Self::Builds => &[],
             Self::Rolling => rolling::DEFAULT_GROUP_TIMINGS,
             Self::Operations => operations::DEFAULT_OFFSETS_TOPIC,
@@ -95,6 +101,7 @@ impl Suite {
         throughput
             .chain(latency)
             .chain(parallel)
+            .chain(transactions::WORKLOADS)
             .chain(scale::WORKLOADS)
             .chain(fetching::WORKLOADS)
             .chain(blocked::WORKLOADS)
