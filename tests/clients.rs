@@ -7,6 +7,7 @@ mod hooks;
 mod hung;
 pub mod install;
 mod outages;
+mod outputs;
 mod pacing;
 mod selection;
 mod slow;
@@ -94,6 +95,12 @@ on_every_library! {
     typed: values::value_that_does_not_fit_its_type_is_rejected,
     trace: traces::trace_runs_from_a_producer_through_a_handler_to_what_it_published,
     batch_trace: traces::span_of_a_batch_links_to_its_records,
+    outputs_once: outputs::each_record_has_its_outputs_once_and_in_key_order,
+    outputs_forms: outputs::output_has_all_that_a_published_record_can,
+    outputs_timeout: outputs::outputs_of_a_call_that_times_out_are_dropped,
+    outputs_unwritable: outputs::output_that_cannot_be_written_fails_only_its_own_record,
+    outputs_refused: outputs::refusal_by_the_sidecar_ends_the_consumer_with_its_message,
+    outputs_unread: outputs::calls_wait_while_the_sidecar_reads_no_outputs,
     hooks_in_order: hooks::hooks_frame_the_handlers_and_hold_up_a_handover,
     hooks_lost: hooks::broken_stream_loses_its_partitions_once_their_handlers_have_ended,
     hooks_failing: hooks::hook_that_fails_ends_the_consumer,

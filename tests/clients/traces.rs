@@ -8,15 +8,15 @@ use super::{
 };
 use crate::support::*;
 
-const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
-const PRODUCERS: [&str; 2] = ["00f067aa0ba902b7", "53995c3f42cd8ad8"];
+pub const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+pub const PRODUCERS: [&str; 2] = ["00f067aa0ba902b7", "53995c3f42cd8ad8"];
 
-fn traced(mut entry: Entry, span: &str) -> Entry {
+pub fn traced(mut entry: Entry, span: &str) -> Entry {
     entry.headers = vec![("traceparent", Some(format!("00-{TRACE}-{span}-01").into()))];
     entry
 }
 
-fn spans(worker: &Worker, kind: &str) -> Vec<Value> {
+pub fn spans(worker: &Worker, kind: &str) -> Vec<Value> {
     let stdout = worker.process.stdout();
     let all = stdout.lines().filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("span ")?).ok());
     all.filter(|span| span["kind"] == kind).collect()

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -38,6 +39,7 @@ var settings struct {
 	BatchSize                         int           `json:"batch_size"`
 	BatchWait                         time.Duration `json:"batch_wait_ms"`
 	AcrossPartitions                  bool          `json:"across_partitions"`
+	ExactlyOnce                       bool          `json:"exactly_once"`
 	Hooks                             *hooks
 	TokenFile                         string          `json:"token_file"`
 	MaxMessageBytes                   int             `json:"max_message_bytes"`
@@ -90,6 +92,9 @@ type order struct {
 	Sleep                 time.Duration `json:"sleep_ms"`
 	Whole                 bool
 	Numbers               any
+	Emit                  string
+	Copies                *int
+	Pad                   int
 }
 
 func isMissing(file string) bool {
@@ -107,6 +112,9 @@ func handle(ctx context.Context, record *outrigger.Record, o order) error {
 	report := func(what string) { fmt.Println(what, record.Partition, record.Offset) }
 	report("start")
 	defer report("end")
+	if err := emitCopies(ctx, record, o); err != nil {
+		return err
+	}
 	time.Sleep(o.Sleep * time.Millisecond)
 	awaitGate(ctx, o.Gate)
 	if origin := record.RedrivenFrom; origin != nil {
@@ -149,6 +157,8 @@ func handle(ctx context.Context, record *outrigger.Record, o order) error {
 		must(client.PublishEncoded(ctx, o.Topic, as, outrigger.NewRecord{Value: []byte(`{"n": 7}`)}))
 	case o.Do == "echo":
 		must(client.Publish(ctx, o.Topic, outrigger.NewRecord{Value: must(json.Marshal(o.Numbers))}))
+	case o.Do == "forms":
+		must(0, outrigger.Returning(o.forms)(ctx, record))
 	case o.Do == "publish":
 		publish(ctx, o.Topic, record)
 	}
@@ -156,11 +166,33 @@ func handle(ctx context.Context, record *outrigger.Record, o order) error {
 	return nil
 }
 
+func emitCopies(ctx context.Context, record *outrigger.Record, o order) (err error) {
+	for index := 0; o.Emit != "" && index < *cmp.Or(o.Copies, new(1)) && err == nil; index++ {
+		value := fmt.Appendf(nil, "%d %d %d%s", record.Partition, record.Offset, index, strings.Repeat(" ", o.Pad))
+		err = record.Emit(ctx, o.Emit, outrigger.NewRecord{Key: record.Key, Value: value})
+	}
+	return err
+}
+
+func (o order) forms(ctx context.Context, record *outrigger.Record) ([]outrigger.Output, error) {
+	seven := outrigger.NewRecord{Value: []byte(`{"n": 7}`), Partition: new(int32(0))}
+	full := outrigger.NewRecord{
+		Key: record.Key, Value: must(json.Marshal(o.Numbers)), Headers: record.Headers,
+		Partition: new(int32(1)), Timestamp: record.Timestamp.Add(-time.Second),
+	}
+	tombstone := outrigger.NewRecord{Key: record.Key, Tombstone: true, Partition: new(int32(1))}
+	return []outrigger.Output{{Topic: o.Topic, Record: tombstone}}, errors.Join(
+		record.EmitEncoded(ctx, o.Topic, outrigger.Encodings{Value: &outrigger.Encoding{}}, seven),
+		record.Emit(ctx, o.Topic, full),
+	)
+}
+
 func handleInBulk(ctx context.Context, records []*outrigger.Record) error {
 	fmt.Println("batch", len(records))
 	orders := make([]order, len(records))
 	for i, record := range records {
 		orders[i] = must(outrigger.Decode[order](record))
+		must(0, emitCopies(ctx, record, orders[i]))
 		awaitGate(ctx, orders[i].Gate)
 	}
 	if ctx.Err() != nil {
@@ -304,6 +336,7 @@ func main() {
 		Group:           settings.Group,
 		Topics:          settings.Topics,
 		Ordering:        map[string]outrigger.Ordering{"key": outrigger.OrderingKey, "none": outrigger.OrderingNone}[settings.Ordering],
+		ExactlyOnce:     settings.ExactlyOnce,
 		MaxPerKey:       settings.MaxPerKey,
 		KeyFormat:       map[string]outrigger.Format{"registry": outrigger.FormatRegistry}[settings.KeyFormat],
 		DeadLetterTopic: settings.DeadLetterTopic,

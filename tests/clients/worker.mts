@@ -12,6 +12,7 @@ import {
   type ConsumedRecord,
   Fatal,
   NotNow,
+  Output,
   type PartitionHooks,
   PublishError,
   Reject,
@@ -54,15 +55,31 @@ interface Order {
   sleep_ms?: number;
   whole: boolean;
   numbers: unknown;
+  emit?: string;
+  copies?: number;
+  pad?: number;
 }
 
 const isShut = ({ gate }: { gate?: string }) => gate !== undefined && !existsSync(gate);
 const say = (what: string, { partition, offset }: ConsumedRecord) => console.log(`${what} ${partition} ${offset}`);
 
+function emitCopies(record: ConsumedRecord, { emit, copies = 1, pad = 0 }: Order): void {
+  for (let index = 0; emit && index < copies; index++) {
+    record.emit(emit, { key: record.key, value: `${record.partition} ${record.offset} ${index}${" ".repeat(pad)}` });
+  }
+}
+
+function emitForms({ emit, key, headers, timestampMs }: ConsumedRecord, { topic, numbers }: Order): Output {
+  emit(topic, { json: { n: 7 }, partition: 0 }, { valueEncoding: {} });
+  emit(topic, [{ key, json: numbers, headers, partition: 1, timestampMs: timestampMs - 1000 }]);
+  return new Output(topic, { key, value: null, partition: 1 });
+}
+
 async function handle(record: ConsumedRecord, { signal }: { signal: AbortSignal }) {
   const order = record.json() as Order;
   say("start", record);
   try {
+    emitCopies(record, order);
     if (order.sleep_ms) await sleep(order.sleep_ms);
     while (isShut(order) && !signal.aborted) await sleep(10);
     if (signal.aborted) {
@@ -88,6 +105,7 @@ async function handle(record: ConsumedRecord, { signal }: { signal: AbortSignal 
     if (order.do === "publish") await publish(order.topic, record);
     if (order.do === "echo") await client.publish(order.topic, [{ json: order.numbers }]);
     say("done", record);
+    if (order.do === "forms") return emitForms(record, order);
   } finally {
     say("end", record);
   }
@@ -95,6 +113,7 @@ async function handle(record: ConsumedRecord, { signal }: { signal: AbortSignal 
 
 async function handleInBulk(records: ConsumedRecord[], { signal }: { signal: AbortSignal }) {
   const orders = records.map((record) => record.json() as Order);
+  records.forEach((record, index) => emitCopies(record, orders[index]));
   while (orders.some(isShut) && !signal.aborted) await sleep(10);
   if (signal.aborted) return say("cancelled", records[0]);
   for (const order of orders) {

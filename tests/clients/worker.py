@@ -56,6 +56,23 @@ def conclude(record, order):
     if order["do"] == "unfinished" and first:
         return (report("done", record) for _ in [0])
     report("done", record)
+    return emit_forms(record, order) if order["do"] == "forms" else None
+
+
+def emit_copies(record: outrigger.Record, order: dict[str, Any]) -> None:
+    for index in range(order.get("copies", 1) if "emit" in order else 0):
+        value = f"{record.partition} {record.offset} {index}" + " " * order.get("pad", 0)
+        record.emit(order["emit"], outrigger.NewRecord(value, key=record.key))
+
+
+def emit_forms(record: outrigger.Record, order: dict[str, Any]) -> outrigger.Output:
+    topic, place = order["topic"], {"key": record.key, "partition": 1}
+    record.emit(topic, outrigger.NewRecord.json({"n": 7}, partition=0), value_encoding=outrigger.Encoding())
+    earlier = record.timestamp_ms - 1000
+    record.emit(
+        topic, [outrigger.NewRecord.json(order["numbers"], headers=record.headers, timestamp_ms=earlier, **place)]
+    )
+    return outrigger.Output(topic, outrigger.NewRecord(None, **place))
 
 
 def copies(record):
@@ -93,6 +110,8 @@ def handle_typed(record):
 
 
 def write_in_bulk(records, orders):
+    for record, order in zip(records, orders, strict=True):
+        emit_copies(record, order)
     for record, order in zip(records, orders, strict=True):
         if order["do"] == "poison":
             raise ValueError("a row is bad")
@@ -154,6 +173,7 @@ def handle(record):
     order = record.json()
     report("start", record)
     try:
+        emit_copies(record, order)
         if "sleep_ms" in order:
             time.sleep(order["sleep_ms"] / 1000)
         while is_shut(order) and not record.cancelled:
@@ -211,6 +231,7 @@ async def handle_async(record):
     order = record.json()
     report("start", record)
     try:
+        emit_copies(record, order)
         if "sleep_ms" in order:
             await asyncio.sleep(order["sleep_ms"] / 1000)
         while is_shut(order):
@@ -289,7 +310,7 @@ def filter_of(header: str | None = None, key: bool = False, **test: Any) -> outr
 def consumer_of(one, many, bulk, assigned, revoked):
     subscription = outrigger.Subscription(
         **only("name", "group", "topics", "ordering", "max_per_key", "key_format", "dead_letter_topic"),
-        **only("max_attempts", "max_rate", "max_rate_per_key", "rate_scope", "value_format"),
+        **only("max_attempts", "max_rate", "max_rate_per_key", "rate_scope", "value_format", "exactly_once"),
         value_schema=outrigger.Schema(**settings["value_schema"]) if "value_schema" in settings else None,
         **seconds("drain_timeout", "initial_backoff"),
         retry_delays=[each / 1000 for each in settings.get("retry_delays_ms", [])],

@@ -16,6 +16,11 @@
 //! - `encode` publishes `{"n": 7}` to `topic`, encoded with the latest schema of its subject.
 //! - `publish` writes a copy of the record, one for a missing partition and a tombstone to `topic`.
 //! - `echo` parses its value as JSON of no given type, and publishes its member `numbers` as JSON to `topic`.
+//! - `forms` emits three records to `topic`. The first is that of `encode`, for partition 0. The others have the record's
+//!   key, and are for partition 1: `numbers` with the record's headers and a timestamp 1 s before its own, and a tombstone.
+//!
+//! If the value names a topic in `emit`, then before all of that the handler emits `copies` records to it, or else one.
+//! Each has the record's key, and the value `PARTITION OFFSET INDEX` followed by `pad` spaces. So does a `bulk` handler.
 //!
 //! It prints `start`, then `done` or `cancelled` unless it fails, then `end`, each with partition and offset. SIGTERM
 //! stops it, and it prints `committed true` or `committed false`. The reason for `false` goes to stderr. For a record

@@ -3,9 +3,11 @@ import com.fasterxml.jackson.databind.JsonNode;
 import example.outrigger.Client;
 import example.outrigger.Encoding;
 import example.outrigger.FatalException;
+import example.outrigger.Handler;
 import example.outrigger.KafkaRecord;
 import example.outrigger.NewRecord;
 import example.outrigger.NotNowException;
+import example.outrigger.Output;
 import example.outrigger.PublishException;
 import example.outrigger.PublishOptions;
 import example.outrigger.RejectException;
@@ -47,6 +49,7 @@ final class Handlers {
         JsonNode order = record.json();
         report("start", record);
         try {
+            emitCopies(record, order);
             if (order.has("sleep_ms")) Thread.sleep(order.get("sleep_ms").asLong());
             awaitGate(order);
             publish(record, order);
@@ -74,6 +77,7 @@ final class Handlers {
             report("cancelled", records.get(0));
             return;
         }
+        for (KafkaRecord record : records) emitCopies(record, record.json());
         for (JsonNode order : orders) refuse(order);
         for (KafkaRecord record : records) {
             String action = action(record.json());
@@ -93,7 +97,24 @@ final class Handlers {
         System.out.println("order " + record.offset() + " " + read);
     }
 
-    private void publish(KafkaRecord record, JsonNode order) {
+    private static void emitCopies(KafkaRecord record, JsonNode order) {
+        for (int index = 0; order.has("emit") && index < order.path("copies").asInt(1); index++) {
+            String value = record.partition() + " " + record.offset() + " " + index;
+            var copy = NewRecord.of(value + " ".repeat(order.path("pad").asInt())).key(record.key());
+            record.emit(order.get("emit").asText(), copy);
+        }
+    }
+
+    private static List<Output> emitForms(KafkaRecord record) {
+        String topic = record.json().get("topic").asText();
+        var encoded = PublishOptions.defaults().valueEncoding(Encoding.latest());
+        record.emit(topic, List.of(NewRecord.json(Map.of("n", 7)).partition(0)), encoded);
+        var full = NewRecord.json(record.json().get("numbers")).key(record.key()).headers(record.headers());
+        record.emit(topic, full.partition(1).timestampMs(record.timestampMs() - 1000));
+        return List.of(Output.of(topic, NewRecord.tombstone().key(record.key()).partition(1)));
+    }
+
+    private void publish(KafkaRecord record, JsonNode order) throws Exception {
         String topic = order.path("topic").asText();
         switch (action(order)) {
             case "echo" -> client.publish(topic, NewRecord.json(order.get("numbers")));
@@ -101,6 +122,7 @@ final class Handlers {
                     topic,
                     List.of(NewRecord.json(Map.of("n", 7))),
                     PublishOptions.defaults().valueEncoding(Encoding.latest()));
+            case "forms" -> Handler.returning(Handlers::emitForms).handle(record);
             case "publish" -> publishCopies(record, topic);
             default -> { }
         }

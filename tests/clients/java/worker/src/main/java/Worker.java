@@ -76,6 +76,7 @@ public final class Worker {
         choice("key_format", Format.class).ifPresent(terms::keyFormat);
         choice("value_format", Format.class).ifPresent(terms::valueFormat);
         choice("rate_scope", Subscription.RateScope.class).ifPresent(terms::rateScope);
+        setting("exactly_once").map(JsonNode::asBoolean).ifPresent(terms::exactlyOnce);
         number("max_per_key").ifPresent(terms::maxPerKey);
         number("max_attempts").ifPresent(terms::maxAttempts);
         text("dead_letter_topic").ifPresent(terms::deadLetterTopic);
