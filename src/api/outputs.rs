@@ -22,10 +22,13 @@ use crate::{
     subscription::BatchSettlement,
 };
 
-/// The outputs of the settlement at `index`, each with what it is still to be encoded with.
+/// An output, and what it is still to be encoded with.
+type Checked = (Output, Option<Arc<Encoders>>);
+
+/// The outputs of the settlement at `index`.
 struct Draft {
     index: usize,
-    outputs: Result<Vec<(Output, Option<Arc<Encoders>>)>, Unwritten>,
+    outputs: Result<Vec<Checked>, Unwritten>,
 }
 
 #[derive(Clone)]
@@ -80,7 +83,7 @@ impl Settlements {
         proto::Output { topic, record, key_encoding, value_encoding }: proto::Output,
         last_topic: &mut Option<Arc<str>>,
         known: &mut Known,
-    ) -> Result<Result<(Output, Option<Arc<Encoders>>), Unwritten>, Error> {
+    ) -> Result<Result<Checked, Unwritten>, Error> {
         let topic = match last_topic {
             Some(last) if **last == *topic => last.clone(),
             _ => {

@@ -26,6 +26,8 @@ pub struct DeadLetter {
     pub source: TopicPartition,
     pub attempts: u32,
     pub reason: Arc<str>,
+    /// An earlier try to write it has, perhaps only for the company that it was in.
+    pub has_failed: bool,
     chunk: Arc<Chunk>,
     index: usize,
 }
@@ -93,7 +95,8 @@ impl Delivery {
                 partition.failures.end_write();
                 continue;
             }
-            let Rejected { slot, reason, topic, .. } = partition.failures.rejected(offset).expect("it was queued");
+            let Rejected { slot, reason, topic, failed_writes, .. } =
+                partition.failures.rejected(offset).expect("it was queued");
             let (chunk, index) = partition.ledger.locate(*slot);
             return Some(DeadLetter {
                 topic: topic.clone().expect("a parked record is never queued"),
@@ -101,6 +104,7 @@ impl Delivery {
                 source: partition.name().clone(),
                 attempts: partition.failures.tries(offset).failed,
                 reason: reason.clone(),
+                has_failed: *failed_writes > 0,
                 chunk: chunk.clone(),
                 index,
             });

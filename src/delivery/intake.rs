@@ -227,7 +227,7 @@ impl Delivery {
             // While it has records that no lane has seen, it is the clients that it waits for.
             let would_help = shortage == Shortage::CatchingUp || partition.ledger.unseen_records() == 0;
             let (slow_too, records) = (would_help && now >= pressure.since + SLOW_AFTER, partition.ledger.records());
-            let out_of_order = partition.journal.from(0).filter(|(_, entry)| entry.is_exception && entry.ack.is_some());
+            let out_of_order = partition.journal.from(0).filter(|(_, entry)| entry.is_exception);
             let passed: Vec<_> = out_of_order.flat_map(|(_, entry)| entry.slots()).collect();
             let shelved = partition.lanes.shelve(slow_too, &passed, &mut partition.ledger, &mut partition.failures);
             if shelved * 8 <= records {

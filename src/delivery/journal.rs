@@ -23,10 +23,12 @@ pub struct Entry {
     /// In offset order, and never empty. A lane's id holds only if the entry keeps that lane waiting.
     pub records: Vec<(Slot, LaneId)>,
     pub outputs: Option<Outputs>,
-    /// None for a dead letter, whose record stays rejected in its lane.
+    /// None for a dead letter, whose record stays rejected.
     pub ack: Option<Ack>,
     /// An earlier record of its keys may not be done when it is.
     pub is_exception: bool,
+    /// The brokers have refused a batch that had one of its outputs.
+    pub is_suspect: bool,
     /// The last transaction left it out, because the checkpoint had no room for it.
     is_left_out: bool,
     pub bytes: usize,
@@ -47,7 +49,7 @@ impl Entry {
     pub fn new(records: Vec<(Slot, LaneId)>, outputs: Option<Outputs>, ack: Option<Ack>, is_exception: bool) -> Self {
         let of_outputs = outputs.iter().flat_map(|all| all.iter()).map(|it| 2 * it.record.size() + OUTPUT_BYTES);
         let bytes = ENTRY_BYTES + size_of_val(&records[..]) + of_outputs.sum::<usize>();
-        Self { records, outputs, ack, is_exception, is_left_out: false, bytes }
+        Self { records, outputs, ack, is_exception, is_suspect: false, is_left_out: false, bytes }
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
@@ -98,6 +100,12 @@ impl Journal {
 
     pub fn get(&self, number: u64) -> Option<&Entry> {
         self.entries.get(&number)
+    }
+
+    pub fn set_suspect(&mut self, number: u64, is_suspect: bool) {
+        if let Some(entry) = self.entries.get_mut(&number) {
+            entry.is_suspect = is_suspect;
+        }
     }
 
     pub fn remove(&mut self, number: u64) -> Option<Entry> {

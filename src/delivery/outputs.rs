@@ -14,7 +14,7 @@ use foldhash::HashSet;
 use super::{
     Action, Delivery, NotStored, Timer,
     failures::{Cause, Rules, Setback},
-    journal::{Entry, Load},
+    journal::{Ack, Entry, Load},
     partition::Partition,
     policy::Ordering,
 };
@@ -26,6 +26,8 @@ const REWRITE_DELAY: Duration = Duration::from_millis(250);
 /// Outputs to write in this order. Answer with `Delivery::parcel_written`.
 pub struct Parcel {
     pub outputs: Vec<Outputs>,
+    /// Each must go in a batch of its own, to find out which the brokers refuse.
+    pub has_suspect: bool,
     partition: AssignmentId,
     track: u64,
     entries: Vec<u64>,
@@ -66,8 +68,8 @@ impl Delivery {
                 self.parcels.push_back((id, track));
             }
             partition.journal.tracks.entry(track).or_default().push(number);
-        } else if entry.ack.is_none() || self.load.writable >= self.commits.max_output_bytes() / 2 {
-            // A lane waits for its dead letter. And the other half of the room can fill while this half is written.
+        } else if self.load.writable >= self.commits.max_output_bytes() / 2 {
+            // The other half of the room can fill while this half is written.
             self.commits.begin_round(now);
         }
         partition.journal.push(number, entry);
@@ -100,7 +102,8 @@ impl Delivery {
                 continue;
             }
             let outputs = entries.iter().filter_map(|&number| journal.get(number)?.outputs.clone()).collect();
-            return Some(Parcel { outputs, partition: id, track, entries });
+            let has_suspect = entries.iter().any(|&number| journal.get(number).is_some_and(|it| it.is_suspect));
+            return Some(Parcel { outputs, has_suspect, partition: id, track, entries });
         }
     }
 
@@ -115,6 +118,9 @@ impl Delivery {
             match result {
                 Err(unwritten) if unwritten.is_refusal() => refused.push((number, unwritten)),
                 Err(unwritten) => {
+                    if unwritten.kind == UnwrittenKind::InRefusedBatch {
+                        self.partitions.get_mut(&id).expect("it was there above").journal.set_suspect(number, true);
+                    }
                     self.report_unwritten(id, Some(&unwritten), now);
                     again.push(number);
                 }
@@ -147,7 +153,6 @@ impl Delivery {
         let partition = self.partitions.get_mut(&id).expect("the caller looked");
         let Some(entry) = partition.journal.remove(number) else { return };
         self.load.writable = self.load.writable.saturating_sub(entry.bytes);
-        let Some(ack) = &entry.ack else { return partition.complete_dead_letter(entry.first()) };
         for &(slot, lane) in &entry.records {
             if entry.is_exception {
                 partition.note_exception(slot);
@@ -160,7 +165,8 @@ impl Delivery {
                 partition.lanes.finish(lane, &partition.failures);
             }
         }
-        if let Some(outputs) = &entry.outputs {
+        partition.tally.dead_lettered += u64::from(entry.ack.is_none());
+        if let Some((outputs, ack)) = entry.outputs.as_ref().zip(entry.ack.as_ref()) {
             partition.tally.outputs += outputs.len() as u64;
             // Had the ack itself counted as a success, a topic that is missing would not look like an outage.
             self.history.gate.breaker.succeeded(entry.records.len(), (ack.stamp.batch, entry.last()), ack.lane, now);
@@ -189,47 +195,56 @@ impl Delivery {
     pub(super) fn undo(&mut self, id: AssignmentId, number: u64, unwritten: &Unwritten, now: Instant) {
         let partition = self.partitions.get_mut(&id).expect("the caller looked");
         let Some(failed) = partition.journal.get(number) else { return };
-        let (records, Some(ack)) = (failed.records.len(), &failed.ack) else {
-            let offset = partition.journal.remove(number).expect("it was there above").first();
-            self.dead_letter_failed(id, offset, unwritten, now);
-            return self.weigh_journals();
-        };
-        let (reason, has_fixed_topic) = (format!("the output {}", unwritten.cause).into(), ack.has_fixed_topic);
-        let (numbers, batch) = (partition.with_followers(number), ack.stamp.batch);
-        let cause = self.cause_of(unwritten.kind, &reason, records, has_fixed_topic);
+        let (offsets, is_ack) = (Vec::from_iter(failed.slots().map(|slot| slot.offset)), failed.ack.is_some());
+        let (batch, has_fixed_topic) =
+            failed.ack.as_ref().map_or((0, false), |it| (it.stamp.batch, it.has_fixed_topic));
+        let reason = format!("the {} {}", if is_ack { "output" } else { "dead-letter" }, unwritten.cause).into();
+        let numbers = partition.with_followers(number);
+        let cause = self.cause_of(unwritten.kind, &reason, offsets.len(), has_fixed_topic);
 
         let partition = self.partitions.get_mut(&id).expect("it was there above");
-        let (mut returned, mut lanes) = (Vec::new(), HashSet::default());
-        for &undone in &numbers {
-            let entry = partition.journal.remove(undone).expect("it was just listed");
-            let (ack, cause) =
-                (entry.ack.expect("it is an ack"), if undone == number { cause } else { Cause::Recalled });
-            for &(slot, lane) in &entry.records {
+        let (mut first_ack, mut lanes) = (None, HashSet::default());
+        for undone in numbers {
+            let Entry { records, ack, .. } = partition.journal.remove(undone).expect("it was just listed");
+            let cause = if undone == number { cause } else { Cause::Recalled };
+            for &(slot, lane) in &records {
                 let held_in = (!partition.journal.is_transactional).then_some(lane);
                 let lane = partition.lanes.bring_back(slot, &partition.ledger.record(slot), held_in);
-                let setback = Setback { cause, sent: ack.stamp, leads_lane: lanes.insert(lane) };
+                let leads_lane = lanes.insert(lane);
+                let Some(ack) = &ack else {
+                    partition.failures.move_rejected(slot.offset, lane);
+                    continue;
+                };
                 let breaker = &mut self.history.gate.breaker;
                 let rules = Rules { policy: &self.policy.retry, breaker, rng: &mut self.rng, now };
-                let due = partition.charge(id, (slot, lane), setback, rules);
+                let due = partition.charge(id, (slot, lane), Setback { cause, sent: ack.stamp, leads_lane }, rules);
                 self.timers.extend(due.map(|due| (due, Timer::Lane(id, lane))));
-                returned.push(slot.offset);
             }
-            partition.tally.undone += entry.records.len() as u64;
-            let offsets = entry.records.iter().map(|(slot, _)| slot.offset).collect();
-            self.actions.extend(ack.sender.map(|client| Action::Undone { client, lease: ack.lease, offsets }));
+            if let Some(Ack { sender, lease, .. }) = ack {
+                first_ack.get_or_insert((undone, records[0].0.offset));
+                partition.tally.undone += records.len() as u64;
+                let offsets = records.iter().map(|(slot, _)| slot.offset).collect();
+                self.actions.extend(sender.map(|client| Action::Undone { client, lease, offsets }));
+            }
         }
         let mut lanes = Vec::from_iter(lanes);
         lanes.sort_unstable();
         lanes.into_iter().for_each(|lane| partition.lanes.review(lane, &partition.failures));
-        let why = NotStored::OutputRefused { name: partition.name().clone(), offset: returned[0], reason };
-        for &offset in &returned[..records] {
-            self.dispose_if_rejected(id, offset);
-            if self.partitions[&id].failures.accused(offset).is_some() {
-                self.accuse(id, offset, batch, records == 1, now);
-            }
+        if let Some((undone, offset)) = first_ack {
+            let why = NotStored::OutputRefused { name: partition.name().clone(), offset, reason };
+            self.fail_flushes_of_ack(id, undone, &why);
         }
-        self.fail_flushes_of_ack(id, number, &why);
-        self.report_unwritten(id, Some(unwritten), now);
+        if is_ack {
+            for &offset in &offsets {
+                self.dispose_if_rejected(id, offset);
+                if self.partitions[&id].failures.accused(offset).is_some() {
+                    self.accuse(id, offset, batch, offsets.len() == 1, now);
+                }
+            }
+            self.report_unwritten(id, Some(unwritten), now);
+        } else {
+            self.dead_letter_failed(id, offsets[0], unwritten, now);
+        }
         self.failures_changed(id, now);
         self.weigh_journals();
     }

@@ -65,12 +65,15 @@ impl Delivery {
         self.partitions.get(&id).is_some_and(|partition| partition.journal.is_transactional)
     }
 
-    /// In place of `dead_letter_written`: the letter goes with the transaction that commits its record.
+    /// In place of `dead_letter_written`: the letter goes with the transaction that commits its record. Its lane goes on
+    /// meanwhile, as after an ack, since a checkpoint that is short of room may need the lane's next record to be read.
     pub fn add_dead_letter(&mut self, letter: &DeadLetter, output: Output, now: Instant) {
         let partition = self.partitions.get_mut(&letter.partition).expect("the letter was just polled");
         partition.failures.end_write();
         let rejected = partition.failures.rejected(letter.record().offset).expect("the letter was just polled");
-        let entry = Entry::new(vec![(rejected.slot, rejected.lane)], Some([output].into()), None, true);
+        let (slot, lane) = (rejected.slot, rejected.lane);
+        partition.lanes.remove_waiting(lane, slot, &partition.failures);
+        let entry = Entry::new(vec![(slot, lane)], Some([output].into()), None, true);
         self.add_to_journal(letter.partition, entry, now);
         self.partition_changed(letter.partition, now);
     }
@@ -128,17 +131,16 @@ impl Delivery {
 
     /// If the commit that `poll_commit` has just given is a transaction: the rest of it. Answer with `transaction_ended`.
     pub fn transaction(&self) -> Option<Transaction> {
-        if self.commits.parts().next().is_none() {
-            return None;
-        }
-        let outputs = self.entries_in_flight().map(|(id, number)| {
-            self.partitions[&id].journal.get(number).and_then(|entry| entry.outputs.clone()).unwrap_or_default()
-        });
+        self.commits.parts().next()?;
+        let entry = |(id, number)| self.partitions[&id].journal.get(number).expect("it was just chosen");
+        let entries = || self.entries_in_flight().map(entry);
+        let outputs = entries().map(|entry| entry.outputs.clone().unwrap_or_default());
+        let suspects = entries().enumerate().filter(|(_, entry)| entry.is_suspect).map(|(index, _)| index).collect();
         let builds_on = self.commits.parts().filter_map(|(id, _)| {
             let partition = &self.partitions[&id];
             Some((partition.name().clone(), partition.last_stored()?.committed.clone()))
         });
-        Some(Transaction { outputs: outputs.collect(), builds_on: builds_on.collect() })
+        Some(Transaction { outputs: outputs.collect(), suspects, builds_on: builds_on.collect() })
     }
 
     /// Returns the partitions that another owner has committed to. They must start again from what is stored.
@@ -151,15 +153,20 @@ impl Delivery {
                 let entries: Vec<_> = self.entries_in_flight().collect();
                 for (id, part) in self.commits.parts() {
                     if let Some(partition) = self.partitions.get_mut(&id) {
+                        // Those that are still suspects are among the refusals again.
+                        part.entries.iter().for_each(|&number| partition.journal.set_suspect(number, false));
                         partition.journal.retry_through.get_or_insert(part.version);
                     }
                 }
                 self.commit_answered(|_, _| Answer::Again, now);
                 for (index, unwritten) in refusals {
                     let (id, number) = entries[index];
-                    if self.partitions.contains_key(&id) {
+                    let Some(partition) = self.partitions.get_mut(&id) else { continue };
+                    if unwritten.is_refusal() {
                         self.undo(id, number, &unwritten, now);
                         self.partition_changed(id, now);
+                    } else {
+                        partition.journal.set_suspect(number, true);
                     }
                 }
             }

@@ -85,7 +85,9 @@ pub(super) fn log(level: RDKafkaLogLevel, facility: &str, message: &str) {
     match (level, facility) {
         // `-X` reaches every kind of handle, so each kind finds properties that are not for it. Failed connections
         // and commits reach us as events too, and are reported once instead of at each try.
-        (_, "CONFWARN" | "FAIL" | "ERROR" | "COMMITFAIL") => debug!(target: "librdkafka", facility, "{message}"),
+        (_, "CONFWARN" | "FAIL" | "ERROR" | "COMMITFAIL" | "TXNERR") => {
+            debug!(target: "librdkafka", facility, "{message}")
+        }
         (RDKafkaLogLevel::Debug, _) => debug!(target: "librdkafka", facility, "{message}"),
         (RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice, _) => info!(target: "librdkafka", facility, "{message}"),
         _ => warn!(target: "librdkafka", facility, "{message}"),

@@ -8,15 +8,18 @@ use std::sync::{
 use super::{Cause, Cluster, Failure, Outgoing, Producer};
 use crate::model::{Output, Outputs, Unwritten, UnwrittenKind};
 
-/// A broker refuses a whole batch as too large. A record of at least `batch.size` had its batch to itself, so it is to
-/// blame. For a smaller one, the topic's limit must be below that size, and the batches shrink until they tell.
+/// The `batch.size` at which each record has a batch to itself.
+pub(super) const ALONE: usize = 1;
+
+/// A broker refuses whole batches. A record of at least `batch.size` had its batch to itself, so it is to blame. A smaller
+/// one is only a suspect, and must be sent alone. If its batch was too large, later batches are smaller too.
 #[derive(Clone)]
 pub(super) struct BatchSize(Arc<AtomicUsize>);
 
 impl BatchSize {
     pub fn new(cluster: &Cluster) -> Self {
         let configured = cluster.producer().get("batch.size").and_then(|bytes| bytes.trim().parse().ok());
-        Self(Arc::new(AtomicUsize::new(configured.unwrap_or(1))))
+        Self(Arc::new(AtomicUsize::new(configured.unwrap_or(ALONE))))
     }
 
     pub fn get(&self) -> usize {
@@ -26,8 +29,10 @@ impl BatchSize {
     /// The output was sent while batches had up to `batch_bytes`.
     fn judge(&self, output: &Output, Failure { cause, text, .. }: Failure, batch_bytes: usize) -> Unwritten {
         let kind = match cause {
-            Cause::TooLarge if output.record.size().max(1) < batch_bytes => {
-                self.0.fetch_min((batch_bytes / 4).max(1), Relaxed);
+            Cause::TooLarge | Cause::Invalid if output.record.size().max(ALONE) < batch_bytes => {
+                if cause == Cause::TooLarge {
+                    self.0.fetch_min((batch_bytes / 4).max(ALONE), Relaxed);
+                }
                 UnwrittenKind::InRefusedBatch
             }
             Cause::TooLarge | Cause::Invalid => UnwrittenKind::Never,
@@ -60,6 +65,7 @@ impl BatchSize {
 pub struct OutputWriter {
     cluster: Cluster,
     producer: Producer,
+    for_suspects: Producer,
     wanted: BatchSize,
     batch_bytes: usize,
 }
@@ -67,20 +73,27 @@ pub struct OutputWriter {
 impl OutputWriter {
     pub fn new(cluster: Cluster) -> Self {
         let wanted = BatchSize::new(&cluster);
-        Self { cluster, producer: Producer::default(), batch_bytes: wanted.get(), wanted }
+        let for_suspects = Producer::with_batch_bytes(ALONE);
+        Self { cluster, producer: Producer::default(), for_suspects, batch_bytes: wanted.get(), wanted }
     }
 
     /// As `Producer::send`, with a result for each list. Only the records of one call are sure to keep their order.
-    pub async fn send(&mut self, lists: Vec<Outputs>) -> impl Future<Output = Vec<Result<(), Unwritten>>> + use<> {
+    pub async fn send(
+        &mut self,
+        lists: Vec<Outputs>,
+        are_suspects: bool,
+    ) -> impl Future<Output = Vec<Result<(), Unwritten>>> + use<> {
         if self.batch_bytes != self.wanted.get() {
             self.batch_bytes = self.wanted.get();
-            self.producer.set_batch_bytes(self.batch_bytes);
+            self.producer = Producer::with_batch_bytes(self.batch_bytes);
         }
+        let (producer, batch_bytes) =
+            if are_suspects { (&mut self.for_suspects, ALONE) } else { (&mut self.producer, self.batch_bytes) };
         let mut sent = Vec::with_capacity(lists.len());
         for Output { topic, record } in lists.iter().flat_map(|list| list.iter()) {
-            sent.push(self.producer.send(&self.cluster, Outgoing::new(topic, record)).await);
+            sent.push(producer.send(&self.cluster, Outgoing::new(topic, record)).await);
         }
-        let (size, batch_bytes) = (self.wanted.clone(), self.batch_bytes);
+        let size = self.wanted.clone();
         async move { size.collect(&lists, sent, batch_bytes).await }
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicI64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -70,20 +70,29 @@ type LastError = Arc<Mutex<Option<Error>>>;
 /// The requests that can do harm if they reach a broker late, in the middle of a later transaction.
 const DECISIVE_REQUESTS: [&str; 2] = ["EndTxn", "TxnOffsetCommit"];
 
-/// The last field counts the decisive requests that were sent and not answered.
-pub(super) struct Context(Arc<login::Login>, LastError, Arc<AtomicI64>);
+/// What librdkafka tells of transactions only in its log.
+#[derive(Default)]
+pub(super) struct Logged {
+    /// The decisive requests that were sent and not answered. librdkafka sends such a one again in silence.
+    pub unanswered: AtomicI64,
+    /// The current transaction can only be aborted.
+    pub has_failed: AtomicBool,
+}
+
+pub(super) struct Context(Arc<login::Login>, LastError, Arc<Logged>);
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // librdkafka sends a request again in silence, and tells of it only in its `protocol` log.
         let is_decisive = |verb| {
             message.split_once(verb).is_some_and(|(_, rest)| DECISIVE_REQUESTS.iter().any(|it| rest.starts_with(it)))
         };
-        match facility {
-            "SEND" if is_decisive("Sent ") => self.2.fetch_add(1, Relaxed),
-            "RECV" if is_decisive("Received ") => self.2.fetch_sub(1, Relaxed),
+        let change = match facility {
+            "SEND" if is_decisive("Sent ") => 1,
+            "RECV" if is_decisive("Received ") => -1,
             _ => 0,
         };
+        self.2.unanswered.fetch_add(change, Relaxed);
+        self.2.has_failed.fetch_or(facility == "TXNERR", Relaxed);
         handle::log(level, facility, message);
     }
 
@@ -105,7 +114,8 @@ pub(super) struct Client {
     /// None once it is dropped.
     producer: Option<FutureProducer<Context>>,
     last_error: LastError,
-    unanswered: Arc<AtomicI64>,
+    /// It lags behind by what `in_flight_count` counts.
+    pub logged: Arc<Logged>,
     generation: u64,
 }
 
@@ -113,9 +123,9 @@ impl Client {
     pub async fn open(cluster: &Cluster, config: ClientConfig) -> Result<Arc<Self>, Error> {
         let (login, generation) = (cluster.login.clone(), cluster.login.generation());
         let open = move || {
-            let (last_error, unanswered) = (LastError::default(), Arc::<AtomicI64>::default());
-            let producer = config.create_with_context(Context(login, last_error.clone(), unanswered.clone()))?;
-            Ok::<_, Error>(Arc::new(Self { producer: Some(producer), last_error, unanswered, generation }))
+            let (last_error, logged) = (LastError::default(), Arc::<Logged>::default());
+            let producer = config.create_with_context(Context(login, last_error.clone(), logged.clone()))?;
+            Ok::<_, Error>(Arc::new(Self { producer: Some(producer), last_error, logged, generation }))
         };
         let client = blocking(open).await?;
         cluster.login.enrol(client.clone());
@@ -124,11 +134,6 @@ impl Client {
 
     pub fn producer(&self) -> &FutureProducer<Context> {
         self.producer.as_ref().expect("it is taken only on drop")
-    }
-
-    /// As far as its log has been read, which lags behind by what `in_flight_count` counts.
-    pub fn has_unanswered_request(&self) -> bool {
-        self.unanswered.load(Relaxed) > 0
     }
 
     /// The last error of a connection.
@@ -160,6 +165,10 @@ pub struct Producer {
 }
 
 impl Producer {
+    pub fn with_batch_bytes(bytes: usize) -> Self {
+        Self { client: None, batch_bytes: Some(bytes) }
+    }
+
     /// Queues the record behind those sent before, and waits only if a client must be opened for that. The future that
     /// it returns ends well once all in-sync replicas have the record, and then gives its partition and offset.
     pub async fn send(
@@ -168,11 +177,6 @@ impl Producer {
         record: Outgoing<'_>,
     ) -> impl Future<Output = Result<(i32, i64), Failure>> + use<> {
         send(self.client(cluster).await, record)
-    }
-
-    /// Records that are sent after this may overtake those on their way.
-    pub fn set_batch_bytes(&mut self, bytes: usize) {
-        (self.client, self.batch_bytes) = (None, Some(bytes));
     }
 
     /// Records that are sent after this may overtake those on their way.

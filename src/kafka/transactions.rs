@@ -10,18 +10,24 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    convert::Infallible,
+    future::ready,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
-use rdkafka::{consumer::ConsumerGroupMetadata, error::KafkaResult, producer::Producer as _};
+use rdkafka::{
+    consumer::ConsumerGroupMetadata,
+    error::KafkaResult,
+    producer::{Producer as _, PurgeConfig},
+};
 use tokio::{task::yield_now, time::sleep};
 use tracing::{debug, warn};
 
 use super::{
     Client, Cluster, Error, ErrorCode, Outgoing, Right, native,
-    outputs::BatchSize,
+    outputs::{ALONE, BatchSize},
     producer::{self, explain},
 };
 use crate::{
@@ -31,8 +37,11 @@ use crate::{
 
 /// Acks are served between two runs of this many outputs.
 const OUTPUTS_AT_ONCE: usize = 256;
+/// Each takes a round trip of its own. The others have their turn in the next try.
+const MAX_SUSPECTS: usize = 32;
 /// For the thread that reads librdkafka's log to catch up.
 const LOG_PATIENCE: Duration = Duration::from_millis(100);
+const PURGE_INTERVAL: Duration = Duration::from_millis(5);
 const ASK_AGAIN: Duration = Duration::from_millis(250);
 
 /// A member as it was when a commit was built. The coordinator refuses the commit once that is out of date.
@@ -85,13 +94,24 @@ async fn call(
 /// Waits for the log to be read. Returns whether all that could harm a later transaction has been answered.
 async fn is_quiet(client: &producer::Client) -> bool {
     let deadline = Instant::now() + LOG_PATIENCE;
-    while client.producer().in_flight_count() > 0 || client.has_unanswered_request() {
+    while client.producer().in_flight_count() > 0 || client.logged.unanswered.load(Relaxed) > 0 {
         if Instant::now() >= deadline {
             return false;
         }
         sleep(Duration::from_millis(1)).await;
     }
     true
+}
+
+/// When a transaction fails, librdkafka drops the records in its queue. But those that were on their way can come back to
+/// the queue, where they would wait for their timeout.
+async fn purge_after_failure(client: &producer::Client) -> Infallible {
+    loop {
+        sleep(PURGE_INTERVAL).await;
+        if client.logged.has_failed.load(Relaxed) {
+            client.producer().purge(PurgeConfig::default().queue().non_blocking());
+        }
+    }
 }
 
 impl Transactions {
@@ -160,18 +180,18 @@ impl Transactions {
         &mut self,
         membership: Membership,
         offsets: Vec<(TopicPartition, Committed)>,
-        Transaction { outputs, builds_on }: Transaction,
+        transaction: Transaction,
         in_doubt: impl Fn(Error),
     ) -> Result<(), Setback> {
         self.prepare().await?;
-        self.check_store(&membership, &builds_on).await?;
+        self.check_store(&membership, &transaction.builds_on).await?;
         let (client, batch_bytes) = self.producer.take().expect("it was just prepared");
         let (timeout, names) =
             (self.cluster.transaction_timeout(), Vec::from_iter(offsets.iter().map(|it| it.0.clone())));
 
         let filled = async {
             call(&client, |it| it.producer().begin_transaction()).await?;
-            self.write(&client, &outputs, batch_bytes).await?;
+            self.write(&client, &transaction, batch_bytes).await?;
             let list = native::offset_list(&offsets);
             let metadata = membership.metadata;
             Ok(call(&client, move |it| it.producer().send_offsets_to_transaction(&list, &metadata, timeout)).await?)
@@ -226,28 +246,58 @@ impl Transactions {
         Ok(())
     }
 
+    /// Stops at the first failure, since nothing more can be written after one. Returns a result for each list up to there.
+    async fn send(
+        &self,
+        client: &Arc<producer::Client>,
+        (lists, suspects): (&[Outputs], &[usize]),
+        batch_bytes: usize,
+    ) -> Vec<Result<(), Unwritten>> {
+        let send = |Output { topic, record }: &Output| producer::send(Ok(client.clone()), Outgoing::new(topic, record));
+        let mut results = Vec::with_capacity(lists.len());
+        for suspect in suspects.iter().copied().take(MAX_SUSPECTS).chain([lists.len()]) {
+            let (together, mut sent) = (&lists[results.len()..suspect], Vec::new());
+            for output in together.iter().flat_map(|list| list.iter()) {
+                sent.push(send(output));
+                if sent.len().is_multiple_of(OUTPUTS_AT_ONCE) {
+                    yield_now().await;
+                }
+            }
+            results.extend(self.batch_size.collect(together, sent, batch_bytes).await);
+            let Some(alone) = lists.get(suspect..=suspect).filter(|_| results.iter().all(Result::is_ok)) else { break };
+            let mut sent = Vec::new();
+            for output in alone[0].iter() {
+                sent.push(ready(send(output).await));
+            }
+            results.extend(self.batch_size.collect(alone, sent, ALONE).await);
+            if results[suspect].is_err() {
+                break;
+            }
+        }
+        results
+    }
+
     async fn write(
         &self,
         client: &Arc<producer::Client>,
-        lists: &[Outputs],
+        transaction: &Transaction,
         batch_bytes: usize,
     ) -> Result<(), Setback> {
-        let (began, mut sent) = (Instant::now(), Vec::with_capacity(lists.len()));
-        for Output { topic, record } in lists.iter().flat_map(|list| list.iter()) {
-            sent.push(producer::send(Ok(client.clone()), Outgoing::new(topic, record)));
-            if sent.len().is_multiple_of(OUTPUTS_AT_ONCE) {
-                yield_now().await;
-            }
-        }
-        let results = self.batch_size.collect(lists, sent, batch_bytes).await;
+        let (began, lists) = (Instant::now(), &transaction.outputs);
+        client.logged.has_failed.store(false, Relaxed);
+        let results = tokio::select! {
+            results = self.send(client, (lists, &transaction.suspects), batch_bytes) => results,
+            never = purge_after_failure(client) => match never {},
+        };
         let failures = results.iter().enumerate().filter_map(|(index, result)| Some((index, result.as_ref().err()?)));
         let Some((_, worst)) = failures.clone().min_by_key(|(_, unwritten)| unwritten.kind) else { return Ok(()) };
-        let mut refused: Vec<_> = failures.filter(|(_, it)| it.is_refusal()).map(|(at, it)| (at, it.clone())).collect();
+        let mut refused: Vec<_> =
+            failures.filter(|(_, it)| it.kind != UnwrittenKind::Unconfirmed).map(|(at, it)| (at, it.clone())).collect();
         let is_slow = began.elapsed() > self.cluster.transaction_timeout() / 2;
         if refused.is_empty() && !is_slow {
             refused = self.forbidden(lists).await;
         }
-        if !refused.is_empty() || self.batch_size.get() < batch_bytes {
+        if !refused.is_empty() {
             return Err(Setback::Refused(refused));
         }
         let error = Error { code: ErrorCode::Fail, text: format!("the output {}", worst.cause) };

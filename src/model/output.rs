@@ -65,6 +65,8 @@ impl Unwritten {
 #[derive(Debug, Default)]
 pub struct Transaction {
     pub outputs: Vec<Outputs>,
+    /// By their index, in order: those that were in a refused batch, and must go alone.
+    pub suspects: Vec<usize>,
     /// What the store must hold before it. If it holds anything else, another owner has been at work.
     pub builds_on: BTreeMap<TopicPartition, Committed>,
 }
@@ -74,7 +76,7 @@ pub enum TransactionEnd {
     Committed,
     /// Nothing of it is stored, or ever will be.
     Aborted(CommitFailure, String),
-    /// It was aborted for these of its outputs, by their index.
+    /// It was aborted for these of its outputs, by their index. Some may be only suspects.
     Refused(Vec<(usize, Unwritten)>),
     /// The store was asked, since the outcome was not known or `builds_on` did not hold. This is what it has, and the
     /// transaction can no longer change that.

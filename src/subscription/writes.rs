@@ -98,11 +98,11 @@ impl KafkaWriter {
             loop {
                 tokio::select! {
                     Some(mut job) = inbox.recv() => {
-                        let lists = match &mut job {
-                            Job::Letter(letter) => vec![[output(letter, &group)].into()],
-                            Job::Parcel(parcel) => std::mem::take(&mut parcel.outputs),
+                        let (lists, are_suspects) = match &mut job {
+                            Job::Letter(letter) => (vec![[output(letter, &group)].into()], letter.has_failed),
+                            Job::Parcel(parcel) => (std::mem::take(&mut parcel.outputs), parcel.has_suspect),
                         };
-                        let results = writer.send(lists).await;
+                        let results = writer.send(lists, are_suspects).await;
                         on_their_way.push(async move { (job, results.await) });
                     }
                     Some(result) = on_their_way.next() => {

@@ -99,6 +99,27 @@ fn output_that_the_broker_never_takes_fails_its_own_record_and_no_other() {
 }
 
 #[test]
+fn invalid_outputs_are_found_among_many_that_share_their_batches() {
+    in_both_modes(|exactly_once| {
+        let (topic, dead, sidecar) = (Topic::filled(1, 200), Topic::new(1), Sidecar::with(&ANY_TOPIC));
+        let compacted = Topic::planned(broker(), 1).create(broker(), &[("cleanup.policy", "compact")]);
+        let mut stream = sidecar.attach(once(topic.subscribe().unordered().dead_letters_to(&dead.name), exactly_once));
+
+        work_until(&mut stream, &topic, 200, |batch| {
+            let mut acks = copies(batch, &compacted);
+            for ack in acks.iter_mut().filter(|ack| ![70, 150].contains(&ack.offsets[0])) {
+                let key = new_record::KeyForm::KeyText(ack.offsets[0].to_string());
+                ack.outputs[0].record.as_mut().unwrap().key_form = Some(key);
+            }
+            acks
+        });
+
+        eventually_eq("the outputs", 198, || written(&compacted).len());
+        eventually("two dead letters", || matches!(dead.dead_offsets()[..], [70, 150] | [150, 70]).then_some(()));
+    });
+}
+
+#[test]
 fn records_that_were_acked_together_with_a_bad_output_come_alone_and_only_one_is_rejected() {
     in_both_modes(|exactly_once| {
         let (topic, dead) = (Topic::filled(1, 4), Topic::new(1));

@@ -97,10 +97,11 @@ fn push_replies_and_an_operators_changes_go_by_transactions() {
 fn it_is_refused_where_it_cannot_hold() {
     let (topic, servers) = (Topic::filled(1, 1), zookeeper().address());
     let pull = || PullRequest { subscription: once(topic.subscribe(), true).subscription, ..Default::default() };
-    for (flags, cause) in
-        [(["-X", "isolation.level=read_uncommitted"], "read_uncommitted"), (["--zookeeper", &servers], "ZooKeeper")]
-    {
-        assert_refused(Sidecar::with(&flags).client().pull(pull()), Code::FailedPrecondition, cause);
+    for (flags, cause) in [
+        (&["-X", "isolation.level=read_uncommitted"][..], "read_uncommitted"),
+        (&["--group-protocol", "zookeeper", "--zookeeper", &servers], "ZooKeeper"),
+    ] {
+        assert_refused(Sidecar::with(flags).client().pull(pull()), Code::FailedPrecondition, cause);
     }
 
     let sidecar = Sidecar::start();

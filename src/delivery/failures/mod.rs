@@ -166,7 +166,7 @@ pub struct Rejected {
     /// Where its dead letter goes. None while it is parked.
     pub topic: Option<Arc<str>>,
     state: WriteState,
-    failed_writes: u32,
+    pub failed_writes: u32,
 }
 
 #[derive(PartialEq, Eq)]
@@ -454,6 +454,11 @@ impl Failures {
             }
             _ => false,
         }
+    }
+
+    /// A rejected record that had left its lane for a transaction is back, in this one.
+    pub fn move_rejected(&mut self, offset: i64, lane: LaneId) {
+        self.rejected.get_mut(&offset).expect("its dead letter was in the journal").lane = lane;
     }
 
     pub fn end_write(&mut self) {

@@ -38,7 +38,8 @@ impl Lanes {
 
     /// Shelves what waits in blocked lanes, and with `slow_too` half of each long one. Returns how many records that was.
     ///
-    /// It spares the keys that have records in `passed`, which are acked out of order. A shelf would take those for its own.
+    /// It spares the keys of the records in `passed`, which were settled out of order and are not done yet. A shelf would
+    /// take such a record for one of its own.
     pub fn shelve(&mut self, slow_too: bool, passed: &[Slot], ledger: &mut Ledger, failures: &mut Failures) -> usize {
         if !self.are_keys() {
             return 0;

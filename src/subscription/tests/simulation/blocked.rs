@@ -59,6 +59,10 @@ impl World {
 
     /// The faults have stopped, and the poison has not.
     pub(super) fn await_other_keys(&mut self) {
+        // With transactions, a checkpoint that has no room for the blocked key does hold up the others.
+        if self.policy.exactly_once && self.metadata_limit < 4096 {
+            return;
+        }
         let deadline = self.now + secs(900.0);
         while !(0..self.partitions.len()).all(|partition| self.is_only_blocked(partition)) {
             let reports = || (0..self.partitions.len()).map(|partition| self.report(partition)).collect::<Vec<_>>();

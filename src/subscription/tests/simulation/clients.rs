@@ -381,9 +381,13 @@ impl World {
             },
         };
         self.record(Event::Settled { batch: number, offsets: offsets.clone(), outcome });
+        let has_outputs = matches!(settlement.outcome, delivery::Outcome::AckWith { .. });
         match self.send(id, lease, settlement, acks) {
             Some(Offsets::All) => self.record(Event::Stale { batch: number, offsets }),
-            Some(Offsets::These(offsets)) => self.record(Event::Stale { batch: number, offsets }),
+            Some(Offsets::These(offsets)) => {
+                self.has_torn_ack |= has_outputs && offsets.len() > 1;
+                self.record(Event::Stale { batch: number, offsets });
+            }
             None => {
                 // Of several records of one key, the wait is stored with the first that has come back.
                 if fails

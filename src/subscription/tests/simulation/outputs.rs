@@ -52,7 +52,9 @@ fn source(Output { topic, record }: &Output) -> (usize, i64, bool) {
 
 impl World {
     pub(super) fn may_undo_acks(&self) -> bool {
-        self.fired.contains_key(&Fault::OutputRefused) || self.policy.exactly_once && self.metadata_limit < 4096
+        self.has_torn_ack
+            || self.fired.contains_key(&Fault::OutputRefused)
+            || self.policy.exactly_once && self.metadata_limit < 4096
     }
 
     /// None if an ack of these records has none.
@@ -74,7 +76,8 @@ impl World {
     }
 
     fn refusal(&mut self) -> Option<Unwritten> {
-        let kind = self.rng.choice([UnwrittenKind::Never, UnwrittenKind::Missing]).unwrap();
+        let kind =
+            self.rng.choice([UnwrittenKind::Never, UnwrittenKind::Missing, UnwrittenKind::InRefusedBatch]).unwrap();
         self.strikes(Fault::OutputRefused).then(|| Unwritten { kind, cause: "is refused".into() })
     }
 
@@ -98,7 +101,7 @@ impl World {
     pub(super) fn transact(
         &mut self,
         offsets: &[(TopicPartition, Committed)],
-        Transaction { outputs, builds_on }: Transaction,
+        Transaction { outputs, builds_on, .. }: Transaction,
         is_current: bool,
     ) -> TransactionEnd {
         let found = |world: &Self| {
