@@ -77,6 +77,8 @@ pub(super) struct Logged {
     pub unanswered: AtomicI64,
     /// The current transaction can only be aborted.
     pub has_failed: AtomicBool,
+    /// A connection that worked has ended, so its broker may have left the cluster.
+    pub has_lost_broker: AtomicBool,
 }
 
 pub(super) struct Context(Arc<login::Login>, LastError, Arc<Logged>);
@@ -93,6 +95,7 @@ impl ClientContext for Context {
         };
         self.2.unanswered.fetch_add(change, Relaxed);
         self.2.has_failed.fetch_or(facility == "TXNERR", Relaxed);
+        self.2.has_lost_broker.fetch_or(facility == "FAIL" && message.contains("in state UP"), Relaxed);
         handle::log(level, facility, message);
     }
 

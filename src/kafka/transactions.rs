@@ -12,6 +12,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     future::ready,
+    pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
@@ -22,7 +23,10 @@ use rdkafka::{
     error::KafkaResult,
     producer::{Producer as _, PurgeConfig},
 };
-use tokio::{task::yield_now, time::sleep};
+use tokio::{
+    task::yield_now,
+    time::{self, sleep},
+};
 use tracing::{debug, warn};
 
 use super::{
@@ -41,6 +45,8 @@ const OUTPUTS_AT_ONCE: usize = 256;
 const MAX_SUSPECTS: usize = 32;
 /// For the thread that reads librdkafka's log to catch up.
 const LOG_PATIENCE: Duration = Duration::from_millis(100);
+/// For a transaction's offsets to be taken, once a connection has been lost.
+const OFFSETS_PATIENCE: Duration = Duration::from_secs(1);
 const PURGE_INTERVAL: Duration = Duration::from_millis(5);
 const ASK_AGAIN: Duration = Duration::from_millis(250);
 
@@ -103,6 +109,30 @@ async fn is_quiet(client: &producer::Client) -> bool {
     true
 }
 
+/// librdkafka remembers the group's coordinator even after that broker has left the cluster, as it does in a restart. It
+/// then waits for it until some other connection changes, whatever the timeout. So we keep the time ourselves, and take a
+/// new producer after any lost connection.
+async fn send_offsets(
+    client: &Arc<producer::Client>,
+    offsets: &[(TopicPartition, Committed)],
+    member: ConsumerGroupMetadata,
+    timeout: Duration,
+) -> Result<(), Error> {
+    let (list, began) = (native::offset_list(offsets), Instant::now());
+    let mut sent = pin!(call(client, move |it| it.producer().send_offsets_to_transaction(&list, &member, timeout)));
+    loop {
+        if let Ok(result) = time::timeout(OFFSETS_PATIENCE, &mut sent).await {
+            return result;
+        }
+        if began.elapsed() > timeout || client.logged.has_lost_broker.load(Relaxed) {
+            return Err(Error {
+                code: ErrorCode::RequestTimedOut,
+                text: "the group's coordinator does not answer".into(),
+            });
+        }
+    }
+}
+
 /// When a transaction fails, librdkafka drops the records in its queue. But those that were on their way can come back to
 /// the queue, where they would wait for their timeout.
 async fn purge_after_failure(client: &producer::Client) -> Infallible {
@@ -134,7 +164,8 @@ impl Transactions {
     /// Gets ready for a transaction. That ends any earlier one of this id.
     pub async fn prepare(&mut self) -> Result<(), Setback> {
         let batch_bytes = self.batch_size.get();
-        if self.producer.as_ref().is_some_and(|(_, bytes)| *bytes == batch_bytes) {
+        let is_sound = |client: &producer::Client| !client.logged.has_lost_broker.load(Relaxed);
+        if self.producer.as_ref().is_some_and(|(client, bytes)| *bytes == batch_bytes && is_sound(client)) {
             return Ok(());
         }
         self.producer = None;
@@ -192,9 +223,7 @@ impl Transactions {
         let filled = async {
             call(&client, |it| it.producer().begin_transaction()).await?;
             self.write(&client, &transaction, batch_bytes).await?;
-            let list = native::offset_list(&offsets);
-            let metadata = membership.metadata;
-            Ok(call(&client, move |it| it.producer().send_offsets_to_transaction(&list, &metadata, timeout)).await?)
+            Ok(send_offsets(&client, &offsets, membership.metadata, timeout).await?)
         };
         if let Err(setback) = filled.await {
             if call(&client, move |it| it.producer().abort_transaction(timeout)).await.is_ok()

@@ -158,12 +158,8 @@ impl Round<'_> {
     }
 
     fn revive(&mut self, broker: usize) {
-        self.cluster.brokers[broker].restart();
-        self.tell("the broker is back");
-        for topic in [OFFSETS_TOPIC, "__transaction_state", &self.topic, &self.dead_letter_topic] {
-            self.cluster.await_replicas(topic, 3);
-        }
-        self.tell("its replicas are in sync");
+        self.cluster.revive(broker, &[&self.topic, &self.dead_letter_topic]);
+        self.tell("the broker is back, and its replicas are in sync");
     }
 
     /// Spoils `count` commits, few enough that the drain has time to try again. So nothing may be repeated.

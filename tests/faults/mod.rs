@@ -40,7 +40,7 @@ fn nothing_is_lost_or_reordered_and_every_repeat_has_a_cause() {
     let length = setting("FAULTS_MINUTES").map(|minutes| Duration::from_secs(minutes * 60));
     println!("seed {seed}");
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("faults-{seed}-{}", std::process::id()));
-    let (begun, mut cluster, mut report) = (Instant::now(), Cluster::start(), Report::default());
+    let (begun, mut cluster, mut report) = (Instant::now(), Cluster::start(&[]), Report::default());
 
     let plans: Box<dyn Iterator<Item = Plan>> = match length {
         None => Box::new(Plan::short(seed).into_iter()),

@@ -96,7 +96,7 @@ impl<'a> Round<'a> {
             .iter()
             .map(|j| (j.clone(), fleet::subscription(j, &topic, &dead_letter_topic, &mut rng)))
             .collect();
-        let links = cluster.links.each_ref().map(|link| link.brokers());
+        let links = [0, 1, 2].map(|slot| cluster.links[slot].brokers());
         Self {
             fleet: Fleet::new(protocol, links, groups, folder.to_owned(), rng.fork()),
             audit: Audit::start(&cluster.client_config(), &topic, MOST_PARTITIONS, &dead_letter_topic),

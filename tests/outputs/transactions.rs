@@ -50,6 +50,25 @@ fn frozen_former_owner_writes_nothing() {
 }
 
 #[test]
+fn transactions_go_on_after_every_broker_was_down() {
+    let mut kafka = Kafka::start(&kafka::Options { jvm_flags: kafka::QUICK_JVM, ..Default::default() });
+    let [topic, out] = [(); 2].map(|()| Topic::planned(&kafka, 1).create(&kafka, &[]));
+    let sidecar = Sidecar::launch(serve_command(&kafka.address()).args(ANY_TOPIC));
+    let mut stream = sidecar.attach(once(topic.subscribe().unordered(), true));
+    topic.fill(5);
+    work_until(&mut stream, &topic, 5, |batch| copies(batch, &out));
+    topic.fill(5);
+    let held = stream.hold(5);
+
+    kafka.stop();
+    held.iter().for_each(|batch| stream.settle(copies(batch, &out)));
+    kafka.restart();
+
+    work_until(&mut stream, &topic, 10, |batch| copies(batch, &out));
+    eventually_eq("the outputs", numbers(0..10), || sorted(written(&out)));
+}
+
+#[test]
 fn acks_that_the_checkpoint_cannot_hold_wait_with_their_outputs() {
     const RECORDS: i64 = 12_000;
     let (topic, out, mut sidecar) = (Topic::filled(1, RECORDS as usize), Topic::new(1), Sidecar::with(&ANY_TOPIC));

@@ -4,8 +4,12 @@ use std::{thread::sleep, time::Duration};
 
 use super::{load, plan::Fault, round::Round};
 use crate::{
-    faults::{proxy::Mode, wire::Api},
-    support::{Sidecar, eventually},
+    faults::{
+        cluster::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
+        proxy::Mode,
+        wire::Api,
+    },
+    support::{Kafka, Sidecar, eventually},
 };
 
 /// Longer than the 10 s after which the broker aborts a sidecar's transaction.
@@ -38,11 +42,8 @@ impl Round<'_> {
                 self.start(GUEST);
                 self.dismiss_guest();
             }
-            Fault::StopBroker => self.broker.kafka.restart(),
-            Fault::KillBroker => {
-                self.broker.kafka.kill();
-                self.broker.kafka.restart();
-            }
+            Fault::StopBroker => self.replace_leader(OFFSETS_TOPIC, Kafka::stop),
+            Fault::KillBroker => self.replace_leader(TRANSACTIONS_TOPIC, Kafka::kill),
             Fault::Overflow => self.overflow(),
             Fault::DelayEnd => self.spoil_for(slot, Mode::Stall(Api::EndTxn), brief),
             Fault::DelayEndInShutdown => {
@@ -73,13 +74,13 @@ impl Round<'_> {
 
     /// Returns once the mode has struck, and leaves it on.
     fn spoil(&self, slot: usize, mode: Mode) {
-        let link = &self.broker.links[slot];
+        let link = &self.cluster.links[slot];
         link.set(mode);
         eventually("the link to spoil a request", || (link.struck() > 0).then_some(()));
     }
 
     fn mend(&self, slot: usize) {
-        self.broker.links[slot].set(Mode::Open);
+        self.cluster.links[slot].set(Mode::Open);
     }
 
     fn spoil_for(&self, slot: usize, mode: Mode, time: Duration) {
@@ -113,6 +114,15 @@ impl Round<'_> {
         self.sidecar(slot).sigkill();
         self.mend(slot);
         self.start(slot);
+    }
+
+    /// Outputs must flow on the other two brokers before it comes back.
+    fn replace_leader(&mut self, topic: &str, end: fn(&mut Kafka)) {
+        let victim = self.cluster.leader(topic);
+        end(&mut self.cluster.brokers[victim]);
+        self.await_flow();
+        self.tell("outputs flow on two brokers");
+        self.cluster.revive(victim, &self.topics.all().map(|topic| topic.name.as_str()));
     }
 
     fn dismiss_guest(&mut self) {

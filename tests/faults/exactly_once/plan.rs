@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use crate::faults::audit::hash;
 
-/// For `--group-protocol`, by side.
+/// For `--group-protocol`.
 pub const PROTOCOLS: [&str; 2] = ["classic", "consumer"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +39,8 @@ impl Fault {
         (Self::FreezeBeforeCommit, "Sidecar: SIGSTOP between its outputs and their commit, until it is replaced"),
         (Self::Restart, "Group: a sidecar shuts down, and another starts"),
         (Self::Guest, "Group: a fourth sidecar joins, and leaves"),
-        (Self::StopBroker, "Broker: clean restart"),
-        (Self::KillBroker, "Broker: SIGKILL and restart"),
+        (Self::StopBroker, "Broker: clean restart of the group's coordinator"),
+        (Self::KillBroker, "Broker: SIGKILL of the transactions' coordinator, and a restart"),
         (Self::Overflow, "Checkpoint: it has no room for some acks, and its sidecar shuts down"),
         (Self::DelayEnd, "EndTxn: delayed"),
         (Self::DelayEndInShutdown, "EndTxn: delayed during a shutdown"),
@@ -51,14 +51,6 @@ impl Fault {
         (Self::LoseReply, "EndTxn: its answer dropped"),
         (Self::LateEnd, "EndTxn: delivered during a later transaction"),
         (Self::LateEndAndKill, "EndTxn: delivered during a later transaction, whose sidecar is then killed"),
-    ];
-
-    /// Each of these takes over 10 s, and is much like its partner. A short run gives one of a pair to each protocol.
-    const PAIRS: [[Self; 2]; 4] = [
-        [Self::Kill, Self::KillBeforeCommit],
-        [Self::Freeze, Self::FreezeBeforeCommit],
-        [Self::StopBroker, Self::KillBroker],
-        [Self::DelayEndPastTimeout, Self::DelayReplyPastTimeout],
     ];
 }
 
@@ -88,31 +80,32 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn short(seed: u64, side: usize) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let left_out = Fault::PAIRS.map(|pair| pair[(rng.usize(..2) + side) % 2]);
-        let faults = Fault::ALL.iter().map(|&(fault, _)| fault).filter(|fault| !left_out.contains(fault));
-        Self::new(seed, side, 0, faults.collect())
+    /// Each protocol gets half of the faults.
+    pub fn short(seed: u64) -> [Self; 2] {
+        let mut faults = Fault::ALL.map(|(fault, _)| fault);
+        Rng::with_seed(seed).shuffle(&mut faults);
+        let (first, second) = faults.split_at(faults.len() / 2);
+        [Self::new(seed, 0, first.into()), Self::new(seed, 1, second.into())]
     }
 
-    pub fn endless(seed: u64, side: usize) -> impl Iterator<Item = Self> {
-        (0..).map(move |number| Self::new(seed, side, number, Fault::ALL.map(|(fault, _)| fault).into()))
+    pub fn endless(seed: u64) -> impl Iterator<Item = Self> {
+        (0..).map(move |number| Self::new(seed, number, Fault::ALL.map(|(fault, _)| fault).into()))
     }
 
-    /// Its fault is sure to repeat records whose outputs were written.
-    pub fn without_the_mode(seed: u64, side: usize) -> Self {
-        Self { exactly_once: false, ..Self::new(seed, side, 0, vec![Fault::KillBeforeCommit]) }
+    /// Their fault is sure to repeat records whose outputs were written.
+    pub fn without_the_mode(seed: u64) -> [Self; 2] {
+        [0, 1].map(|number| Self { exactly_once: false, ..Self::new(seed, number, vec![Fault::KillBeforeCommit]) })
     }
 
     pub fn name(&self) -> String {
         if self.exactly_once { format!("{}-{}", self.protocol, self.number) } else { format!("{}-off", self.protocol) }
     }
 
-    fn new(seed: u64, side: usize, number: usize, mut faults: Vec<Fault>) -> Self {
-        let mut rng = Rng::with_seed(hash((seed, side, number)));
+    fn new(seed: u64, number: usize, mut faults: Vec<Fault>) -> Self {
+        let mut rng = Rng::with_seed(hash((seed, number)));
         rng.shuffle(&mut faults);
         let steps = faults.into_iter().zip(Mishap::ALL.iter().map(|&(mishap, _)| mishap).cycle()).collect();
-        let max_per_key = [1, 4][(seed as usize % 2 + side + number) % 2];
-        Self { number, seed: rng.u64(..), protocol: PROTOCOLS[side], exactly_once: true, max_per_key, steps }
+        let max_per_key = [1, 4][(seed as usize % 2 + number + number / 2) % 2];
+        Self { number, seed: rng.u64(..), protocol: PROTOCOLS[number % 2], exactly_once: true, max_per_key, steps }
     }
 }

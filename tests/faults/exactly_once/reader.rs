@@ -29,7 +29,7 @@ pub struct Topics {
 }
 
 impl Topics {
-    fn all(&self) -> [&Topic; 3] {
+    pub fn all(&self) -> [&Topic; 3] {
         [&self.inputs, &self.outputs, &self.dead_letters]
     }
 }

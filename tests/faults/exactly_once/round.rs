@@ -12,7 +12,6 @@ use fastrand::Rng;
 
 use super::{
     app::App,
-    broker::Broker,
     client::MAX_OUTPUT_BYTES,
     judge::{Breach, Verdict, judge},
     load::{Load, PARTITIONS},
@@ -22,14 +21,14 @@ use super::{
     records::Fate,
 };
 use crate::{
-    faults::{client::ACK_DEADLINE, proxy::Link},
+    faults::{client::ACK_DEADLINE, cluster::Cluster, proxy::Link},
     history::Owner,
     support::{Topic, eventually},
 };
 
 pub struct Round<'a> {
     pub plan: &'a Plan,
-    pub broker: &'a mut Broker,
+    pub cluster: &'a mut Cluster,
     pub topics: Topics,
     pub app: Arc<App>,
     /// By slot, which is also the index of the pod's link.
@@ -58,8 +57,8 @@ pub struct Findings {
     pub failures: Vec<String>,
 }
 
-pub fn play(plan: &Plan, broker: &mut Broker, folder: &Path) -> Findings {
-    let mut round = Round::new(plan, broker, folder);
+pub fn play(plan: &Plan, cluster: &mut Cluster, folder: &Path) -> Findings {
+    let mut round = Round::new(plan, cluster, folder);
     // What was read up to a failure is still worth judging and keeping.
     let panic = panic::catch_unwind(AssertUnwindSafe(|| round.run())).err();
     round.app.notes().flush_log();
@@ -95,8 +94,10 @@ impl Findings {
 }
 
 impl<'a> Round<'a> {
-    fn new(plan: &'a Plan, broker: &'a mut Broker, folder: &'a Path) -> Self {
-        let create = |partitions, config| Topic::planned(&broker.kafka, partitions).create(&broker.kafka, config);
+    fn new(plan: &'a Plan, cluster: &'a mut Cluster, folder: &'a Path) -> Self {
+        let create = |partitions, config| {
+            Topic::planned_at(cluster.client_config(), partitions).create(&cluster.brokers[0], config)
+        };
         let limit = MAX_OUTPUT_BYTES.to_string();
         let limited = [("max.message.bytes", limit.as_str())];
         let topics =
@@ -108,14 +109,14 @@ impl<'a> Round<'a> {
             .with(|subscription| subscription.exactly_once = plan.exactly_once);
         Self {
             app: Arc::new(App::new(subscribe, &topics.outputs.name, &folder.join("clients.log"))),
-            reader: Reader::start(&broker.kafka.address(), &topics, folder),
+            reader: Reader::start(&cluster.addresses(), &topics, folder),
             pods: BTreeMap::new(),
             rng: Rng::with_seed(plan.seed),
             born: 0,
             begun: Instant::now(),
             applied: Vec::new(),
             plan,
-            broker,
+            cluster,
             topics,
             folder,
         }
@@ -136,7 +137,7 @@ impl<'a> Round<'a> {
         eventually("the clients to meet their mishaps", || self.app.notes().orders.is_empty().then_some(()));
 
         load.finish();
-        self.topics.inputs.await_committed(&self.broker.kafka.end_offsets(&self.topics.inputs.name, PARTITIONS));
+        self.topics.inputs.await_committed(&self.cluster.brokers[0].end_offsets(&self.topics.inputs.name, PARTITIONS));
         self.pods.values_mut().for_each(|pod| pod.sidecar.sigterm());
         self.pods.values_mut().for_each(|pod| pod.sidecar.await_clean_exit());
         self.reader.read_to_the_end(&self.topics);
@@ -145,7 +146,7 @@ impl<'a> Round<'a> {
 
     pub fn start(&mut self, slot: usize) {
         self.born += 1;
-        let brokers = self.broker.links[slot].brokers();
+        let brokers = self.cluster.links[slot].brokers();
         let pod = Pod::start(self.born, &brokers, self.plan.protocol, &self.app, self.folder, &mut self.rng);
         self.pods.insert(slot, pod);
     }
@@ -183,7 +184,7 @@ impl<'a> Round<'a> {
             acked_again: notes.acks.values().filter(|&&acks| acks > 1).count(),
             faults: self.applied.clone(),
             mishaps: notes.mishaps.clone(),
-            obeyed_late: self.broker.links.iter().map(Link::take_obeyed_late).sum(),
+            obeyed_late: self.cluster.links.iter().map(Link::take_obeyed_late).sum(),
             verdict: judge(&seen.logs),
             failures: Vec::new(),
         }
