@@ -34,21 +34,28 @@ pub struct Parcel {
 }
 
 impl Partition {
-    /// The entries that must be undone with this one, since they are later acks of its lanes. It comes first.
-    fn with_followers(&self, number: u64) -> Vec<u64> {
+    /// This entry, and those of the `others` that are tied to it by a lane, directly or through one that comes before.
+    fn with_same_lanes<'a>(&self, number: u64, others: impl Iterator<Item = (&'a u64, &'a Entry)>) -> Vec<u64> {
         let lanes_of = |entry: &Entry| {
             Vec::from_iter(entry.slots().filter_map(|slot| self.lanes.identity_of(&self.ledger.record(slot))))
         };
         let mut lanes = HashSet::from_iter(self.journal.get(number).into_iter().flat_map(lanes_of));
         let mut numbers = vec![number];
-        for (&later, entry) in self.journal.from(number + 1).filter(|(_, entry)| entry.ack.is_some()) {
+        for (&other, entry) in others.filter(|(_, entry)| entry.ack.is_some()) {
             let theirs = lanes_of(entry);
             if theirs.iter().any(|lane| lanes.contains(lane)) {
                 lanes.extend(theirs);
-                numbers.push(later);
+                numbers.push(other);
             }
         }
         numbers
+    }
+
+    /// The entry with the lowest offset, after the earlier acks of its lanes, whose outputs must not be overtaken.
+    pub(super) fn oldest_entry_with_forerunners(&self) -> Vec<u64> {
+        let Some((&oldest, _)) = self.journal.from(0).min_by_key(|(_, entry)| entry.first()) else { return Vec::new() };
+        let earlier = self.journal.from(0).rev().filter(|&(&number, _)| number < oldest);
+        self.with_same_lanes(oldest, earlier).into_iter().rev().collect()
     }
 }
 
@@ -199,7 +206,7 @@ impl Delivery {
         let (batch, has_fixed_topic) =
             failed.ack.as_ref().map_or((0, false), |it| (it.stamp.batch, it.has_fixed_topic));
         let reason = format!("the {} {}", if is_ack { "output" } else { "dead-letter" }, unwritten.cause).into();
-        let numbers = partition.with_followers(number);
+        let numbers = partition.with_same_lanes(number, partition.journal.from(number + 1));
         let cause = self.cause_of(unwritten.kind, &reason, offsets.len(), has_fixed_topic);
 
         let partition = self.partitions.get_mut(&id).expect("it was there above");

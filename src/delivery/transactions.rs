@@ -40,15 +40,17 @@ struct Choice {
 }
 
 impl Partition {
-    fn choose(&self, supposed: &[u64], cut: i64, room: usize) -> Choice {
+    fn choose(&self, supposed: &[u64], cut: i64, room: Option<usize>) -> Choice {
         let mut choice = Choice { entries: Vec::new(), bytes: 0, is_exact: true, is_partial: false, too_wide: None };
         for &number in supposed {
             let entry = self.journal.get(number).expect("it was just listed");
             if entry.first() >= cut {
                 continue;
             }
-            choice.is_partial = self.journal.retry_through.is_some_and(|through| number > through)
-                || choice.bytes > 0 && choice.bytes + entry.bytes > room;
+            choice.is_partial = room.is_some_and(|room| {
+                self.journal.retry_through.is_some_and(|through| number > through)
+                    || choice.bytes > 0 && choice.bytes + entry.bytes > room
+            });
             // Later entries may follow this one in a lane, so they must wait too.
             if choice.is_partial || entry.last() >= cut {
                 return Choice { is_exact: false, too_wide: (!choice.is_partial).then_some(number), ..choice };
@@ -91,37 +93,54 @@ impl Delivery {
         (stored, commit_point)
     }
 
-    /// The partition's commit, and the entries that go with it. They take about `room` bytes at most.
-    pub(super) fn next_part(&mut self, id: AssignmentId, room: usize, now: Instant) -> (Stored, Part) {
-        let mut supposed: Vec<_> = self.partitions[&id].journal.from(0).map(|(&number, _)| number).collect();
+    /// Those of the `supposed` entries that a checkpoint can express, and the commit that has exactly them as done.
+    fn narrow(
+        &mut self,
+        id: AssignmentId,
+        mut supposed: Vec<u64>,
+        room: Option<usize>,
+        now: Instant,
+    ) -> (Stored, Part) {
         let (mut is_partial, mut frontier, mut too_wide) = (false, None, None);
         for tries in 1.. {
-            let (mut stored, commit_point) = self.next_commit_with(id, &supposed, now);
+            let (stored, commit_point) = self.next_commit_with(id, &supposed, now);
             let frontier = *frontier.get_or_insert(stored.complete_to.max(commit_point));
-            let partition = &self.partitions[&id];
-            let choice = partition.choose(&supposed, stored.complete_to, room);
+            let choice = self.partitions[&id].choose(&supposed, stored.complete_to, room);
             (is_partial, too_wide) = (is_partial || choice.is_partial, choice.too_wide.or(too_wide));
             let Choice { entries, bytes, is_exact, .. } = choice;
-            if !is_exact {
-                supposed = if tries < MAX_TRIES { entries } else { Vec::new() };
-                continue;
+            if is_exact {
+                let part = Part { bytes, version: stored.version, is_partial, frontier, too_wide, entries };
+                return (stored, part);
             }
-            let part = Part { bytes, version: stored.version, is_partial, frontier, too_wide, entries };
-            let (chosen, left): (Vec<_>, Vec<_>) =
-                partition.journal.from(0).partition(|(number, _)| part.entries.binary_search(number).is_ok());
-            stored.completed += chosen.iter().map(|(_, entry)| entry.records.len() as u64).sum::<u64>();
-            let covered = match partition.progress.stored() {
-                // Whoever waits for acks to be stored goes on waiting.
-                Some(before) if is_partial => {
-                    stored.version = before.version;
-                    before.complete_to
-                }
-                _ => left.iter().map(|(_, entry)| entry.first()).min().unwrap_or(i64::MAX),
-            };
-            stored.complete_to = stored.complete_to.min(covered);
-            return (stored, part);
+            supposed = if tries < MAX_TRIES { entries } else { Vec::new() };
         }
         unreachable!("to choose from no entries is exact")
+    }
+
+    /// The partition's commit, and the entries that go with it. They take about `room` bytes at most.
+    pub(super) fn next_part(&mut self, id: AssignmentId, room: usize, now: Instant) -> (Stored, Part) {
+        let all = self.partitions[&id].journal.from(0).map(|(&number, _)| number).collect();
+        let (mut stored, mut part) = self.narrow(id, all, Some(room), now);
+        if part.is_partial && part.entries.is_empty() {
+            // The first acks fill the room, and fit the checkpoint only after that of the oldest record. So it goes first.
+            let (oldest, frontier) = (self.partitions[&id].oldest_entry_with_forerunners(), part.frontier);
+            (stored, part) = self.narrow(id, oldest, None, now);
+            (part.is_partial, part.frontier) = (!part.entries.is_empty(), frontier);
+        }
+        let partition = &self.partitions[&id];
+        let (chosen, left): (Vec<_>, Vec<_>) =
+            partition.journal.from(0).partition(|(number, _)| part.entries.binary_search(number).is_ok());
+        stored.completed += chosen.iter().map(|(_, entry)| entry.records.len() as u64).sum::<u64>();
+        let covered = match partition.progress.stored() {
+            // Whoever waits for acks to be stored goes on waiting.
+            Some(before) if part.is_partial => {
+                stored.version = before.version;
+                before.complete_to
+            }
+            _ => left.iter().map(|(_, entry)| entry.first()).min().unwrap_or(i64::MAX),
+        };
+        stored.complete_to = stored.complete_to.min(covered);
+        (stored, part)
     }
 
     /// The entries of the commit in flight, in the order of `Transaction::outputs`.
