@@ -263,8 +263,11 @@ impl Delivery {
     }
 
     /// Whether some of the partition's memory will soon come free, since its records are with clients, will be, or are acked.
+    /// While the checkpoint has no room for acks, what clients hold frees nothing.
     pub fn is_at_work(&self, id: AssignmentId) -> bool {
-        self.partitions.get(&id).is_some_and(|it| it.held + it.ledger.unseen_records() + it.journal.load().writable > 0)
+        self.partitions.get(&id).is_some_and(|Partition { held, ledger, journal, .. }| {
+            *held > 0 && !journal.overflows() || ledger.unseen_records() + journal.load().writable > 0
+        })
     }
 
     pub fn bytes(&self, id: AssignmentId) -> usize {

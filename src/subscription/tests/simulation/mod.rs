@@ -28,7 +28,7 @@ use self::{
     pace::Outage,
     sidecars::Sidecar,
 };
-use super::history::{self, Cause, Event, History, check::Invariant};
+use super::history::{self, Cause, Event, History};
 use crate::{
     backoff::Backoff,
     delivery::{
@@ -366,10 +366,7 @@ fn every_seed_gives_a_sound_history() {
         let mut world = World::new(seed);
         let ran = catch_unwind(AssertUnwindSafe(|| world.run()));
         let mut verdict = history::check(&world.history);
-        // The checker knows no ack that is undone.
-        verdict.violations.retain(|_| !world.may_undo_acks() || !world.is_finished());
-        // With transactions, a lane goes on before its dead letter is confirmed. The order of outputs has its own judge.
-        verdict.violations.retain(|it| !world.policy.exactly_once || it.invariant != Invariant::Order);
+        verdict.violations.retain(|it| !world.misleads_checker(it.invariant));
         if ran.is_err() || !verdict.violations.is_empty() {
             for (at, event) in &world.history.events {
                 eprintln!("{at:?} {event:?}");

@@ -14,7 +14,7 @@ use crate::{
         Batch, CommitFailure, Committed, NewRecord, Output, Outputs, TopicPartition, Transaction, TransactionEnd,
         Unwritten, UnwrittenKind,
     },
-    subscription::tests::history::Event,
+    subscription::tests::history::{Event, check::Invariant},
 };
 
 /// What has become of one partition's records.
@@ -55,6 +55,17 @@ impl World {
         self.has_torn_ack
             || self.fired.contains_key(&Fault::OutputRefused)
             || self.policy.exactly_once && self.metadata_limit < 4096
+    }
+
+    /// The checker knows no ack that is undone, and no lane that goes on before its dead letter is confirmed. The judge of
+    /// outputs stands in for it.
+    pub(super) fn misleads_checker(&self, invariant: Invariant) -> bool {
+        match invariant {
+            Invariant::Order => self.may_undo_acks() || self.policy.exactly_once,
+            Invariant::CausedRepeats | Invariant::NoOverlap => self.may_undo_acks(),
+            Invariant::NoLoss | Invariant::NothingUnseen => self.has_torn_ack && self.is_finished(),
+            _ => false,
+        }
     }
 
     /// None if an ack of these records has none.
