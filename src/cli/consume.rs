@@ -20,7 +20,7 @@ pub struct Options {
     #[arg(long, required_unless_present = "subscription")]
     group: Option<String>,
     /// In place of the group, the topics, the formats and the filters: a subscription in the sidecar's configuration
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["group", "topic", "start", "key_format", "value_format", "key_schema", "value_schema", "key_message", "value_message", "key", "key_prefix", "header"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["group", "topic", "start", "key_format", "value_format", "key_schema", "value_schema", "key_message", "value_message", "key", "key_prefix", "header", "exactly_once"])]
     subscription: Option<String>,
     /// A topic; may be repeated
     #[arg(long, required_unless_present = "subscription", value_delimiter = ',')]
@@ -34,6 +34,9 @@ pub struct Options {
     schemas: Schemas,
     #[command(flatten)]
     filters: Filters,
+    /// Commit in transactions, as the group's other clients do if they write outputs exactly once
+    #[arg(long)]
+    exactly_once: bool,
     /// Stop after this many records
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     max_records: Option<u64>,
@@ -61,6 +64,7 @@ pub async fn run(options: Options) -> Result<(), Failure> {
         key_schema,
         value_schema,
         filters: options.filters.into(),
+        exactly_once: options.exactly_once,
         ..Default::default()
     };
     let subscription =

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::{
     Delivery, NotStored,
     describe::Room,
+    pace::Pace,
     partition::{Partition, Phase},
     progress::{Progress, Stored},
     transactions::Part,
@@ -88,6 +89,7 @@ struct InFlight {
     bytes: usize,
     output_bytes: usize,
     longest_metadata: usize,
+    sent_at: Instant,
     /// It was sent after the last doubt about ownership arose.
     proves_ownership: bool,
 }
@@ -106,8 +108,7 @@ pub struct Commits {
     /// The broker is known to refuse metadata of this length.
     refused_metadata: usize,
     commit_limit: SizeLimit,
-    /// On the outputs of one transaction, which must all be written before it times out.
-    output_limit: SizeLimit,
+    pace: Pace,
 }
 
 impl Commits {
@@ -122,7 +123,7 @@ impl Commits {
             metadata_limit: SizeLimit::new(if settings.keeps_checkpoints { METADATA_LEN } else { 0 }, now),
             refused_metadata: usize::MAX,
             commit_limit: SizeLimit::new(COMMIT_BYTES, now),
-            output_limit: SizeLimit::new(2 * settings.max_output_bytes, now),
+            pace: Pace::new(2 * settings.max_output_bytes),
         }
     }
 
@@ -180,11 +181,11 @@ impl Commits {
 
     fn adjust_limits(&mut self, result: Result<(), CommitFailure>, now: Instant) {
         let Some(commit) = &self.in_flight else { return };
+        self.pace.learn(commit.output_bytes, now - commit.sent_at, result.is_ok());
         match result {
             Ok(()) => {
                 self.metadata_limit.grow(now);
                 self.commit_limit.grow(now);
-                self.output_limit.grow(now);
                 if commit.longest_metadata >= self.refused_metadata {
                     self.refused_metadata = usize::MAX;
                 }
@@ -194,7 +195,6 @@ impl Commits {
                 self.refused_metadata = commit.longest_metadata;
             }
             Err(CommitFailure::TooLarge) => self.commit_limit.halve(commit.bytes, now),
-            Err(CommitFailure::TooSlow) => self.output_limit.halve(commit.output_bytes, now),
             Err(CommitFailure::Transient | CommitFailure::Refused) => {}
         }
     }
@@ -211,8 +211,14 @@ impl Delivery {
         let first_name = first.name().clone();
         let batch_key = first.progress.batch_key(&first_name);
 
-        let mut commit =
-            InFlight { entries: Vec::new(), bytes: 0, output_bytes: 0, longest_metadata: 0, proves_ownership: true };
+        let mut commit = InFlight {
+            entries: Vec::new(),
+            bytes: 0,
+            output_bytes: 0,
+            longest_metadata: 0,
+            sent_at: now,
+            proves_ownership: true,
+        };
         let mut offsets = Vec::new();
         for id in due {
             let partition = &self.partitions[&id];
@@ -220,7 +226,7 @@ impl Delivery {
                 continue;
             }
             let (stored, part) = if partition.journal.is_transactional {
-                let room = self.commits.output_limit.bytes.saturating_sub(commit.output_bytes);
+                let room = self.commits.pace.bytes().saturating_sub(commit.output_bytes);
                 let (stored, part) = self.next_part(id, room, now);
                 commit.output_bytes += part.bytes;
                 (stored, Some(part))
@@ -233,8 +239,7 @@ impl Delivery {
             commit.longest_metadata = commit.longest_metadata.max(committed.metadata.len());
             commit.entries.push((id, stored, part));
             offsets.push((partition.name().clone(), committed));
-            if commit.bytes >= self.commits.commit_limit.bytes || commit.output_bytes > self.commits.output_limit.bytes
-            {
+            if commit.bytes >= self.commits.commit_limit.bytes || commit.output_bytes > self.commits.pace.bytes() {
                 break;
             }
         }

@@ -50,8 +50,8 @@ pub struct Acks {
     pub highest: i64,
 }
 
-/// Acks that were not stored when their partition went. They stop counting as lost if the partition comes back to us
-/// and gets past them.
+/// Acks that were undone, or were not stored when their partition went. They stop counting as lost once the partition
+/// gets past them with us.
 pub struct LostAcks {
     topic_id: TopicId,
     highest: i64,
@@ -63,6 +63,11 @@ impl LostAcks {
         // The records of a topic that was deleted cannot come again.
         offset > self.highest || partition.log.topic_id.differs_from(self.topic_id)
     }
+}
+
+fn add_lost_acks(all: &mut BTreeMap<TopicPartition, LostAcks>, partition: &Partition, highest: i64, why: NotStored) {
+    let highest = all.get(partition.name()).map_or(highest, |earlier| earlier.highest.max(highest));
+    all.insert(partition.name().clone(), LostAcks { topic_id: partition.log.topic_id, highest, why });
 }
 
 /// What a flush waits for in one partition.
@@ -199,9 +204,22 @@ impl Delivery {
         }
     }
 
-    /// The entry with this number was undone.
-    pub(super) fn fail_flushes_of_ack(&mut self, id: AssignmentId, number: u64, why: &NotStored) {
+    /// The entry with this number was undone, and maybe later ones. `acks` has the sender and the highest offset of each.
+    pub(super) fn note_undone_acks(
+        &mut self,
+        id: AssignmentId,
+        number: u64,
+        acks: &[(Option<ClientId>, i64)],
+        why: &NotStored,
+    ) {
         self.fail_flushes_if(why, |flush| flush.needs.iter().any(|it| it.partition == id && it.last_entry >= number));
+        let partition = &self.partitions[&id];
+        for (sender, highest) in acks.iter().map(|&(sender, highest)| (sender.unwrap_or(CALLS), highest)) {
+            // A stream that has left is no longer listed.
+            if partition.acked_by.contains_key(&sender) {
+                add_lost_acks(self.lost_acks.entry(sender).or_default(), partition, highest, why.clone());
+            }
+        }
     }
 
     /// The partition is going, so whatever it has not stored by now never will be.
@@ -219,9 +237,7 @@ impl Delivery {
         for (&sender, acks) in &partition.acked_by {
             let committed = partition.progress.has_stored(acks.version);
             let why = if committed { self.commits.why_incomplete(partition) } else { gone.clone() };
-            let lost_acks = self.lost_acks.entry(sender).or_default();
-            let highest = lost_acks.get(name).map_or(acks.highest, |earlier| earlier.highest.max(acks.highest));
-            lost_acks.insert(name.clone(), LostAcks { topic_id: partition.log.topic_id, highest, why });
+            add_lost_acks(self.lost_acks.entry(sender).or_default(), partition, acks.highest, why);
         }
     }
 

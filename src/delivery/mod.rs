@@ -41,6 +41,7 @@ mod notices;
 mod operator;
 mod outputs;
 mod ownership;
+mod pace;
 mod pacer;
 mod partition;
 mod pauses;
@@ -162,6 +163,8 @@ pub struct Delivery {
     parcels: VecDeque<(AssignmentId, u64)>,
     /// Of all journals together.
     load: Load,
+    /// When outputs last left a room that they had filled.
+    was_full_at: Option<Instant>,
     /// Records that wait for a verdict on their last attempt, oldest first.
     accused: VecDeque<Accused>,
     timers: BTreeSet<(Instant, Timer)>,
@@ -207,6 +210,7 @@ impl Delivery {
             dead_letters: VecDeque::new(),
             parcels: VecDeque::new(),
             load: Load::default(),
+            was_full_at: None,
             accused: VecDeque::new(),
             timers: BTreeSet::new(),
             gate_opens: None,

@@ -186,7 +186,10 @@ impl Delivery {
         let partition = self.partitions.get_mut(&id).expect("the caller looked");
         let notice = match unwritten {
             None => None,
-            Some(Unwritten { kind: UnwrittenKind::Never | UnwrittenKind::InRefusedBatch, .. }) => return,
+            Some(Unwritten {
+                kind: UnwrittenKind::Never | UnwrittenKind::Suspect | UnwrittenKind::InRefusedBatch,
+                ..
+            }) => return,
             Some(Unwritten { cause, .. }) => {
                 let message =
                     format!("records of {} are not done, and are tried again: the output {cause}", partition.name());

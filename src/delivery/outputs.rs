@@ -22,6 +22,14 @@ use crate::model::{AssignmentId, Outputs, Unwritten, UnwrittenKind};
 
 /// The producer has already tried for seconds by itself, unless it was the batch that failed.
 const REWRITE_DELAY: Duration = Duration::from_millis(250);
+/// As a journal counts. If an output of a parcel fails, those behind it are written again.
+const PARCEL_BYTES: usize = 4 << 20;
+/// Each try of an ack that is too large for the brokers' pace holds up other outputs for a whole timeout.
+const TOO_SLOW_WAIT: Duration = Duration::from_secs(30);
+/// How long after the outputs have made room their streams may still have acks that are not read.
+pub const UNREAD_GRACE: Duration = Duration::from_secs(1);
+/// A deadline waits this long at most for such acks, or a client that hangs would go unnoticed while the brokers are slow.
+pub const MAX_UNREAD: Duration = Duration::from_secs(300);
 
 /// Outputs to write in this order. Answer with `Delivery::parcel_written`.
 pub struct Parcel {
@@ -87,6 +95,11 @@ impl Delivery {
         self.load.writable >= self.commits.max_output_bytes()
     }
 
+    /// Whether clients may have sent acks that wait, unread, for room.
+    pub(super) fn may_have_unread_acks(&self, now: Instant) -> bool {
+        self.is_full_of_outputs() || self.was_full_at.is_some_and(|at| now < at + UNREAD_GRACE)
+    }
+
     /// Call it when entries have left the journals.
     pub(super) fn weigh_journals(&mut self) {
         let loads = self.partitions.values().map(|partition| partition.journal.load());
@@ -108,8 +121,15 @@ impl Delivery {
                 journal.tracks.remove(&track);
                 continue;
             }
-            let outputs = entries.iter().filter_map(|&number| journal.get(number)?.outputs.clone()).collect();
-            let has_suspect = entries.iter().any(|&number| journal.get(number).is_some_and(|it| it.is_suspect));
+            let entry = |number: &u64| journal.get(*number).expect("it was just kept");
+            let (has_suspect, mut bytes) = (entry(&entries[0]).is_suspect, 0);
+            let fits = |it: &&Entry| {
+                bytes += it.bytes;
+                it.is_suspect == has_suspect && bytes <= PARCEL_BYTES
+            };
+            let rest = entries.split_off(entries.iter().map(entry).take_while(fits).count().max(1));
+            let outputs = entries.iter().filter_map(|number| entry(number).outputs.clone()).collect();
+            journal.tracks.insert(track, rest);
             return Some(Parcel { outputs, has_suspect, partition: id, track, entries });
         }
     }
@@ -120,12 +140,13 @@ impl Delivery {
         if !self.partitions.contains_key(&id) {
             return;
         }
-        let (mut again, mut refused) = (Vec::new(), Vec::new());
+        let mut again = Vec::new();
         for (&number, result) in entries.iter().zip(results) {
             match result {
-                Err(unwritten) if unwritten.is_refusal() => refused.push((number, unwritten)),
+                // This takes the later entries of its lanes along, even those that are written.
+                Err(unwritten) if unwritten.is_refusal() => self.undo(id, number, &unwritten, now),
                 Err(unwritten) => {
-                    if unwritten.kind == UnwrittenKind::InRefusedBatch {
+                    if unwritten.kind == UnwrittenKind::Suspect {
                         self.partitions.get_mut(&id).expect("it was there above").journal.set_suspect(number, true);
                     }
                     self.report_unwritten(id, Some(&unwritten), now);
@@ -135,9 +156,6 @@ impl Delivery {
                 Ok(()) if !again.is_empty() => again.push(number),
                 Ok(()) => self.complete_entry(id, number, now),
             }
-        }
-        for (number, unwritten) in refused {
-            self.undo(id, number, &unwritten, now);
         }
         let partition = self.partitions.get_mut(&id).expect("it was there above");
         let hash_map::Entry::Occupied(mut waiting) = partition.journal.tracks.entry(track) else {
@@ -157,6 +175,9 @@ impl Delivery {
 
     /// The brokers have what the entry had to write, so its records are done.
     pub(super) fn complete_entry(&mut self, id: AssignmentId, number: u64, now: Instant) {
+        if self.is_full_of_outputs() {
+            self.was_full_at = Some(now);
+        }
         let partition = self.partitions.get_mut(&id).expect("the caller looked");
         let Some(entry) = partition.journal.remove(number) else { return };
         self.load.writable = self.load.writable.saturating_sub(entry.bytes);
@@ -193,6 +214,8 @@ impl Delivery {
             UnwrittenKind::Never if records > 1 => Cause::InBadCompany,
             UnwrittenKind::Never => Cause::Reject { reason },
             UnwrittenKind::Missing if !has_fixed_topic => Cause::Retry { delay: None, reason },
+            // A quota or a distant broker is no fault of the record, so this costs no attempt.
+            UnwrittenKind::TooSlow => Cause::NotNow { delay: TOO_SLOW_WAIT, reason },
             _ => Cause::Excused { delay: self.policy.retry.schedule.first(), reason },
         }
     }
@@ -210,7 +233,7 @@ impl Delivery {
         let cause = self.cause_of(unwritten.kind, &reason, offsets.len(), has_fixed_topic);
 
         let partition = self.partitions.get_mut(&id).expect("it was there above");
-        let (mut first_ack, mut lanes) = (None, HashSet::default());
+        let (mut first_ack, mut senders, mut lanes) = (None, Vec::new(), HashSet::default());
         for undone in numbers {
             let Entry { records, ack, .. } = partition.journal.remove(undone).expect("it was just listed");
             let cause = if undone == number { cause } else { Cause::Recalled };
@@ -229,6 +252,7 @@ impl Delivery {
             }
             if let Some(Ack { sender, lease, .. }) = ack {
                 first_ack.get_or_insert((undone, records[0].0.offset));
+                senders.push((sender, records[records.len() - 1].0.offset));
                 partition.tally.undone += records.len() as u64;
                 let offsets = records.iter().map(|(slot, _)| slot.offset).collect();
                 self.actions.extend(sender.map(|client| Action::Undone { client, lease, offsets }));
@@ -239,7 +263,7 @@ impl Delivery {
         lanes.into_iter().for_each(|lane| partition.lanes.review(lane, &partition.failures));
         if let Some((undone, offset)) = first_ack {
             let why = NotStored::OutputRefused { name: partition.name().clone(), offset, reason };
-            self.fail_flushes_of_ack(id, undone, &why);
+            self.note_undone_acks(id, undone, &senders, &why);
         }
         if is_ack {
             for &offset in &offsets {

@@ -147,7 +147,7 @@ impl Progress {
         match failure {
             CommitFailure::Refused => self.refusals = self.refusals.saturating_add(1),
             CommitFailure::Transient => self.in_doubt = sent,
-            CommitFailure::TooLarge | CommitFailure::MetadataTooLarge | CommitFailure::TooSlow => {}
+            CommitFailure::TooLarge | CommitFailure::MetadataTooLarge => {}
         }
     }
 }

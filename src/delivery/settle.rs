@@ -12,6 +12,7 @@ use super::{
     failures::{Cause, Isolation, Rules, Setback},
     flush::AcksToConfirm,
     lease::Held,
+    outputs::{MAX_UNREAD, UNREAD_GRACE},
     partition::Phase,
     policy::Ordering,
 };
@@ -373,9 +374,12 @@ impl Delivery {
     }
 
     pub(super) fn lease_timer_fired(&mut self, id: LeaseId, now: Instant) {
+        let may_be_acked = self.may_have_unread_acks(now);
         let lease = self.leases.get_mut(&id).expect("a lease takes its timer with it");
-        if lease.deadline > now {
-            lease.timer = lease.deadline;
+        let is_broken = matches!(self.clients[&lease.client].presence, Presence::Broken { .. });
+        let is_excused = may_be_acked && !is_broken && now < lease.deadline + MAX_UNREAD;
+        if lease.deadline > now || is_excused {
+            lease.timer = if lease.deadline > now { lease.deadline } else { now + UNREAD_GRACE };
             self.timers.insert((lease.timer, Timer::Lease(id)));
             return;
         }

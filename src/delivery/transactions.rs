@@ -185,7 +185,7 @@ impl Delivery {
                         self.undo(id, number, &unwritten, now);
                         self.partition_changed(id, now);
                     } else {
-                        partition.journal.set_suspect(number, true);
+                        partition.journal.set_suspect(number, unwritten.kind == UnwrittenKind::Suspect);
                     }
                 }
             }

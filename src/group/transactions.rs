@@ -60,7 +60,6 @@ impl Transactor {
             Ok(()) => TransactionEnd::Committed,
             Err(Setback::Refused(refusals)) => TransactionEnd::Refused(refusals),
             Err(Setback::Found(found)) => TransactionEnd::Found(found),
-            Err(Setback::TooSlow(error)) => TransactionEnd::Aborted(CommitFailure::TooSlow, error.text),
             Err(Setback::Aborted(error)) => {
                 events.extend(is_expulsion(error.code).then_some(Event::Expelled));
                 let is_denied = error.code == ErrorCode::TransactionalIdAuthorizationFailed;

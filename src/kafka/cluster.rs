@@ -171,6 +171,11 @@ impl Cluster {
         self.config(PRODUCE, &[("enable.idempotence", "true"), ("acks", "all")])
     }
 
+    /// The user's `batch.size`.
+    pub(super) fn batch_bytes(&self) -> Option<usize> {
+        self.properties.get("batch.size")?.trim().parse().ok()
+    }
+
     /// A shorter time than Kafka's usual minute, since readers and the next owner wait this long for a sidecar that has
     /// crashed in a transaction.
     pub(super) fn transaction_timeout(&self) -> Duration {

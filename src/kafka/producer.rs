@@ -255,9 +255,10 @@ pub(super) fn explain(error: Error) -> Failure {
         }
         ErrorCode::InvalidTopic => (Cause::Invalid, "is Kafka's own, and takes no records from clients"),
         ErrorCode::InvalidDifferentRecord => (Cause::InRefusedBatch, "refuses another record of the same batch"),
-        ErrorCode::InvalidTimestamp => {
-            (Cause::Invalid, "refuses the record's timestamp; raise its message.timestamp.before.max.ms")
-        }
+        ErrorCode::InvalidTimestamp => (
+            Cause::Invalid,
+            "refuses the record's timestamp; see its message.timestamp.before.max.ms and .after.max.ms",
+        ),
         _ => {
             return Failure {
                 cause: Cause::Unconfirmed,

@@ -62,8 +62,6 @@ pub enum Setback {
     /// None can begin, until a person steps in.
     Unusable(crate::error::Error),
     Aborted(Error),
-    /// It was aborted while the brokers were still taking its outputs.
-    TooSlow(Error),
     /// These two are as in `TransactionEnd`.
     Refused(Vec<(usize, Unwritten)>),
     Found(BTreeMap<TopicPartition, Committed>),
@@ -192,7 +190,12 @@ impl Transactions {
                     self.id, self.group
                 )))
             }
-            ErrorCode::UnsupportedFeature | ErrorCode::UnsupportedVersion | ErrorCode::InvalidTransactionTimeout => {
+            ErrorCode::InvalidTransactionTimeout => Setback::Unusable(crate::error::Error::Clash(
+                "subscription.exactly_once: the sidecar's transaction.timeout.ms is above the brokers' \
+                 transaction.max.timeout.ms; lower it"
+                    .into(),
+            )),
+            ErrorCode::UnsupportedFeature | ErrorCode::UnsupportedVersion => {
                 no_transactions(&format!("the brokers refuse ours ({error})"))
             }
             code => {
@@ -220,12 +223,20 @@ impl Transactions {
         let (timeout, names) =
             (self.cluster.transaction_timeout(), Vec::from_iter(offsets.iter().map(|it| it.0.clone())));
 
+        let began = Instant::now();
         let filled = async {
             call(&client, |it| it.producer().begin_transaction()).await?;
             self.write(&client, &transaction, batch_bytes).await?;
             Ok(send_offsets(&client, &offsets, membership.metadata, timeout).await?)
         };
-        if let Err(setback) = filled.await {
+        if let Err(mut setback) = filled.await {
+            if let Setback::Aborted(Error { text, .. }) = &mut setback
+                && began.elapsed() >= timeout
+            {
+                *text = format!(
+                    "the brokers are down, slow or under a quota, and transaction.timeout.ms has passed: {text}"
+                );
+            }
             if call(&client, move |it| it.producer().abort_transaction(timeout)).await.is_ok()
                 && is_quiet(&client).await
             {
@@ -329,8 +340,7 @@ impl Transactions {
         if !refused.is_empty() {
             return Err(Setback::Refused(refused));
         }
-        let error = Error { code: ErrorCode::Fail, text: format!("the output {}", worst.cause) };
-        Err(if is_slow { Setback::TooSlow(error) } else { Setback::Aborted(error) })
+        Err(Error { code: ErrorCode::Fail, text: format!("the output {}", worst.cause) }.into())
     }
 
     /// A topic that an ACL denies fails the whole transaction when it is added, and no record tells which it was.

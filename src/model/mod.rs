@@ -152,8 +152,6 @@ pub enum CommitFailure {
     MetadataTooLarge,
     /// The commit as a whole is larger than the broker allows.
     TooLarge,
-    /// The brokers took a transaction's outputs too slowly, as under a quota.
-    TooSlow,
     /// The broker objects to at least one partition, and does not say which.
     Refused,
 }

@@ -48,16 +48,20 @@ pub enum UnwrittenKind {
     Never,
     /// A topic, a right or a schema is missing, until a person steps in.
     Missing,
+    /// One ack has more outputs than the brokers took before the time was up.
+    TooSlow,
     /// An outage. The record may have been written.
     Unconfirmed,
-    /// Its batch was refused, perhaps for the sake of other records.
+    /// Its batch was refused, and it must go alone to show whether it was at fault.
+    Suspect,
+    /// Its batch was refused for the sake of other records.
     InRefusedBatch,
 }
 
 impl Unwritten {
     /// Its record must come back. Any other is only written again.
     pub fn is_refusal(&self) -> bool {
-        self.kind <= UnwrittenKind::Missing
+        self.kind <= UnwrittenKind::TooSlow
     }
 }
 
@@ -76,7 +80,7 @@ pub enum TransactionEnd {
     Committed,
     /// Nothing of it is stored, or ever will be.
     Aborted(CommitFailure, String),
-    /// It was aborted for these of its outputs, by their index. Some may be only suspects.
+    /// It was aborted for these of its outputs, by their index. Some may only have been in a refused batch.
     Refused(Vec<(usize, Unwritten)>),
     /// The store was asked, since the outcome was not known or `builds_on` did not hold. This is what it has, and the
     /// transaction can no longer change that.

@@ -2,29 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bytes::BufMut;
-
-use crate::support::{
-    raw::{Api, call_at, put_string},
-    *,
-};
-
-const ALTER_CLIENT_QUOTAS: Api = (49, 0);
-
-fn limit_consumer(client_id: &str, bytes_per_second: f64) {
-    let mut request = Vec::new();
-    request.put_i32(1); // entries
-    request.put_i32(1); // parts of the entity's name
-    put_string(&mut request, b"client-id");
-    put_string(&mut request, client_id.as_bytes());
-    request.put_i32(1); // changes
-    put_string(&mut request, b"consumer_byte_rate");
-    request.put_f64(bytes_per_second);
-    request.extend([0, 0]); // no removal, and no dry run
-    let response = call_at(&broker().address(), ALTER_CLIENT_QUOTAS, &request);
-    // The error code follows the throttle time and the entry count.
-    assert_eq!(response[8..10], [0, 0], "the broker answered {}", String::from_utf8_lossy(&response));
-}
+use crate::support::{raw::set_quota, *};
 
 /// Each partition gets `count` records of `bytes` each, in batches that are small beside the quota.
 fn topic_of(partitions: i32, count: usize, bytes: usize) -> Topic {
@@ -37,7 +15,7 @@ fn topic_of(partitions: i32, count: usize, bytes: usize) -> Topic {
 #[test]
 fn quota_is_named_in_a_notice_and_newly_assigned_partitions_start_under_it() {
     const RECORDS: usize = 600;
-    limit_consumer("under-quota", 200_000.0);
+    set_quota("under-quota", "consumer_byte_rate", 200_000.0);
     let topic = topic_of(8, RECORDS, 5000);
     let mut other = Sidecar::with(&["-X", "heartbeat.interval.ms=200"]);
     let mut idle = other.attach(topic.subscribe().holding(0));

@@ -1,5 +1,6 @@
 //! Acks that carry outputs, with and without transactions. Outputs are read with `read_committed`.
 
+mod pressure;
 mod transactions;
 
 use serde_json::json;
@@ -135,7 +136,9 @@ fn records_that_were_acked_together_with_a_bad_output_come_alone_and_only_one_is
         });
 
         eventually_eq("the dead letters", vec![2], || dead.dead_offsets());
-        eventually("the last output", || written(&out).ends_with(&["0", "1", "3"].map(String::from)).then_some(()));
+        // Without transactions, the last may have been written before the refusal was known, and again after it.
+        eventually("the last output", || written(&out).concat().trim_end_matches('3').ends_with("01").then_some(()));
+        eventually_eq("the last output", Some("3".into()), || written(&out).pop());
         assert!(!exactly_once || written(&out).len() == 3);
     });
 }
@@ -158,6 +161,33 @@ fn record_waits_for_a_topic_that_is_missing_and_its_caller_is_told() {
         let out = out.create(broker(), &[]);
         work_until(&mut stream, &topic, 1, |batch| copies(batch, &out));
         eventually_eq("the outputs", numbers(0..1), || written(&out));
+    });
+}
+
+#[test]
+fn later_records_of_a_lane_come_again_behind_one_whose_output_was_refused() {
+    in_both_modes(|exactly_once| {
+        let (topic, out, late) = (Topic::filled(1, 8), Topic::new(1), Topic::planned(broker(), 1));
+        let sidecar = Sidecar::with(&ANY_TOPIC);
+        let subscribe = topic.subscribe().backoff_ms(100, 100).with(|it| it.exactly_once = exactly_once);
+        let mut stream = sidecar.attach(subscribe);
+        let settle = |batch: &Batch| {
+            let mut acks = copies(batch, &out);
+            acks.iter_mut().filter(|ack| ack.offsets == [3]).for_each(|ack| ack.outputs.push(output(&late, "3")));
+            acks
+        };
+        eventually("the refusal", || {
+            if let Some(batch) = stream.batch_within(Duration::from_millis(100)) {
+                stream.settle(settle(&batch));
+            }
+            stream.has_notice("OUTPUT_FAILED").then_some(())
+        });
+
+        assert_refused(stream.finish(), Code::Aborted, "was undone");
+        broker().create_topic(&late.name, 1, &[]);
+        let mut stream = sidecar.attach(once(topic.subscribe(), exactly_once));
+        work_until(&mut stream, &topic, 8, settle);
+        eventually("the last outputs to be in order", || written(&out).ends_with(&numbers(3..8)).then_some(()));
     });
 }
 
@@ -200,26 +230,4 @@ fn malformed_or_forbidden_output_refuses_the_whole_request() {
     stream.ack(&batch);
     stream.finish().unwrap();
     assert_eq!((topic.committed(), written(&out)), (vec![1], Vec::new()));
-}
-
-#[test]
-fn outputs_far_larger_than_the_memory_budget_all_get_through() {
-    in_both_modes(|exactly_once| {
-        let (topic, out, value) = (Topic::filled(1, 200), Topic::new(1), "x".repeat(200_000));
-        let sidecar = Sidecar::with(&[&ANY_TOPIC[..], &["--memory-budget", "16MiB"]].concat());
-        let mut stream = sidecar.attach(once(topic.subscribe().unordered(), exactly_once));
-
-        for batch in stream.hold(200) {
-            for offset in offsets([&batch]) {
-                stream.settle([ack_with(&batch, offset, [output(&out, &value)])]);
-            }
-        }
-
-        eventually_eq("the commit", vec![200], || {
-            let used = sidecar.metric("outrigger_buffered_bytes", &[]).unwrap();
-            assert!(used < f64::from(16 << 20), "{used} bytes are in use");
-            topic.committed()
-        });
-        eventually_eq("the outputs", 200, || out.read(0).len());
-    });
 }

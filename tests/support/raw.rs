@@ -10,7 +10,7 @@ use std::{
 use bytes::BufMut;
 use prost::encoding::encode_varint;
 
-use super::{PATIENCE, Topic, eventually_eq};
+use super::{PATIENCE, Topic, broker, eventually_eq};
 
 /// An API key and its version.
 pub type Api = (i16, i16);
@@ -18,6 +18,7 @@ const PRODUCE: Api = (0, 3);
 const FETCH: Api = (1, 4);
 const OFFSET_COMMIT: Api = (8, 2);
 const INCREMENTAL_ALTER_CONFIGS: Api = (44, 0);
+const ALTER_CLIENT_QUOTAS: Api = (49, 0);
 
 /// Appends one record with a null key to partition 0.
 pub fn write_with_headers(topic: &Topic, value: &[u8], headers: &[(&[u8], &[u8])]) {
@@ -168,4 +169,19 @@ fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
 fn crc32c(bytes: &[u8]) -> u32 {
     let shift = |crc: u32, _| (crc >> 1) ^ if crc & 1 == 1 { 0x82f6_3b78 } else { 0 };
     !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), shift))
+}
+
+pub fn set_quota(client_id: &str, name: &str, bytes_per_second: f64) {
+    let mut request = Vec::new();
+    request.put_i32(1); // entries
+    request.put_i32(1); // parts of the entity's name
+    put_string(&mut request, b"client-id");
+    put_string(&mut request, client_id.as_bytes());
+    request.put_i32(1); // changes
+    put_string(&mut request, name.as_bytes());
+    request.put_f64(bytes_per_second);
+    request.extend([0, 0]); // no removal, and no dry run
+    let response = call_at(&broker().address(), ALTER_CLIENT_QUOTAS, &request);
+    // The error code follows the throttle time and the entry count.
+    assert_eq!(response[8..10], [0, 0], "the broker answered {}", String::from_utf8_lossy(&response));
 }

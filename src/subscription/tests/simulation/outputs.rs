@@ -87,8 +87,8 @@ impl World {
     }
 
     fn refusal(&mut self) -> Option<Unwritten> {
-        let kind =
-            self.rng.choice([UnwrittenKind::Never, UnwrittenKind::Missing, UnwrittenKind::InRefusedBatch]).unwrap();
+        use UnwrittenKind::*;
+        let kind = self.rng.choice([Never, Missing, TooSlow, Suspect, InRefusedBatch]).unwrap();
         self.strikes(Fault::OutputRefused).then(|| Unwritten { kind, cause: "is refused".into() })
     }
 
@@ -129,7 +129,7 @@ impl World {
             return TransactionEnd::Refused(refusals);
         }
         if self.strikes(Fault::TransactionTooSlow) {
-            return TransactionEnd::Aborted(CommitFailure::TooSlow, "timed out".into());
+            return TransactionEnd::Aborted(CommitFailure::Transient, "timed out".into());
         }
         if let Err(failure) = self.admit(offsets, is_current) {
             return if self.strikes(Fault::CommitReplyLost) {
