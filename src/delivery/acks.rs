@@ -17,8 +17,8 @@ use super::{
 };
 use crate::model::{LeaseId, Outputs};
 
-/// How long a record waits whose outputs found no room behind a full checkpoint.
-const NO_ROOM_WAIT: Duration = Duration::from_secs(1);
+/// How long a record waits whose outputs found no room behind a full checkpoint. Meanwhile older ones get the clients.
+const NO_ROOM_WAIT: Duration = Duration::from_secs(5);
 
 /// An ack's outputs, and whether their topic is fixed, as in `Outcome::AckWith`.
 pub type Cargo<'a> = Option<(&'a Outputs, bool)>;

@@ -263,10 +263,10 @@ impl Delivery {
     }
 
     /// Whether some of the partition's memory will soon come free, since its records are with clients, will be, or are acked.
-    /// While the checkpoint has no room for acks, what clients hold frees nothing.
+    /// While the checkpoint has no room for acks, more acks free nothing.
     pub fn is_at_work(&self, id: AssignmentId) -> bool {
         self.partitions.get(&id).is_some_and(|Partition { held, ledger, journal, .. }| {
-            *held > 0 && !journal.overflows() || ledger.unseen_records() + journal.load().writable > 0
+            journal.load().writable > 0 || !journal.overflows() && held + ledger.unseen_records() > 0
         })
     }
 

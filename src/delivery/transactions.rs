@@ -217,10 +217,12 @@ impl Delivery {
     /// Memory is full of acks that wait for older records, and those are not in memory. The partition must be read, if
     /// only a little, whatever the budget says.
     pub fn must_read(&self, id: AssignmentId) -> bool {
-        let Some(Partition { journal, lanes, inherited, .. }) = self.partitions.get(&id) else { return false };
+        let Some(Partition { journal, lanes, inherited, ledger, .. }) = self.partitions.get(&id) else { return false };
         let is_awaited =
             || lanes.shelves.iter().any(|(_, it)| it.is_hungry() && it.previous.offset <= journal.frontier);
-        journal.overflows() && !self.is_at_work(id) && (inherited.has_lanes() || is_awaited())
+        journal.overflows()
+            && !self.is_at_work(id)
+            && (inherited.has_lanes() && ledger.unseen_records() == 0 || is_awaited())
     }
 }
 
