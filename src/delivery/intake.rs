@@ -190,7 +190,10 @@ impl Delivery {
     pub fn place_second_reader(&mut self, id: AssignmentId, near: i64) -> Option<i64> {
         let partition = self.partitions.get_mut(&id)?;
         // Only the oldest records make room in a full checkpoint, so the reader keeps to them.
-        partition.lanes.place_reader(if partition.journal.overflows() { -1 } else { near }, &partition.failures)
+        if partition.journal.overflows() {
+            return partition.lanes.place_reader_for_oldest();
+        }
+        partition.lanes.place_reader(near, &partition.failures)
     }
 
     /// The second reader has read from its place up to `end`. Give what this returns to `caught_up`, before it reads on.

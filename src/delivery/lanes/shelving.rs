@@ -134,6 +134,14 @@ impl Lanes {
         Some(lowest)
     }
 
+    /// As `place_reader`, for the hungry shelf that holds the commit point back most.
+    pub fn place_reader_for_oldest(&mut self) -> Option<i64> {
+        let hungry = self.shelves.iter().map(|(_, shelf)| shelf).filter(|shelf| shelf.is_hungry());
+        let from = hungry.min_by_key(|shelf| shelf.previous.offset)?.from;
+        self.shelves.move_reader(from);
+        Some(from)
+    }
+
     /// The second reader waits for the keys that it serves. Another key that has nothing left gets it for a while.
     pub fn share_reader(&mut self) {
         self.shelves.give_turn(|key| !self.by_key.contains_key(&key));
