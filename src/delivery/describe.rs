@@ -99,7 +99,9 @@ impl Partition {
             self.exceptions = Exceptions::new(false);
         }
         let is_short = by_ranges.as_ref().is_some_and(|done| done.ranges.len() < FEW_RANGES.min(limit));
-        let needs_lanes = self.exceptions.are_kept() && !(is_short && self.exceptions.is_empty());
+        // What is stored as lanes may be too long as ranges, however few those are.
+        let has_stored_lanes = self.commit_to_keep(usize::MAX).is_some_and(|stored| !stored.done.lanes.is_empty());
+        let needs_lanes = self.exceptions.are_kept() && (!is_short || has_stored_lanes || !self.exceptions.is_empty());
         by_ranges.into_iter().chain(needs_lanes.then(|| self.done_by_lanes(base))).collect()
     }
 

@@ -119,13 +119,17 @@ impl Delivery {
 
     /// The partition's commit, and the entries that go with it. They take about `room` bytes at most.
     pub(super) fn next_part(&mut self, id: AssignmentId, room: usize, now: Instant) -> (Stored, Part) {
-        let all = self.partitions[&id].journal.from(0).map(|(&number, _)| number).collect();
-        let (mut stored, mut part) = self.narrow(id, all, Some(room), now);
+        let all = |partition: &Partition| partition.journal.from(0).map(|(&number, _)| number).collect();
+        let (mut stored, mut part) = self.narrow(id, all(&self.partitions[&id]), Some(room), now);
         if part.is_partial && part.entries.is_empty() {
             // The first acks fill the room, and fit the checkpoint only after that of the oldest record. So it goes first.
             let (oldest, frontier) = (self.partitions[&id].oldest_entry_with_forerunners(), part.frontier);
             (stored, part) = self.narrow(id, oldest, None, now);
-            (part.is_partial, part.frontier) = (!part.entries.is_empty(), frontier);
+            (part.is_partial, part.frontier) = (true, frontier);
+        }
+        if part.is_partial && part.entries.is_empty() {
+            // They may fit only all together. A large transaction is better than none.
+            (stored, part) = self.narrow(id, all(&self.partitions[&id]), None, now);
         }
         let partition = &self.partitions[&id];
         let (chosen, left): (Vec<_>, Vec<_>) =
