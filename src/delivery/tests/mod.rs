@@ -16,3 +16,4 @@ mod service;
 mod shelves;
 mod sizing;
 mod suspects;
+mod transactions;
