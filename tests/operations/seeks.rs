@@ -13,7 +13,7 @@ under_both_protocols!(group_of_three_sidecars_replays_from_a_time_while_it_runs)
 fn seek_takes_each_kind_of_position_and_has_committed_it_when_it_returns() {
     const FIRST_OF_MARCH_2024: i64 = 1_709_251_200_000;
     const MINUTE: i64 = 60_000;
-    let topic = Topic::planned(broker(), 1).create(broker(), &[("retention.ms", "-1")]);
+    let topic = Topic::new(1);
     let around_midnight = [-MINUTE, -1, 0, 90 * MINUTE].map(|ms| FIRST_OF_MARCH_2024 + ms);
     let lately = [now_ms() - 30 * MINUTE, now_ms() - MINUTE];
     topic.write(around_midnight.into_iter().chain(lately).map(|time| Entry::of("v").at(time)));

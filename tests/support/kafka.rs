@@ -37,6 +37,8 @@ const PATIENCE: Duration = Duration::from_secs(90);
 const CLUSTER_ID: &str = "b3V0cmlnZ2VyLXRlc3QtMQ";
 
 /// Properties for one node that answers at once, where Kafka's defaults suit a cluster that runs for years.
+///
+/// Cases write records with timestamps of long ago, which Kafka's retention would delete at its next check.
 const PROPERTIES: &str = "\
 process.roles=broker,controller
 node.id=1
@@ -44,6 +46,7 @@ controller.listener.names=CONTROLLER
 inter.broker.listener.name=PLAINTEXT
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL:SASL_PLAINTEXT
 auto.create.topics.enable=false
+log.retention.ms=-1
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1
