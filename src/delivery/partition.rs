@@ -398,6 +398,7 @@ impl Partition {
 
     /// What it counts toward the memory budget.
     pub fn bytes(&self) -> usize {
-        self.ledger.bytes() + self.lanes.bytes() + self.failures.bytes() + self.journal.bytes()
+        let failures = self.failures.bytes(self.ledger.position().offset);
+        self.ledger.bytes() + self.lanes.bytes() + failures + self.journal.bytes()
     }
 }

@@ -303,7 +303,8 @@ impl Checker {
             excuses.clone().find(|(owner, _, during)| *owner == Some(now.owner) && now.at < during.end)
         {
             // A frozen owner cannot know that it was replaced, and may still be reading again after a seek of its own.
-            if before.owner != now.owner || fate != Fate::Acked || log.reset_at.is_some_and(|at| before.at <= at) {
+            let was_done = fate == Fate::Acked && !self.withdrawn.contains(&previous);
+            if before.owner != now.owner || !was_done || log.reset_at.is_some_and(|at| before.at <= at) {
                 return repeat(*cause);
             }
         }

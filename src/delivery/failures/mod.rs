@@ -271,11 +271,13 @@ impl Failures {
         self.writes > 0
     }
 
-    /// What it counts toward the memory budget.
-    pub fn bytes(&self) -> usize {
+    /// What it counts toward the memory budget. The records from `position` on are not read yet, and their attempts do
+    /// not count: only reading can free that memory, so it must not keep the partition from reading.
+    pub fn bytes(&self, position: i64) -> usize {
         // An entry of a tree, with room to grow.
         const PER_ENTRY: usize = 192;
-        self.reason_bytes + (self.attempts.len() + self.rejected.len()) * PER_ENTRY
+        let unread: usize = self.attempts.range(position..).map(|(_, it)| PER_ENTRY + it.reason_bytes()).sum();
+        self.reason_bytes + (self.attempts.len() + self.rejected.len()) * PER_ENTRY - unread
     }
 
     /// Notes that a held record came back, and charges it an attempt if `cause` is its own failure.

@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use super::*;
 use crate::{
     budget::Account,
+    checkpoint::{Checkpoint, Suspicion, Trouble},
     delivery::{
         CommitSettings, Delivery, Origin, Start,
         tests::rig::{self, KEYED},
@@ -59,33 +60,51 @@ impl Fetch for Endless {
     }
 }
 
-#[test]
-fn partitions_that_are_all_passed_over_take_turns_and_ask_for_the_next() {
+/// Starts this many partitions at offset 0, under the default budget.
+fn started(partitions: u64, checkpoint: &Checkpoint, wake: &Arc<Notify>) -> (Feed, Delivery, Vec<AssignmentId>) {
     let (shared, now) = (Shared::new(settings(64 << 20, secs(1.0)), Counters::new()), Instant::now());
-    let (spec, wake) = (spec(rig::policy(KEYED)), Arc::new(Notify::new()));
+    let spec = spec(rig::policy(KEYED));
     let commits =
         CommitSettings { interval: secs(1.0), refresh: secs(10.0), keeps_checkpoints: true, max_output_bytes: 1 << 20 };
     let mut delivery = Delivery::new(spec.policy.clone(), commits, History::default(), 1, rig::clock(now));
     let account = Account::new(shared.budget.clone());
-    let mut feed = Feed::new(
-        [(); 2].map(|()| Box::new(Endless::default()) as _),
-        shared.decoder.clone(),
-        &spec,
-        account,
-        wake.clone(),
-    );
-    let ids = [AssignmentId(1), AssignmentId(2)];
-    for id in ids {
+    let fetchers = [(); 2].map(|()| Box::new(Endless::default()) as _);
+    let mut feed = Feed::new(fetchers, shared.decoder.clone(), &spec, account, wake.clone());
+    let ids = Vec::from_iter((1..=partitions).map(AssignmentId));
+    for &id in &ids {
         let (log, position) = (rig::log(id.0 as i32), Position::at(0));
         feed.start(id, &log, position, now);
-        delivery.assign(id, Start::new(log, position, Origin::Checkpoint), now);
+        let start = Start { checkpoint: checkpoint.clone(), ..Start::new(log, position, Origin::Checkpoint) };
+        delivery.assign(id, start, now);
     }
+    (feed, delivery, ids)
+}
+
+#[track_caller]
+fn assert_each_reads(feed: &mut Feed, delivery: &mut Delivery, ids: &[AssignmentId]) {
+    let before = Vec::from_iter(ids.iter().map(|&id| delivery.reached(id)));
+    feed.run(delivery, &mut Notices::default(), Instant::now());
+    assert!(ids.iter().zip(before).all(|(&id, before)| delivery.reached(id) > before));
+}
+
+#[test]
+fn partitions_that_are_all_passed_over_take_turns_and_ask_for_the_next() {
+    let wake = Arc::new(Notify::new());
+    let (mut feed, mut delivery, ids) = started(2, &Checkpoint::default(), &wake);
 
     for _ in 0..3 {
-        let before = ids.map(|id| delivery.reached(id));
-        feed.run(&mut delivery, &mut Notices::default(), now);
-
-        assert!(ids.into_iter().zip(before).all(|(id, before)| delivery.reached(id) > before));
+        assert_each_reads(&mut feed, &mut delivery, &ids);
         assert!(wake.notified().now_or_never().is_some(), "nothing would make the task read on");
     }
+}
+
+/// So it is when one sidecar takes over a large group after an outage.
+#[test]
+fn partitions_read_though_the_attempts_in_their_checkpoints_would_fill_the_budget() {
+    let failed = |offset| Trouble { offset, attempts: 1, suspicion: Suspicion::None, hold: None };
+    let checkpoint = Checkpoint { troubles: (0..500).map(failed).collect(), ..Checkpoint::default() };
+
+    let (mut feed, mut delivery, ids) = started(500, &checkpoint, &Arc::default());
+
+    assert_each_reads(&mut feed, &mut delivery, &ids);
 }
