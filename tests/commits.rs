@@ -70,7 +70,7 @@ fn commit_stops_at_the_lowest_offset_that_is_not_acked() {
 fn records_that_fail_from_the_first_start_are_not_skipped_by_a_restart() {
     let topic = Topic::filled(1, 3);
     // With `latest`, a restart that found no stored offset would pass over everything.
-    let subscribe = topic.subscribe().backoff_ms(10, 10).with(|s| s.set_start(Start::Latest));
+    let subscribe = topic.subscribe().holding(1).backoff_ms(10, 10).with(|s| s.set_start(Start::Latest));
     let mut sidecar = Sidecar::start();
     let mut stream = sidecar.attach(subscribe.clone());
     topic.await_committed(&[3]);

@@ -49,10 +49,7 @@ pub fn topic_on(kafka: &Kafka, (name, partitions): (&str, i32)) -> Topic {
 }
 
 fn start() -> Kafka {
-    // The planted timestamps are years old.
-    let properties = ["log.retention.ms=-1", "broker.heartbeat.interval.ms=500", "broker.session.timeout.ms=3000"];
-    let mut kafka =
-        Kafka::start(&kafka::Options { jvm_flags: kafka::QUICK_JVM, properties: &properties, ..Default::default() });
+    let mut kafka = Kafka::start(&kafka::Options { jvm_flags: kafka::QUICK_JVM, ..Default::default() });
     for (name, partitions) in [MIXED, LARGE] {
         kafka.create_topic(name, partitions, &[]);
     }

@@ -40,7 +40,8 @@ fn crashed_sidecar_has_its_partitions_back_at_once(protocol: Protocol) {
 fn stopped_sidecar_leaves_at_once_and_repeats_nothing(protocol: Protocol) {
     let topic = Topic::new(2);
     let [staying, mut leaving] = ["pod-a", "pod-b"].map(|id| pod(protocol, &topic, id));
-    let mut streams = [&staying, &leaving].map(|sidecar| sidecar.attach(topic.subscribe()));
+    // With a wider window a second batch could be on its way, and the drain would wait for it.
+    let mut streams = [&staying, &leaving].map(|sidecar| sidecar.attach(topic.subscribe().holding(1)));
     streams.iter_mut().for_each(|stream| drop(stream.await_owning(1)));
     topic.fill(3);
     streams[0].consume(3);
@@ -52,8 +53,7 @@ fn stopped_sidecar_leaves_at_once_and_repeats_nothing(protocol: Protocol) {
     leaving.await_clean_exit();
 
     streams[0].await_owning(2);
-    let first = held.records.len() as i64;
-    assert_eq!(offsets(&streams[0].consume((3 - first) as usize)), range(first..3));
+    assert_eq!(offsets(&streams[0].consume(2)), [1, 2]);
     topic.await_committed(&[3, 3]);
 }
 
