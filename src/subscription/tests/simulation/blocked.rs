@@ -29,6 +29,8 @@ impl World {
         if self.poison.is_none()
             || self.policy.retry.max_attempts > 0
             || operated
+            // A wait belongs to the first record of a lane, and in this mode an earlier one can come back before it.
+            || self.policy.exactly_once && self.may_undo_acks()
             || self.metadata_limit < 4096
             || self.sidecars.iter().any(|it| it.is_expelled())
         {

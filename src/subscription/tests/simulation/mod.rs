@@ -296,6 +296,8 @@ impl World {
             let (is_paused, waits_long) =
                 (delivery.is_any_paused(), self.poison.is_none() && delivery.has_long_waits(self.now));
             if is_paused {
+                // That also ends a client's "not now".
+                self.sidecars[index].put_off_until = self.now;
                 self.turn(
                     index,
                     Some(Command::Operator(Box::new(|task| drop(task.set_paused(Scope::default(), false))))),
