@@ -49,7 +49,7 @@ impl Partition {
         };
         let mut lanes = HashSet::from_iter(self.journal.get(number).into_iter().flat_map(lanes_of));
         let mut numbers = vec![number];
-        for (&other, entry) in others.filter(|(_, entry)| entry.ack.is_some()) {
+        for (&other, entry) in others {
             let theirs = lanes_of(entry);
             if theirs.iter().any(|lane| lanes.contains(lane)) {
                 lanes.extend(theirs);
@@ -59,7 +59,8 @@ impl Partition {
         numbers
     }
 
-    /// The entry with the lowest offset, after the earlier acks of its lanes, whose outputs must not be overtaken.
+    /// The entry with the lowest offset, after the earlier entries of its lanes. Their outputs must not be overtaken, and a
+    /// checkpoint cannot have an ack as done while its lane's dead letter is not.
     pub(super) fn oldest_entry_with_forerunners(&self) -> Vec<u64> {
         let Some((&oldest, _)) = self.journal.from(0).min_by_key(|(_, entry)| entry.first()) else { return Vec::new() };
         let earlier = self.journal.from(0).rev().filter(|&(&number, _)| number < oldest);
@@ -229,7 +230,8 @@ impl Delivery {
         let (batch, has_fixed_topic) =
             failed.ack.as_ref().map_or((0, false), |it| (it.stamp.batch, it.has_fixed_topic));
         let reason = format!("the {} {}", if is_ack { "output" } else { "dead-letter" }, unwritten.cause).into();
-        let numbers = partition.with_same_lanes(number, partition.journal.from(number + 1));
+        let later_acks = partition.journal.from(number + 1).filter(|(_, entry)| entry.ack.is_some());
+        let numbers = partition.with_same_lanes(number, later_acks);
         let cause = self.cause_of(unwritten.kind, &reason, offsets.len(), has_fixed_topic);
 
         let partition = self.partitions.get_mut(&id).expect("it was there above");

@@ -352,6 +352,10 @@ impl Drop for Seed {
     }
 }
 
+/// They reach what a short run does not: inherited attempts that fill the budget, and an oldest ack that is behind its
+/// lane's dead letter.
+const RARE_SEEDS: [u64; 2] = [90_747, 382_877];
+
 #[test]
 fn every_seed_gives_a_sound_history() {
     let asked = std::env::var("OUTRIGGER_SEEDS").ok().map(|range| {
@@ -361,9 +365,9 @@ fn every_seed_gives_a_sound_history() {
     let until = Instant::now() + secs(20.0);
     let (mut seeds, mut records, mut promises, mut fired, mut repeats) = (0, 0, 0, BTreeMap::new(), BTreeMap::new());
     let (mut reads_again, mut seeds_with_shelves, mut transactions) = (0, 0, 0);
-    for seed in
-        asked.clone().unwrap_or(0..u64::MAX).take_while(|&seed| asked.is_some() || seed < 200 || Instant::now() < until)
-    {
+    let rare = RARE_SEEDS.into_iter().filter(|_| asked.is_none());
+    let has_time = |&seed: &u64| asked.is_some() || seed < 200 || Instant::now() < until;
+    for seed in rare.chain(asked.clone().unwrap_or(0..u64::MAX).take_while(has_time)) {
         let _seed = Seed(seed);
         let mut world = World::new(seed);
         let ran = catch_unwind(AssertUnwindSafe(|| world.run()));
